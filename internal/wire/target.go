@@ -1,0 +1,104 @@
+// Package wire reads what an HTTP request to the Kubernetes API is about.
+package wire
+
+import (
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// Verb is what a request does, in RBAC's words.
+type Verb string
+
+// The verbs of the resource API.
+const (
+	Get              Verb = "get"
+	List             Verb = "list"
+	Watch            Verb = "watch"
+	Create           Verb = "create"
+	Update           Verb = "update"
+	Patch            Verb = "patch"
+	Delete           Verb = "delete"
+	DeleteCollection Verb = "deletecollection"
+)
+
+// IsWrite reports whether the verb can change stored objects.
+func (v Verb) IsWrite() bool {
+	return v == Create || v == Update || v == Patch || v == Delete || v == DeleteCollection
+}
+
+// Target is the subject of a request.
+type Target struct {
+	Verb     Verb
+	Resource schema.GroupVersionResource
+	// Namespace is empty for cluster-scoped resources, Namespace objects included.
+	Namespace string
+	// Name is empty for collections, and so for a create of a main resource.
+	Name        string
+	Subresource string
+	DryRun      bool
+}
+
+// Parse returns the target of req, or false if it is not about a resource
+// (discovery, health, version). Whatever precedes /api or /apis in the path is
+// taken as the prefix of a gateway.
+func Parse(req *http.Request) (Target, bool) {
+	parts := strings.Split(strings.Trim(req.URL.Path, "/"), "/")
+	for i := range parts {
+		var t Target
+		switch rest := parts[i+1:]; {
+		case parts[i] == "api" && len(rest) >= 2 && rest[0] == "v1":
+			t.Resource.Version = rest[0]
+			return t.locate(rest[1:]).withVerb(req.Method, req.URL.Query())
+		case parts[i] == "apis" && len(rest) >= 3:
+			t.Resource.Group, t.Resource.Version = rest[0], rest[1]
+			return t.locate(rest[2:]).withVerb(req.Method, req.URL.Query())
+		}
+	}
+	return Target{}, false
+}
+
+func (t Target) locate(parts []string) Target {
+	if len(parts) > 2 && parts[0] == "namespaces" {
+		ofNamespaceObject := t.Resource.Group == "" && (parts[2] == "status" || parts[2] == "finalize")
+		if !ofNamespaceObject {
+			t.Namespace, parts = parts[1], parts[2:]
+		}
+	}
+	t.Resource.Resource = parts[0]
+	if len(parts) > 1 {
+		t.Name = parts[1]
+	}
+	if len(parts) > 2 {
+		t.Subresource = parts[2]
+	}
+	return t
+}
+
+func (t Target) withVerb(method string, query url.Values) (Target, bool) {
+	t.DryRun = query.Has("dryRun")
+	switch {
+	case method == http.MethodPost:
+		t.Verb = Create
+	case method == http.MethodPut:
+		t.Verb = Update
+	case method == http.MethodPatch:
+		t.Verb = Patch
+	case method == http.MethodDelete && t.Name == "":
+		t.Verb = DeleteCollection
+	case method == http.MethodDelete:
+		t.Verb = Delete
+	case method != http.MethodGet && method != http.MethodHead:
+		return Target{}, false
+	case t.Name != "":
+		t.Verb = Get
+	case query.Has("watch") && !slices.Contains([]string{"0", "false"}, strings.ToLower(query.Get("watch"))):
+		t.Verb = Watch
+	default:
+		t.Verb = List
+	}
+	return t, true
+}
