@@ -1,0 +1,136 @@
+package merge
+
+import (
+	"slices"
+)
+
+// Part is what a write can change.
+type Part int
+
+const (
+	// WholeObject is an update of a resource without a status subresource.
+	WholeObject Part = iota
+	// MainResource is an update whose status the server ignores.
+	MainResource
+	// StatusOnly is an update of the status subresource.
+	StatusOnly
+)
+
+// holds reports whether a change falls in the part.
+func (p Part) holds(c Change) bool {
+	return p == WholeObject || (c.Path[0] == "status") == (p == StatusOnly)
+}
+
+// sends is like holds, but counts metadata in a status write: the status
+// subresources of built-in kinds store it.
+func (p Part) sends(c Change) bool {
+	return p.holds(c) || c.Path[0] == "metadata"
+}
+
+// Write is an update as its author meant it.
+type Write struct {
+	Part Part
+	// Base is the exact version that the author read, and Ours what it sent.
+	Base, Ours Object
+	// Independent paths meet only changes to themselves. A step of * makes
+	// each key of a map such a path.
+	Independent []Path
+	// Unseen are changes that Base holds but the author never saw, because an
+	// earlier merge put them there.
+	Unseen []Change
+	// Manager is the author's field manager. If set, changes under that name
+	// are refused unless one of Own, the writes of the author's process since
+	// Base, made them.
+	Manager string
+	Own     []Trace
+}
+
+// Result is a merged write.
+type Result struct {
+	// Object is to be sent. It has the resourceVersion of theirs.
+	Object Object
+	// Unseen are the changes in Object that the author has not seen.
+	Unseen []Change
+}
+
+// Merge puts the changes of w onto the newest version, or refuses. That version
+// is given twice: theirs as the author would see it, through its Go type and
+// cache transform, and stored as it is. They can be the same object.
+func Merge(w Write, theirs, stored Object) (Result, *Refusal) {
+	ours, fresh := w.changes(), w.Rival(theirs, stored)
+	unseen := slices.Concat(w.Unseen, fresh)
+
+	refusal := w.refuseLifecycle(stored, fresh)
+	if refusal == nil {
+		refusal = judge(w.Part, ours, unseen)
+	}
+	if refusal == nil {
+		refusal = w.refuseAuthors(fresh)
+	}
+	var merged Object
+	if refusal == nil {
+		merged, refusal = w.rebase(ours, fresh, theirs, stored)
+	}
+	if refusal != nil {
+		if len(refusal.Managers) == 0 {
+			refusal.Managers = recentWriters(w.Base, stored)
+		}
+		return Result{}, refusal
+	}
+	return Result{Object: merged, Unseen: unseen}, nil
+}
+
+// Check judges w against the changes that its author has not seen, as Merge
+// would have if they were still to be merged.
+func (w Write) Check() *Refusal {
+	return judge(w.Part, w.changes(), w.Unseen)
+}
+
+// Rival returns the changes since w.Base, attributed. See [Merge] for the arguments.
+func (w Write) Rival(theirs, stored Object) []Change {
+	changes := diff(w.Base, theirs, w.Independent)
+	Attribute(changes, w.Base, stored)
+	was, is := metadata(w.Base, "generation"), metadata(theirs, "generation")
+	if !was.equal(is) && len(within(changes, Spec)) == 0 {
+		// The spec changed where the author cannot see, or changed back.
+		changes = append(changes, Change{Path: Path{"metadata", "generation"}, Area: Spec, Before: was.data, After: is.data})
+	}
+	return changes
+}
+
+func (w Write) changes() []Change {
+	changes := filter(diff(w.Base, w.Ours, w.Independent), func(c Change) bool {
+		// An object that was built afresh leaves these to the server.
+		serverSet := c.Op == Removed && len(c.Path) == 2 && c.Path[0] == "metadata" &&
+			slices.Contains([]string{"uid", "creationTimestamp", "generateName"}, c.Path[1])
+		return w.Part.sends(c) && !serverSet
+	})
+	was, is := metadata(w.Base, "managedFields"), metadata(w.Ours, "managedFields")
+	if len(is.items()) > 0 && !was.equal(is) {
+		changes = append(changes, Change{Path: Path{"metadata", "managedFields"}, Area: Metadata, Before: was.data, After: is.data})
+	}
+	return changes
+}
+
+func (w Write) refuseLifecycle(stored Object, theirs []Change) *Refusal {
+	uid := metadata(stored, "uid").text()
+	if sent := metadata(w.Ours, "uid").text(); metadata(w.Base, "uid").text() != uid || sent != "" && sent != uid {
+		return &Refusal{Rule: Recreated, Theirs: []Path{{"metadata", "uid"}}}
+	}
+	if metadata(w.Base, "deletionTimestamp").text() != metadata(stored, "deletionTimestamp").text() {
+		return Refuse(Deleting, nil, within(theirs, Metadata))
+	}
+	return nil
+}
+
+// refuseAuthors guards against passing over a former leader's progress.
+func (w Write) refuseAuthors(theirs []Change) *Refusal {
+	foreign := filter(theirs, func(c Change) bool { return !c.independent && !explained(c, w.Own) })
+	if met := filter(foreign, func(c Change) bool { return slices.Contains(c.Managers, w.Manager) }); len(met) > 0 {
+		return Refuse(OwnManager, nil, met)
+	}
+	if met := filter(foreign, func(c Change) bool { return c.Op == Removed && len(c.Managers) == 0 }); len(met) > 0 {
+		return Refuse(UnknownRemover, nil, met)
+	}
+	return nil
+}
