@@ -1,0 +1,142 @@
+package trucetest
+
+import (
+	"context"
+	"fmt"
+	"testing"
+	"time"
+
+	authorizationv1 "k8s.io/api/authorization/v1"
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/truce-k8s/truce/internal/fault"
+)
+
+// An Env is one test's namespace, and one process's connection to the server.
+// Tests with an Env each may run in parallel.
+type Env struct {
+	// Namespace is new and empty.
+	Namespace string
+	// Config is for the code under test. Its requests are counted and meet
+	// the Env's faults.
+	Config *rest.Config
+	// Client is for the test: an administrator with no cache and no faults,
+	// whose field manager is "rival".
+	Client client.WithWatch
+	// Timeout bounds each wait. It starts as 30 seconds.
+	Timeout time.Duration
+
+	t       testing.TB
+	cluster *Cluster
+	// builtin knows Kubernetes' own types, which the user's scheme need not.
+	builtin client.Client
+	faults  *fault.Injector
+	journal *journal
+}
+
+// Env returns a fresh environment that lasts as long as t.
+func (c *Cluster) Env(t testing.TB) *Env {
+	t.Helper()
+	c.start(t)
+	e := &Env{Timeout: 30 * time.Second, t: t, cluster: c}
+	direct := rest.CopyConfig(c.admin)
+	direct.UserAgent = "rival"
+	var err error
+	e.Client, err = client.NewWithWatch(direct, client.Options{Scheme: c.Scheme})
+	e.check(err)
+	e.builtin, err = client.New(direct, client.Options{Mapper: e.Client.RESTMapper()})
+	e.check(err)
+	e.Namespace = e.NewNamespace()
+	return e.connect(c.admin)
+}
+
+// connect returns a copy of e with a connection of its own.
+func (e *Env) connect(cfg *rest.Config) *Env {
+	next := *e
+	next.faults = new(fault.Injector)
+	next.Config = next.faults.Config(cfg)
+	next.journal = newJournal(e.t)
+	return &next
+}
+
+// Fork returns an Env for a second process in the same namespace, with its own
+// Config, faults and counts.
+func (e *Env) Fork() *Env {
+	return e.connect(e.cluster.admin)
+}
+
+// As is like Fork, for a process that may do only what rules allow, and only
+// in the namespace.
+func (e *Env) As(rules ...rbacv1.PolicyRule) *Env {
+	e.t.Helper()
+	role := &rbacv1.Role{ObjectMeta: metav1.ObjectMeta{GenerateName: e.Namespace + "-", Namespace: e.Namespace}}
+	// Authorization lags behind RBAC's objects. This right harms no test, and shows when it has caught up.
+	role.Rules = append([]rbacv1.PolicyRule{{APIGroups: []string{"trucetest"}, Resources: []string{"probes"}, Verbs: []string{"get"}}}, rules...)
+	e.check(e.builtin.Create(e.t.Context(), role))
+	user := role.Name
+	e.check(e.builtin.Create(e.t.Context(), &rbacv1.RoleBinding{
+		ObjectMeta: metav1.ObjectMeta{Name: role.Name, Namespace: e.Namespace},
+		RoleRef:    rbacv1.RoleRef{Kind: "Role", Name: role.Name},
+		Subjects:   []rbacv1.Subject{{Kind: rbacv1.UserKind, Name: user}},
+	}))
+	e.Eventually(func() error {
+		review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
+			User:               user,
+			ResourceAttributes: &authorizationv1.ResourceAttributes{Namespace: e.Namespace, Group: "trucetest", Resource: "probes", Verb: "get"},
+		}}
+		if err := e.builtin.Create(e.t.Context(), review); err != nil || review.Status.Allowed {
+			return err
+		}
+		return fmt.Errorf("role %s is not in force", role.Name)
+	})
+	cfg := rest.CopyConfig(e.cluster.admin)
+	cfg.Impersonate = rest.ImpersonationConfig{UserName: user}
+	return e.connect(cfg)
+}
+
+// NewNamespace creates one more namespace, which is deleted when the test ends.
+func (e *Env) NewNamespace() string {
+	e.t.Helper()
+	ns := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "test-"}}
+	e.check(e.builtin.Create(e.t.Context(), ns))
+	e.t.Cleanup(func() {
+		ctx, cancel := context.WithTimeout(context.Background(), e.Timeout)
+		defer cancel()
+		if err := client.IgnoreNotFound(e.builtin.Delete(ctx, ns)); err != nil {
+			e.t.Logf("trucetest: namespace %s is left behind: %v", ns.Name, err)
+		}
+	})
+	return ns.Name
+}
+
+// Create stores objects through [Env.Client]. One of a namespaced kind that
+// names no namespace is put in the Env's.
+func (e *Env) Create(objects ...client.Object) {
+	e.t.Helper()
+	for _, obj := range objects {
+		namespaced, err := e.Client.IsObjectNamespaced(obj)
+		e.check(err)
+		if namespaced && obj.GetNamespace() == "" {
+			obj.SetNamespace(e.Namespace)
+		}
+		e.check(e.Client.Create(e.t.Context(), obj))
+		e.journal.note("test", "create "+e.describe(obj))
+	}
+}
+
+// describe gives the kind and name of obj.
+func (e *Env) describe(obj client.Object) string {
+	gvk, _ := e.Client.GroupVersionKindFor(obj)
+	return gvk.Kind + " " + obj.GetName()
+}
+
+func (e *Env) check(err error) {
+	e.t.Helper()
+	if err != nil {
+		e.t.Fatalf("trucetest: %v", err)
+	}
+}

@@ -1,0 +1,73 @@
+package trucetest_test
+
+import (
+	"fmt"
+	"slices"
+	"sync"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	toolscache "k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/truce-k8s/truce/trucetest"
+)
+
+func TestEventsReachACacheOnDemand(t *testing.T) {
+	t.Parallel()
+	kind := metav1.TypeMeta{APIVersion: "v1", Kind: "ConfigMap"}
+	for name, view := range map[string]client.Object{
+		"typed":        &corev1.ConfigMap{},
+		"metadata":     &metav1.PartialObjectMetadata{TypeMeta: kind},
+		"unstructured": &unstructured.Unstructured{Object: map[string]any{"apiVersion": kind.APIVersion, "kind": kind.Kind}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			env := cluster.Env(t)
+			mgr := env.NewManager()
+			informer, err := mgr.GetCache().GetInformer(t.Context(), view)
+			must(t, err)
+			var mu sync.Mutex
+			var added []string
+			_, err = informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{AddFunc: func(obj any) {
+				mu.Lock()
+				defer mu.Unlock()
+				added = append(added, obj.(client.Object).GetName())
+			}})
+			must(t, err)
+			events := env.Events("configmaps")
+			expect := func(pending int, want ...string) {
+				t.Helper()
+				env.Eventually(func() error {
+					mu.Lock()
+					defer mu.Unlock()
+					if got := events.Pending(); got != pending || !slices.Equal(added, want) {
+						return fmt.Errorf("added %q with %d pending, want %q with %d", added, got, want, pending)
+					}
+					return nil
+				})
+			}
+			env.Start(mgr)
+
+			events.Hold()
+			env.Create(configMap(env, "first"), configMap(env, "hidden"))
+			must(t, env.Client.Delete(t.Context(), configMap(env, "hidden")))
+			env.Create(configMap(env, "listed"))
+			expect(4)
+			events.Step(1)
+			expect(3, "first")
+
+			events.Expire()
+			expect(0, "first", "listed")
+
+			events.Await()
+			env.Create(configMap(env, "last"))
+			expect(1, "first", "listed")
+			events.Cut()
+			events.Release()
+			expect(0, "first", "listed", "last")
+		})
+	}
+}
