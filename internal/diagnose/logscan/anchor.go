@@ -1,0 +1,64 @@
+package logscan
+
+import (
+	"bytes"
+	"encoding/binary"
+)
+
+// anchors are the words that make a unit worth reading. Each wording has two
+// that do not overlap, so one survives wherever a line is broken.
+var anchors = [][]byte{
+	[]byte("Operation cannot"), []byte("fulfilled"),
+	[]byte("already"), []byte("exists"),
+	[]byte("Apply failed"), []byte("conflict:"), []byte("conflicts:"), []byte("conflict with"), []byte("conflicts with"),
+	[]byte("been modified"), []byte("please apply"),
+	[]byte("server reported"), []byte("a conflict"),
+	[]byte("auditID"), []byte("methodName"),
+	[]byte(startMessage),
+}
+
+// The search samples gramSize bytes at every stride-th offset. An anchor has at
+// least gramSize+stride-1 bytes, so one of its last stride grams is sampled
+// wherever it lies. That is several times faster than a bytes.Index for each.
+const (
+	gramSize = 4
+	stride   = 3
+	hashBits = 14
+)
+
+// candidates maps a gram's hash to the set of anchors, a bit each, that end with it.
+var candidates = func() (table [1 << hashBits]uint16) {
+	for bit, word := range anchors {
+		for back := range stride {
+			table[hash(word[len(word)-gramSize-back:])] |= 1 << bit
+		}
+	}
+	return table
+}()
+
+func hash(text []byte) uint32 {
+	return binary.LittleEndian.Uint32(text) * 0x9e3779b1 >> (32 - hashBits)
+}
+
+func hasAnchor(text []byte) bool {
+	for i := 0; i+gramSize <= len(text); i += stride {
+		if bits := candidates[hash(text[i:i+gramSize])]; bits != 0 && anchorNear(text, i, bits) {
+			return true
+		}
+	}
+	return false
+}
+
+func anchorNear(text []byte, at int, bits uint16) bool {
+	for bit, word := range anchors {
+		if bits&(1<<bit) == 0 {
+			continue
+		}
+		for end := at + gramSize; end < at+gramSize+stride && end <= len(text); end++ {
+			if bytes.HasSuffix(text[:end], word) {
+				return true
+			}
+		}
+	}
+	return false
+}

@@ -1,0 +1,228 @@
+package logscan
+
+import (
+	"cmp"
+	"strings"
+)
+
+// Clues is what a record says around a message. Any of it may be missing.
+type Clues struct {
+	Stamp Stamp
+	// Controller is the one that logged the record, or reported the Event.
+	Controller Controller
+	// Source is the pod or systemd unit that wrote the line.
+	Source string
+	// Object is the record's best indication of what was written.
+	Object Object
+	// Creating is set if the record says that the failed request was a create.
+	Creating bool
+}
+
+// Controller is a controller as its log names it.
+type Controller struct {
+	Name string
+	// Kind is the kind that it reconciles, which controller-runtime logs.
+	Kind string
+}
+
+// Object names an object as far as a log does.
+type Object struct {
+	// Resource is a plural or a Kind, followed by its group if it has one.
+	Resource  string `json:"resource"`
+	Namespace string `json:"namespace,omitempty"`
+	Name      string `json:"name"`
+}
+
+// maxClueText is how much of a record is searched for each message in it, so
+// that a record with many takes linear time.
+const maxClueText = 8 << 10
+
+// startMessage is what controller-runtime logs once for each controller.
+const startMessage = "Starting workers"
+
+func startedController(text string) (Controller, bool) {
+	if !strings.Contains(text, startMessage) {
+		return Controller{}, false
+	}
+	c := readClues(text, record{}).Controller
+	return c, c.Name != ""
+}
+
+// readClues reads the keys of a flattened record in any notation: "k":"v",
+// k="v", k=v, "k"="v" or k: v. Object is then the one being reconciled.
+func readClues(text string, r record) Clues {
+	clues := Clues{Stamp: r.stamp, Source: strings.Clone(r.source)}
+	if stamp, n := readStamp(text); n > 0 {
+		clues.Stamp = clues.Stamp.or(stamp)
+	}
+	var group, reporter, logger string
+	first := func(into *string, value string) {
+		if *into == "" && value != "null" {
+			*into = strings.Clone(value)
+		}
+	}
+	for at := 0; at < len(text); at++ {
+		if text[at] != ':' && text[at] != '=' {
+			continue
+		}
+		switch keyBefore(text, at) {
+		case "controller":
+			// An owner reference has a key of this name too.
+			if value := valueAfter(text, at); value != "true" && value != "false" {
+				first(&clues.Controller.Name, value)
+			}
+		case "controllerKind":
+			first(&clues.Controller.Kind, valueAfter(text, at))
+		case "controllerGroup":
+			first(&group, valueAfter(text, at))
+		case "reportingComponent", "reportingController", "component":
+			first(&reporter, valueAfter(text, at))
+		case "logger":
+			first(&logger, valueAfter(text, at))
+		case "namespace", "Namespace":
+			if value := valueAfter(text, at); isName(value) {
+				first(&clues.Object.Namespace, value)
+			}
+		case "name", "Name":
+			first(&clues.Object.Name, valueAfter(text, at))
+		case "ts", "time", "timestamp", "lastTimestamp", "lastObservedTime", "eventTime":
+			stamp, _ := readStamp(strings.TrimLeft(text[at+1:], ` "'`))
+			clues.Stamp = clues.Stamp.or(stamp)
+		}
+	}
+	if columns := strings.Fields(text[:min(len(text), maxName)]); isEventRow(text) {
+		reporter = strings.Clone(eventSource(columns))
+	}
+	clues.Controller.Name = cmp.Or(clues.Controller.Name, reporter, logger)
+	clues.Object.Resource = strings.TrimSuffix(clues.Controller.Kind+"."+group, ".")
+	return clues
+}
+
+// eventSource returns the From column of "Warning Reason 40s (x3 over 1m) From Message".
+func eventSource(columns []string) string {
+	from := 3
+	if len(columns) > from && strings.HasPrefix(columns[from], "(x") {
+		from += 3
+	}
+	if len(columns) <= from {
+		return ""
+	}
+	return strings.TrimSuffix(columns[from], ",")
+}
+
+func keyBefore(text string, end int) string {
+	for end > 0 && text[end-1] == '"' {
+		end--
+	}
+	start := end
+	for start > 0 && (text[start-1]|0x20 >= 'a' && text[start-1]|0x20 <= 'z' || text[start-1] == '_') {
+		start--
+	}
+	return text[start:end]
+}
+
+func valueAfter(text string, at int) string {
+	s := strings.TrimPrefix(text[at+1:min(len(text), at+maxName)], " ")
+	if hasShape(s, `"`) && !hasShape(s, `"",`) && !hasShape(s, `"" `) {
+		s = strings.TrimLeft(s, `"`)
+	}
+	if end := strings.IndexAny(s, "\"', \t\r\n{}[]()"); end >= 0 {
+		s = s[:end]
+	}
+	return s
+}
+
+// about narrows a record's clues to the message at offset at of its text.
+func (c Clues) about(m match, text string, at int) Clues {
+	lead := text[max(0, at-maxClueText):at]
+	text = text[max(0, at-maxClueText):min(len(text), at+maxClueText)]
+	reconciled := c.Object
+	if m.Name == "" {
+		if o, ok := namedObject(lead); ok {
+			c.Object = o
+		} else if reconciled.Resource == "" || reconciled.Name == "" {
+			c.Object = Object{}
+		}
+		return c
+	}
+	plural, group, _ := strings.Cut(m.Resource, ".")
+	plural, _, _ = strings.Cut(plural, "/")
+	c.Object = Object{
+		Resource:  strings.TrimSuffix(plural+"."+group, "."),
+		Name:      m.Name,
+		Namespace: cmp.Or(namespaceInPath(text, plural), namespaceInKey(m.key, plural), namespaceBefore(text, m.Name), reconciled.Namespace),
+	}
+	if plural == "resourcequotas" {
+		lead = strings.ToLower(lead)
+		c.Creating = strings.Contains(lead, "creat") || strings.Contains(lead, "installation") || strings.Contains(lead, "post at")
+	}
+	return c
+}
+
+// namespaceInPath reads a URL's /namespaces/NAMESPACE/plural.
+func namespaceInPath(text, plural string) string {
+	_, rest, _ := strings.Cut(text, "/namespaces/")
+	if namespace, rest, _ := strings.Cut(rest, "/"); strings.HasPrefix(rest, plural) && isName(namespace) {
+		return strings.Clone(namespace)
+	}
+	return ""
+}
+
+// namespaceInKey reads etcd's /registry/[group/]plural/NAMESPACE/name.
+func namespaceInKey(key, plural string) string {
+	if parts := strings.Split(key, "/"); len(parts) >= 4 && parts[len(parts)-3] == plural {
+		return parts[len(parts)-2]
+	}
+	return ""
+}
+
+// namespaceBefore finds "NAMESPACE/name", or kube-rs's "Kind.version/name.NAMESPACE}".
+func namespaceBefore(text, name string) string {
+	before, after, found := strings.Cut(text, "/"+name)
+	if !found {
+		return ""
+	}
+	if namespace, _, _ := strings.Cut(after, "}"); strings.Contains(before, "object.ref=") && hasShape(namespace, ".") && isName(namespace[1:]) {
+		return strings.Clone(namespace[1:])
+	}
+	start := len(before)
+	for start > 0 && isNameByte(before[start-1]) {
+		start--
+	}
+	// kubectl and its Events write kind/name the same way, but bare: after a
+	// space or at the start of the line.
+	if start == 0 || strings.IndexByte(`"'=[(`, before[start-1]) < 0 && !strings.HasSuffix(before[:start], "for ") ||
+		strings.Contains(before[start:], ".") || after != "" && isNameByte(after[0]) {
+		return ""
+	}
+	return strings.Clone(before[start:])
+}
+
+// namedObject finds the object of an apply in the text before its message: in a
+// request's URL, or as Helm and Flux name it.
+func namedObject(lead string) (Object, bool) {
+	if i := strings.LastIndex(lead, "applying object "); i >= 0 {
+		// applying object NAMESPACE/NAME GROUP/VERSION, Kind=KIND:
+		if words := strings.Fields(lead[i:]); len(words) >= 5 {
+			namespace, name, _ := strings.Cut(words[2], "/")
+			group, _, _ := strings.Cut(words[3], "/")
+			kind := strings.Trim(strings.TrimPrefix(words[4], "Kind="), ":")
+			return Object{strings.TrimSuffix(kind+"."+group, "."), strings.Clone(namespace), strings.Clone(name)}, true
+		}
+	}
+	for _, root := range []string{"/apis/", "/api/v1/"} {
+		if i := strings.LastIndex(lead, root); i >= 0 {
+			c := cursor{lead, i}
+			if o, _ := objectAt(strings.TrimRight(c.word(`?"`), ".:,")); o.Name != "" {
+				return o, true
+			}
+		}
+	}
+	if before, _, ok := strings.Cut(lead, " dry-run failed"); ok {
+		// KIND/NAMESPACE/NAME dry-run failed
+		if parts := strings.Split(strings.Clone(before[strings.LastIndexAny(before, " \"\n")+1:]), "/"); len(parts) == 3 {
+			return Object{parts[0], parts[1], parts[2]}, true
+		}
+	}
+	return Object{}, false
+}

@@ -1,0 +1,83 @@
+package logscan
+
+import "slices"
+
+// Type is the family of a 409.
+type Type string
+
+// The types of conflict.
+const (
+	StaleVersion    Type = "stale-version"
+	UIDPrecondition Type = "uid-precondition"
+	AlreadyExists   Type = "already-exists"
+	FieldOwnership  Type = "field-ownership"
+	// Other is a 409 that is none of the four, or whose reason is cut off.
+	Other Type = "other"
+)
+
+// Variant narrows a Type where the server's wording does.
+type Variant string
+
+// The variants, grouped by the type that they narrow.
+const (
+	Precondition Variant = "precondition" // the version was a delete's or an eviction's precondition
+
+	Deleted   Variant = "deleted"
+	Recreated Variant = "recreated"
+
+	Terminating   Variant = "terminating"
+	GeneratedName Variant = "generated-name"
+
+	Binding   Variant = "binding"
+	Allocator Variant = "allocator"
+	Unworded  Variant = "unworded" // the log has the status code but not the reason
+)
+
+// Conflict is one 409.
+type Conflict struct {
+	Message
+	Clues
+	// Line is where the message's record starts, counted from 1.
+	Line int
+	// Request is set if the record is an audit event.
+	Request *Request
+}
+
+// Message is what the server said.
+type Message struct {
+	Type    Type
+	Variant Variant
+	// Resource and Name are as written, and empty where the message has none.
+	Resource, Name string
+	// Owners is set for FieldOwnership, in message order.
+	Owners []Owner
+}
+
+// Owner is a manager that an apply collided with.
+type Owner struct {
+	Manager     string `json:"manager"`
+	Subresource string `json:"subresource,omitempty"`
+	// APIVersion is set only if the manager took the fields by Update.
+	APIVersion string   `json:"apiVersion,omitempty"`
+	Fields     []string `json:"fields"`
+}
+
+// Managers returns the owners' names in message order, each once, and never nil.
+func (m Message) Managers() []string {
+	names := []string{}
+	for _, o := range m.Owners {
+		if !slices.Contains(names, o.Manager) {
+			names = append(names, o.Manager)
+		}
+	}
+	return names
+}
+
+// Fields returns the contested paths in message order, and never nil.
+func (m Message) Fields() []string {
+	fields := []string{}
+	for _, o := range m.Owners {
+		fields = append(fields, o.Fields...)
+	}
+	return fields
+}

@@ -1,0 +1,114 @@
+package logscan
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"io"
+)
+
+// unit is one entry of the input as it was stored: a line, a CSV row or an
+// element of a JSON export.
+type unit struct {
+	// text is valid only until the framer reads on.
+	text []byte
+	line int
+	// table is set if text is a row of it.
+	table *table
+}
+
+// framer cuts text into units.
+type framer struct {
+	emit    func(unit)
+	skipped func(line int)
+
+	line    int  // of the piece being read
+	midLine bool // the last piece did not end its line
+
+	// pending collects a unit that spans pieces. It began on line start.
+	pending  []byte
+	start    int
+	overlong bool
+
+	doc    document
+	table  *table
+	quoted bool // pending ends inside a quoted cell
+}
+
+var byteOrderMark = []byte("\xef\xbb\xbf")
+
+func (f *framer) run(in *bufio.Reader) error {
+	for {
+		piece, err := in.ReadSlice('\n')
+		more := err != nil && errors.Is(err, bufio.ErrBufferFull)
+		f.take(piece, more)
+		f.midLine = more
+		if err != nil && !more {
+			f.flush()
+			if errors.Is(err, io.EOF) {
+				return nil
+			}
+			return err
+		}
+	}
+}
+
+// take consumes a line, or with more set a piece of one.
+func (f *framer) take(piece []byte, more bool) {
+	if !f.midLine {
+		f.line++
+		// Files joined with cat have a mark at each seam.
+		piece = bytes.TrimPrefix(piece, byteOrderMark)
+		if f.doc.active && !f.doc.admits(piece) {
+			f.doc.active = false
+			f.flush()
+		}
+		if !f.doc.active && f.table == nil {
+			f.doc.open(piece, more)
+			if !f.doc.active && f.line <= maxTitleLines {
+				if f.table = parseHeader(piece); f.table != nil {
+					return
+				}
+			}
+		}
+	}
+	switch {
+	case f.doc.active:
+		f.split(piece, more)
+	case f.table != nil:
+		f.quoted = f.table.endsQuoted(piece, f.quoted)
+		f.collect(piece)
+		// A quote that is never closed must not swallow the rest of the file.
+		if !more && (!f.quoted || f.overlong) {
+			f.quoted = false
+			f.flush()
+		}
+	case !more && !f.midLine:
+		f.emit(unit{text: piece, line: f.line})
+	default:
+		f.collect(piece)
+		if !more {
+			f.flush()
+		}
+	}
+}
+
+func (f *framer) collect(text []byte) {
+	if len(f.pending) == 0 && !f.overlong {
+		f.start = f.line
+	}
+	if f.overlong || len(f.pending)+len(text) > MaxRecord {
+		f.overlong, f.pending = true, f.pending[:0]
+		return
+	}
+	f.pending = append(f.pending, text...)
+}
+
+func (f *framer) flush() {
+	if f.overlong {
+		f.skipped(f.start)
+	} else if len(f.pending) > 0 {
+		f.emit(unit{text: f.pending, line: f.start, table: f.table})
+	}
+	f.overlong, f.pending = false, f.pending[:0]
+}

@@ -1,0 +1,171 @@
+package logscan
+
+import (
+	"bytes"
+	"slices"
+	"strings"
+	"time"
+)
+
+const (
+	// maxColdLines is how far apart the mentions of an error in one stack trace can be.
+	maxColdLines = 2000
+	// maxColdRecords is how many lines a wrapped message can take after its anchor.
+	maxColdRecords = 8
+	// longPassage is the number of records past which a passage ends as soon as
+	// that cuts no message in two.
+	longPassage = 64
+)
+
+// hardBreak stands in a passage for a line break that a terminal may have put
+// within a word.
+const hardBreak = '\r'
+
+// passage is a stream's text from one header to the next. Where lines have no
+// header it is unclear whether one starts a record or goes on with a wrapped
+// message. So a passage is searched as a whole, and its division into records
+// decides only which repetitions count.
+type passage struct {
+	stream  string
+	text    []byte
+	records []record
+	current paragraph
+
+	partial  bool // the last line goes on in the next
+	complete bool // no line can follow
+	overlong bool
+	closed   bool
+	lastSeen int // the assembler's count at the last line
+
+	applying               bool // an apply conflict has begun
+	coldLines, coldRecords int  // since the last anchor
+	lastWidth, wrapWidth   int
+}
+
+type record struct {
+	offset int // in the passage's text
+	line   int
+	stamp  Stamp
+	source string
+}
+
+// add appends l, unless it begins another passage.
+func (p *passage) add(l *line, hot bool) bool {
+	switch {
+	case p.partial:
+		p.text = append(p.text, l.fragment...)
+	case l.text == "" && !l.partial:
+		return true
+	case !p.addLine(l):
+		return false
+	}
+	p.partial, p.lastWidth = l.partial, l.width
+	if p.coldLines++; hot {
+		p.coldLines, p.coldRecords = 0, 0
+		p.applying = p.applying || strings.Contains(l.text, "conflicts")
+	}
+	// A collector that makes an entry of each line spreads an apply's list over several.
+	p.complete = l.whole && !p.applying
+	return true
+}
+
+func (p *passage) addLine(l *line) bool {
+	header, logger := l.isHeader()
+	starts := len(p.records) == 0
+	if !starts {
+		listed := p.applying && isListItem(l.text)
+		broken := p.isHardBreak(l)
+		if header && !listed || p.complete || p.coldLines > maxColdLines || len(p.text)+len(l.text) > MaxRecord {
+			return false
+		}
+		starts = !listed && !broken && !p.current.holds(l)
+		if starts && (p.coldRecords >= maxColdRecords || len(p.records) >= longPassage && p.endsWithMessage()) {
+			return false
+		}
+		if broken {
+			p.wrapWidth = p.lastWidth
+			p.text = append(append(p.text, hardBreak), strings.Repeat(" ", min(l.indent, 1))...)
+		} else {
+			p.text = append(p.text, '\n')
+		}
+	}
+	if starts {
+		p.records = append(p.records, record{offset: len(p.text), line: l.number, stamp: l.stamp, source: l.source})
+		p.current = newParagraph(l, logger)
+		p.coldRecords++
+	} else {
+		p.current.note(l)
+	}
+	p.text = append(p.text, l.text...)
+	return true
+}
+
+var terminalWidths = []int{72, 79, 80, 100, 120, 132, 160, 200}
+
+// isHardBreak reports whether the last line filled a terminal's width and l is its rest.
+func (p *passage) isHardBreak(l *line) bool {
+	const narrowest, alike = 30, 6
+	last := p.current.last
+	if p.lastWidth < narrowest || l.width > p.lastWidth || l.width == 0 || l.indent > 1 || l.stamps > 0 ||
+		strings.HasPrefix(l.text, last[:min(len(last), alike)]) {
+		return false
+	}
+	if p.wrapWidth != 0 {
+		return p.lastWidth == p.wrapWidth
+	}
+	return (l.width == p.lastWidth || slices.Contains(terminalWidths, p.lastWidth)) && !startsLikeSentence(l.text)
+}
+
+func startsLikeSentence(s string) bool {
+	return hasAnyPrefix(s, "- .", "Please ", "Error", "error: ", "Operation ")
+}
+
+// endsWithMessage reports whether the last line ends a message, or the passage
+// has grown too long to wait for one that does.
+func (p *passage) endsWithMessage() bool {
+	return len(p.records) >= 16*longPassage || bytes.HasSuffix(p.text, []byte("try again")) || bytes.HasSuffix(p.text, []byte("exists"))
+}
+
+// report sends what the passage holds to sink.
+func (p *passage) report(now time.Time, sink Sink) {
+	if p.overlong {
+		return
+	}
+	raw := string(p.text)
+	if request := parseAudit(raw); request != nil {
+		request.report(p.records[0].line, sink)
+		return
+	}
+	// The records are flattened one by one so that their offsets stay known.
+	flat := make([]byte, 0, len(raw))
+	offsets := make([]int, len(p.records)+1)
+	for i, r := range p.records {
+		end := len(raw)
+		if i+1 < len(p.records) {
+			end = p.records[i+1].offset
+		}
+		flat = flatten(flat, raw[r.offset:end])
+		offsets[i+1] = len(flat)
+	}
+	text := string(flat)
+	matches := findMessages(text)
+	for i, r := range p.records {
+		n := 0
+		for n < len(matches) && matches[n].offset < offsets[i+1] {
+			n++
+		}
+		own := text[offsets[i]:offsets[i+1]]
+		if n == 0 {
+			if c, ok := startedController(own); ok {
+				sink.Controller(c)
+			}
+			continue
+		}
+		shared := readClues(own, r)
+		shared.Stamp = shared.Stamp.withYear(now)
+		for _, m := range distinct(matches[:n]) {
+			sink.Conflict(Conflict{Message: m.Message, Clues: shared.about(m, own, m.offset-offsets[i]), Line: r.line})
+		}
+		matches = matches[n:]
+	}
+}
