@@ -3,6 +3,7 @@ package trucetest
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -74,6 +75,15 @@ func (j *journal) logger() logr.Logger {
 type journalSink struct {
 	logr.LogSink
 	journal *journal
+}
+
+// lifecycle starts the dozen lines with which every manager starts and stops.
+var lifecycle = regexp.MustCompile(`^(Starting (EventSource|Controller|workers)|Stopping and waiting for|Shutdown signal received|All workers finished|Wait completed)`)
+
+func (s journalSink) Info(level int, msg string, keysAndValues ...any) {
+	if !lifecycle.MatchString(msg) {
+		s.LogSink.Info(level, msg, keysAndValues...)
+	}
 }
 
 func (s journalSink) Error(err error, msg string, keysAndValues ...any) {

@@ -19,7 +19,7 @@ import (
 // seen to collect an object.
 func (cp *ControlPlane) startCollector(ctx context.Context, assets string) error {
 	kubeconfig := filepath.Join(cp.dir, "kubeconfig")
-	if err := cp.WriteKubeconfig(kubeconfig); err != nil {
+	if _, err := cp.WriteKubeconfig(kubeconfig); err != nil {
 		return err
 	}
 	path, err := cp.lifeline.tie(controllerManager.in(assets))

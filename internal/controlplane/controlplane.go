@@ -83,6 +83,7 @@ func parseFlags(flags []string) (map[string][]string, error) {
 	for _, flag := range flags {
 		name, value, hasValue := strings.Cut(flag, "=")
 		name, dashed := strings.CutPrefix(name, "--")
+		name = strings.ReplaceAll(name, "_", "-") // As the server reads it.
 		switch {
 		case !dashed || name == "" || strings.Contains(name, " "):
 			return nil, fmt.Errorf("API server flag %q is not of the form --name=value", flag)
@@ -177,6 +178,9 @@ func (cp *ControlPlane) awaitReady(ctx context.Context) error {
 func (cp *ControlPlane) Config() *rest.Config {
 	return rest.CopyConfig(cp.admin)
 }
+
+// Dir returns a private folder that is removed with the control plane.
+func (cp *ControlPlane) Dir() string { return cp.dir }
 
 // AddUser returns a config for a user who may do only what RBAC grants.
 func (cp *ControlPlane) AddUser(name string, groups ...string) (*rest.Config, error) {

@@ -15,9 +15,10 @@ const ContextName = "truce-sandbox"
 
 // WriteKubeconfig writes an administrator's kubeconfig that only its owner can
 // read. It replaces no file but one that [CheckKubeconfigPath] accepts.
-func (cp *ControlPlane) WriteKubeconfig(path string) error {
+// remove deletes the file, unless another control plane has taken it over.
+func (cp *ControlPlane) WriteKubeconfig(path string) (remove func(), err error) {
 	if err := CheckKubeconfigPath(path); err != nil {
-		return err
+		return nil, err
 	}
 	data, err := clientcmd.Write(api.Config{
 		Clusters:       map[string]*api.Cluster{ContextName: {Server: cp.admin.Host, CertificateAuthorityData: cp.admin.CAData}},
@@ -26,13 +27,13 @@ func (cp *ControlPlane) WriteKubeconfig(path string) error {
 		CurrentContext: ContextName,
 	})
 	if err != nil {
-		return err
+		return nil, err
 	}
 	// By rename, so that a script waiting for the file never reads half of it,
 	// and an older file's wider mode is not inherited.
 	file, err := os.CreateTemp(filepath.Dir(path), ".kubeconfig-")
 	if err != nil {
-		return fmt.Errorf("write kubeconfig %s: %w", path, err)
+		return nil, fmt.Errorf("write kubeconfig %s: %w", path, err)
 	}
 	defer os.Remove(file.Name())
 	_, err = file.Write(data)
@@ -40,9 +41,14 @@ func (cp *ControlPlane) WriteKubeconfig(path string) error {
 		err = os.Rename(file.Name(), path)
 	}
 	if err != nil {
-		return fmt.Errorf("write kubeconfig %s: %w", path, err)
+		return nil, fmt.Errorf("write kubeconfig %s: %w", path, err)
 	}
-	return nil
+	return func() {
+		if now, err := clientcmd.LoadFromFile(path); err == nil && CheckKubeconfigPath(path) == nil &&
+			now.Clusters[ContextName] != nil && now.Clusters[ContextName].Server == cp.admin.Host {
+			_ = os.Remove(path)
+		}
+	}, nil
 }
 
 // CheckKubeconfigPath returns an error unless path is in a folder that exists

@@ -1,0 +1,26 @@
+GO            ?= go
+GOLANGCI_LINT ?= golangci-lint
+# Added to go test, as in: make test TESTFLAGS='-race -run Mutate'
+TESTFLAGS     ?=
+
+MODULES := $(sort $(patsubst %/go.mod,%,$(shell find . -name go.mod -not -path '*/testdata/*' -not -path './.*')))
+# Runs a command in every module, and fails at the end if any run did.
+each = @status=0; for module in $(MODULES); do (cd $$module && $(1)) || status=1; done; exit $$status
+
+.PHONY: build test assets vet lint
+
+build:
+	$(GO) build -o bin/ ./cmd/truce
+
+test: assets
+	$(call each,$(GO) test -timeout 30m $(TESTFLAGS) ./...)
+
+# The first build of the control plane is slow, so it is kept out of go test's time limit.
+assets:
+	@$(GO) run ./cmd/truce sandbox --print-assets --garbage-collection >/dev/null
+
+vet:
+	$(call each,$(GO) vet ./...)
+
+lint:
+	$(call each,$(GOLANGCI_LINT) run --config '$(CURDIR)/.golangci.yml' ./...)
