@@ -3,6 +3,7 @@ package logscan
 import (
 	"bytes"
 	"encoding/binary"
+	"math/bits"
 )
 
 // anchors are the words that make a unit worth reading. Each wording has two
@@ -42,23 +43,32 @@ func hash(text []byte) uint32 {
 
 func hasAnchor(text []byte) bool {
 	for i := 0; i+gramSize <= len(text); i += stride {
-		if bits := candidates[hash(text[i:i+gramSize])]; bits != 0 && anchorNear(text, i, bits) {
+		if set := candidates[hash(text[i:i+gramSize])]; set != 0 && anchorNear(text, i, set) {
 			return true
 		}
 	}
 	return false
 }
 
-func anchorNear(text []byte, at int, bits uint16) bool {
-	for bit, word := range anchors {
-		if bits&(1<<bit) == 0 {
-			continue
-		}
+func anchorNear(text []byte, at int, set uint16) bool {
+	for ; set != 0; set &= set - 1 {
+		word := anchors[bits.TrailingZeros16(set)]
 		for end := at + gramSize; end < at+gramSize+stride && end <= len(text); end++ {
-			if bytes.HasSuffix(text[:end], word) {
+			if bytes.HasSuffix(text[:end], word) && !isProse(text[:end-len(word)], word) {
 				return true
 			}
 		}
 	}
 	return false
+}
+
+// isProse spares the many lines that say "the file already exists". In the
+// server's sentence a quoted name comes before "already", and where the line is
+// broken within "already", its end before "exists".
+func isProse(before, word []byte) bool {
+	n := len(before)
+	if string(word) != "already" && string(word) != "exists" || n < 2 || before[n-1] != ' ' || before[n-2] < 'a' || before[n-2] > 'z' {
+		return false
+	}
+	return word[0] == 'a' || before[n-2] != 'y' || bytes.HasSuffix(before, []byte("already "))
 }

@@ -40,12 +40,29 @@ type slot struct {
 	spent bool
 }
 
-func (s *slot) peel() *line {
-	if s.peeled == nil {
-		l := peel(s.unit)
-		s.peeled = &l
+// lineAt returns the nth unit as a line, or nil if it is no longer known.
+func (a *assembler) lineAt(n int) *line {
+	if n < 0 || n <= a.count-lookBack {
+		return nil
+	}
+	s := &a.recent[n%lookBack]
+	if s.peeled == nil && !s.spent {
+		s.peeled = a.peel(s.unit, n)
 	}
 	return s.peeled
+}
+
+// peel peels the nth unit. A line without a prefix goes on with the stream of
+// the line before: journald prefixes only a message's first line, and a
+// terminal only a line's first row.
+func (a *assembler) peel(u unit, n int) *line {
+	l := peel(u)
+	if !l.header && l.isBare() {
+		if before := a.lineAt(n - 1); before != nil {
+			l.stream, l.adopted = before.stream, true
+		}
+	}
+	return &l
 }
 
 func newAssembler(now time.Time, sink Sink) *assembler {
@@ -62,11 +79,11 @@ func (a *assembler) add(u unit) {
 		s.text = append(s.text, u.text...)
 	}
 	if hot := hasAnchor(u.text); hot || len(a.queue) > 0 {
-		l := peel(u)
+		l := a.peel(u, a.count)
 		if !s.spent {
-			s.peeled = &l
+			s.peeled = l
 		}
-		s.spent = a.place(&l, hot) || s.spent
+		s.spent = a.place(l, hot) || s.spent
 		a.drain()
 	}
 	a.count++
@@ -124,16 +141,13 @@ func (a *assembler) restart(p *passage, l *line, hot bool) {
 // leadUp returns the unspent lines of l's stream since its last header.
 func (a *assembler) leadUp(l *line) []*line {
 	var lines []*line
-	header, _ := l.isHeader()
+	header := l.header
 	if header && l.stream == "" {
 		return nil // only a runtime splits lines, and it names the stream
 	}
-	for n := a.count - 1; n >= 0 && n > a.count-lookBack; n-- {
+	for n := a.count - 1; a.lineAt(n) != nil; n-- {
 		s := &a.recent[n%lookBack]
-		if s.spent && s.peeled == nil {
-			break
-		}
-		earlier := s.peel()
+		earlier := s.peeled
 		if earlier.stream != l.stream {
 			continue
 		}
@@ -142,7 +156,7 @@ func (a *assembler) leadUp(l *line) []*line {
 		}
 		s.spent = true
 		lines = append(lines, earlier)
-		header, _ = earlier.isHeader()
+		header = earlier.header
 	}
 	slices.Reverse(lines)
 	return lines

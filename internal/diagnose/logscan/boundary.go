@@ -96,9 +96,9 @@ type paragraph struct {
 	lastIndent     int
 }
 
-func newParagraph(l *line, logger bool) paragraph {
+func newParagraph(l *line) paragraph {
 	yaml := l.text == "---" || firstKeys[yamlKey(l.text)] && l.indent == 0
-	p := paragraph{indent: l.indent, stamps: l.stamps, logger: logger, yaml: yaml}
+	p := paragraph{indent: l.indent, stamps: l.stamps, logger: l.logger, yaml: yaml}
 	p.note(l)
 	return p
 }
@@ -106,7 +106,7 @@ func newParagraph(l *line, logger bool) paragraph {
 func (p *paragraph) note(l *line) {
 	p.lines++
 	p.traceback = p.traceback || strings.HasPrefix(l.text, "Traceback (")
-	p.last, p.lastIndent = l.text, l.indent
+	p.last, p.lastIndent = strings.TrimRight(l.text, " "), l.indent
 }
 
 // holds reports whether l, which is no header, belongs to the paragraph.

@@ -110,13 +110,18 @@ func eventSource(columns []string) string {
 	return strings.TrimSuffix(columns[from], ",")
 }
 
-func keyBefore(text string, end int) string {
+func keyBefore(text string, separator int) string {
+	end := separator
 	for end > 0 && text[end-1] == '"' {
 		end--
 	}
 	start := end
 	for start > 0 && (text[start-1]|0x20 >= 'a' && text[start-1]|0x20 <= 'z' || text[start-1] == '_') {
 		start--
+	}
+	// A bare word before a colon is prose, unless it starts a line or an item.
+	if lead := strings.TrimRight(text[:start], " -"); text[end] == ':' && lead != "" && !strings.ContainsAny(lead[len(lead)-1:], "\n,{") {
+		return ""
 	}
 	return text[start:end]
 }

@@ -49,6 +49,9 @@ func (d *document) open(piece []byte, more bool) {
 	if len(piece) == 0 || piece[0] != '{' && piece[0] != '[' {
 		return
 	}
+	if !more && bytes.HasPrefix(piece, []byte(`{"level"`)) {
+		return // by far the commonest line, spared the lookups below
+	}
 	rest := bytes.TrimSpace(piece[1:])
 	pretty := len(rest) == 0 || piece[0] == '[' && string(rest) == "{"
 	switch {

@@ -12,7 +12,8 @@ type member struct{ key, value string }
 var (
 	// payloadKeys hold a line that some other program wrote.
 	payloadKeys = set("log", "textPayload", "MESSAGE", "line", "Line", "_raw", "@message", "stringValue", "Content", "LogEntry", "LogMessage")
-	// collectorKeys show that "message" is such a key too.
+	// messageKeys do so only beside one of collectorKeys.
+	messageKeys   = set("message", "Message", "body")
 	collectorKeys = set("kubernetes", "stream", "logStreamName", "eventId", "ingestionTime", "container", "containerName", "podName", "container_name")
 	// nestKeys hold an envelope's members one level down.
 	nestKeys   = set("_source", "properties", "result", "body", "resource", "labels", "kubernetes")
@@ -30,7 +31,7 @@ func (l *line) openJSON() bool {
 	if l.partial || !hasShape(s, "{") || !strings.HasSuffix(s, "}") || !hasShape(strings.TrimLeft(s[1:], " \t\r\n"), `"`) {
 		return false
 	}
-	members := appendMembers(nil, gjson.Parse(s), 0)
+	members := appendMembers(make([]member, 0, 16), gjson.Parse(s), 0)
 	if l.openMembers(members, false) {
 		return true
 	}
@@ -48,7 +49,7 @@ func appendMembers(members []member, object gjson.Result, depth int) []member {
 	object.ForEach(func(key, value gjson.Result) bool {
 		switch {
 		case value.IsObject() && nestKeys[key.Str] && depth < 2:
-			members = appendMembers(members, value, depth+1)
+			members = appendMembers(append(members, member{key: key.Str}), value, depth+1)
 		case value.Type == gjson.String:
 			members = append(members, member{key.Str, value.Str})
 		default:
@@ -85,7 +86,7 @@ func (l *line) openMembers(members []member, collected bool) bool {
 		switch m := &members[i]; {
 		case payloadKeys[m.key] && countDigits(m.value) < len(m.value):
 			payload = m
-		case m.key == "message" || m.key == "Message" || m.key == "body":
+		case messageKeys[m.key] && m.value != "":
 			message = m
 		case timeKeys[m.key]:
 			stamp, _ := readStamp(m.value)

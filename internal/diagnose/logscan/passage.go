@@ -70,12 +70,11 @@ func (p *passage) add(l *line, hot bool) bool {
 }
 
 func (p *passage) addLine(l *line) bool {
-	header, logger := l.isHeader()
 	starts := len(p.records) == 0
 	if !starts {
 		listed := p.applying && isListItem(l.text)
 		broken := p.isHardBreak(l)
-		if header && !listed || p.complete || p.coldLines > maxColdLines || len(p.text)+len(l.text) > MaxRecord {
+		if l.header && !listed || p.complete || p.coldLines > maxColdLines || len(p.text)+len(l.text) > MaxRecord {
 			return false
 		}
 		starts = !listed && !broken && !p.current.holds(l)
@@ -91,7 +90,7 @@ func (p *passage) addLine(l *line) bool {
 	}
 	if starts {
 		p.records = append(p.records, record{offset: len(p.text), line: l.number, stamp: l.stamp, source: l.source})
-		p.current = newParagraph(l, logger)
+		p.current = newParagraph(l)
 		p.coldRecords++
 	} else {
 		p.current.note(l)
@@ -106,7 +105,7 @@ var terminalWidths = []int{72, 79, 80, 100, 120, 132, 160, 200}
 func (p *passage) isHardBreak(l *line) bool {
 	const narrowest, alike = 30, 6
 	last := p.current.last
-	if p.lastWidth < narrowest || l.width > p.lastWidth || l.width == 0 || l.indent > 1 || l.stamps > 0 ||
+	if p.lastWidth < narrowest || l.width > p.lastWidth || l.width == 0 || l.indent > 1 || !l.isBare() ||
 		strings.HasPrefix(l.text, last[:min(len(last), alike)]) {
 		return false
 	}

@@ -13,12 +13,15 @@ type line struct {
 	// text is what the program wrote after its own timestamp, unindented.
 	text   string
 	indent int
-	width  int // of the unit, in characters
+	width  int // of the unit in characters, or 0 if a terminal cannot have wrapped it
 	number int
 	// stream tells apart the writers whose lines are interleaved.
 	stream string
 	// source is the pod or unit that wrote the line, if a layer names it.
 	source string
+	hasPod bool // stern's prefix is off
+	// adopted is set if the line named no stream and has that of the line before.
+	adopted bool
 
 	stamp Stamp
 	// stamps counts the layers with a time. A line with fewer than the line
@@ -31,6 +34,8 @@ type line struct {
 	fragment string
 	// whole is set if the line is a structured entry, complete in itself.
 	whole bool
+	// header and logger are the results of isHeader.
+	header, logger bool
 }
 
 func peel(u unit) line {
@@ -49,8 +54,12 @@ func peel(u unit) line {
 		l.fragment = l.text
 	}
 	l.peelMargin()
+	l.header, l.logger = l.isHeader()
 	return l
 }
+
+// isBare reports whether no layer has been taken off.
+func (l *line) isBare() bool { return l.stamps == 0 && (l.stream == "" || l.adopted) }
 
 func (l *line) addStream(name string) {
 	l.stream += name + "\x00"
@@ -189,7 +198,7 @@ func (l *line) peelTag() bool {
 	if name == "" || strings.Trim(name, nameBytes+"_/[") != "" {
 		return false
 	}
-	if strings.HasSuffix(tag, "]:") || tag[0] == '[' && strings.HasSuffix(tag, "]") && strings.Count(name, "-") > 1 && !isDigit(name[0]) {
+	if strings.HasSuffix(tag, "]:") || tag[0] == '[' && strings.HasSuffix(tag, "]") && l.isBare() && podLikeness(name) > 2 && !isDigit(name[0]) {
 		l.addSource(name)
 		l.text, _ = afterGap(rest)
 		return true
@@ -220,7 +229,7 @@ func isName(s string) bool {
 // peelPod takes off stern's "[namespace] pod container ", which only the look
 // of the names sets apart.
 func (l *line) peelPod() bool {
-	if l.source != "" || l.text == "" || l.text[0] < 'a' || l.text[0] > 'z' {
+	if l.hasPod || l.text == "" || l.text[0] < 'a' || l.text[0] > 'z' {
 		return false
 	}
 	var names []string
@@ -241,7 +250,7 @@ func (l *line) peelPod() bool {
 	}
 	l.addStream(names[pod+1])
 	l.addSource(names[pod])
-	l.text = rests[pod+1]
+	l.text, l.hasPod = rests[pod+1], true
 	return true
 }
 
@@ -261,7 +270,7 @@ func (l *line) peelMargin() {
 	margin := l.text[:len(l.text)-len(text)]
 	l.indent = utf8.RuneCountInString(margin)
 	if strings.ContainsAny(margin, "│┃║|") {
-		text = strings.TrimRight(text, " │┃║|")
+		text, l.width = strings.TrimRight(text, " │┃║|"), 0
 	}
 	l.text = text
 }

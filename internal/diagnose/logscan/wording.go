@@ -138,7 +138,7 @@ func (m *match) readBare(c *cursor) bool {
 		m.Type, m.Variant = Other, Unworded
 		if c.accept("(") {
 			c.word(")") // the verb
-			m.Resource, m.Name = c.word(")"), c.word(")")
+			m.Resource, m.Name = c.word(")\r"), c.word(")")
 		}
 		return true
 	}

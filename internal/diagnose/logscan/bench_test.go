@@ -1,0 +1,56 @@
+package logscan
+
+import (
+	"bytes"
+	"fmt"
+	"math/rand/v2"
+	"strconv"
+	"testing"
+)
+
+// ordinaryLog returns about 4 MiB of an operator's log in which one record in
+// 200 is a conflict and one in 50 nearly looks like one.
+func ordinaryLog(format string) []byte {
+	messages := []string{"Reconciling", "Deployment is up to date", "Waiting for pods to become ready", "Updated status conditions",
+		"Successfully synced the service and its endpoints", "Requeueing after backoff", "Observed a new generation"}
+	random := rand.New(rand.NewPCG(1, 2))
+	var b bytes.Buffer
+	for i := 0; b.Len() < 4<<20; i++ {
+		name, level, message, failure := "w"+strconv.Itoa(random.IntN(500)), "info", messages[random.IntN(len(messages))], ""
+		switch n := random.IntN(200); {
+		case n == 0:
+			level, message = "error", "Reconciler error"
+			failure = fmt.Sprintf("Operation cannot be fulfilled on widgets.shop.example.com %q: %s", name, modified)
+		case n == 1:
+			message = "Skipping, the bucket '" + name + "' already exists"
+		case n <= 4:
+			message = "Skipping, the Secret already exists"
+		}
+		clock := fmt.Sprintf("10:%02d:%02d.%06d", i/6000%60, i/100%60, random.IntN(1e6))
+		if format == "cri" {
+			fmt.Fprintf(&b, "2026-03-04T%sZ stderr F ", clock)
+		}
+		if format == "klog" {
+			fmt.Fprintf(&b, "%c0304 %s       1 sync.go:88] %q controller=\"widget\" key=\"orchard/%s\" err=%q\n", level[0]-'a'+'A', clock, message, name, failure)
+			continue
+		}
+		fmt.Fprintf(&b, `{"level":%q,"ts":"2026-03-04T%sZ","msg":%q,"controller":"widget","controllerKind":"Widget","namespace":"orchard","name":%q,"reconcileID":"%016x","error":%q}`+"\n",
+			level, clock, message, name, random.Uint64(), failure)
+	}
+	return b.Bytes()
+}
+
+func BenchmarkScan(b *testing.B) {
+	for _, format := range []string{"json", "klog", "cri"} {
+		b.Run(format, func(b *testing.B) {
+			log := ordinaryLog(format)
+			b.SetBytes(int64(len(log)))
+			b.ReportAllocs()
+			for b.Loop() {
+				if err := Scan(bytes.NewReader(log), testNow, Sink{Conflict: func(Conflict) {}}); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
+	}
+}

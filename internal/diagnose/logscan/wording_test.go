@@ -1,0 +1,178 @@
+package logscan
+
+import (
+	"fmt"
+	"html"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+)
+
+const (
+	modified   = "the object has been modified; please apply your changes to the latest version and try again"
+	onPear     = `Operation cannot be fulfilled on widgets.shop.example.com "pear": `
+	storage    = "StorageError: invalid object, Code: 4, Key: /registry/shop.example.com/widgets/orchard/pear, ResourceVersion: 0, AdditionalErrorMsg: "
+	uidA, uidB = "11111111-aaaa-4bbb-8ccc-000000000001", "22222222-aaaa-4bbb-8ccc-000000000002"
+)
+
+func pear(kind Type, variant Variant) Message {
+	return Message{Type: kind, Variant: variant, Resource: "widgets.shop.example.com", Name: "pear"}
+}
+
+var wordings = []struct {
+	text string
+	want Message
+}{
+	{onPear + modified, pear(StaleVersion, "")},
+	{onPear + storage + "Precondition failed: ResourceVersion in precondition: 7, ResourceVersion in object meta: 9", pear(StaleVersion, Precondition)},
+	{onPear + "precondition failed: ResourceVersion in precondition: 7, ResourceVersion in object meta: 9", pear(StaleVersion, Precondition)},
+	{onPear + "StorageError: resource version conflicts, Code: 3, Key: /k, ResourceVersion: 0", pear(StaleVersion, "")},
+	{`Operation cannot be fulfilled on StatefulSet.apps "db": the ResourceVersion in the precondition (7) does not match the ResourceVersion in record (9). The object might have been modified`,
+		Message{Type: StaleVersion, Variant: Precondition, Resource: "StatefulSet.apps", Name: "db"}},
+	{onPear + storage + "Precondition failed: UID in precondition: " + uidA + ", UID in object meta: ", pear(UIDPrecondition, Deleted)},
+	{onPear + storage + "Precondition failed: UID in precondition: " + uidA + ", UID in object meta: " + uidB, pear(UIDPrecondition, Recreated)},
+	{onPear + "Precondition failed: UID in precondition: " + uidA + ", UID in object meta: " + uidB, pear(UIDPrecondition, Recreated)},
+	{onPear + "the UID in the precondition (" + uidA + ") does not match the UID in record (" + uidB + "). The object might have been deleted and then recreated", pear(UIDPrecondition, Recreated)},
+	{onPear + "uid mismatch: the provided object specified uid " + uidA + ", and no existing object was found", pear(UIDPrecondition, Deleted)},
+	{`Operation cannot be fulfilled on TokenRequest.authentication.k8s.io "sa": the UID in the token request (a) does not match the UID of the service account (b)`,
+		Message{Type: UIDPrecondition, Variant: Recreated, Resource: "TokenRequest.authentication.k8s.io", Name: "sa"}},
+	{`widgets.shop.example.com "pear" already exists`, pear(AlreadyExists, "")},
+	{`object is being deleted: widgets.shop.example.com "pear" already exists`, pear(AlreadyExists, Terminating)},
+	{`widgets.shop.example.com "pear" already exists, the server was not able to generate a unique name for the object`, pear(AlreadyExists, GeneratedName)},
+	{`clusterroles.rbac.authorization.k8s.io "system:shop" already exists`, Message{Type: AlreadyExists, Resource: "clusterroles.rbac.authorization.k8s.io", Name: "system:shop"}},
+	{`Apply failed with 1 conflict: conflict with "tuner" with subresource "scale" using apps/v1: .spec.replicas`,
+		Message{Type: FieldOwnership, Owners: []Owner{{"tuner", "scale", "apps/v1", []string{".spec.replicas"}}}}},
+	{`Apply failed with 1 conflict: conflict with "old one" using v1: .data.a`,
+		Message{Type: FieldOwnership, Owners: []Owner{{"old one", "", "v1", []string{".data.a"}}}}},
+	{"Apply failed with 4 conflicts: conflicts with \"m\":\n- .spec.ports[port=443,protocol=\"TCP\"].name\n- .metadata.finalizers[=\"a.b/c\"]\n" +
+		"conflicts with \"m\" using v1:\n- .spec.args[3]\n- .metadata.labels.app.kubernetes.io/name",
+		Message{Type: FieldOwnership, Owners: []Owner{
+			{"m", "", "", []string{`.spec.ports[port=443,protocol="TCP"].name`, `.metadata.finalizers[="a.b/c"]`}},
+			{"m", "", "v1", []string{".spec.args[3]", ".metadata.labels.app.kubernetes.io/name"}}}}},
+	{"the server reported a conflict (put widgets.shop.example.com pear)", pear(Other, Unworded)},
+	{`Operation cannot be fulfilled on pods/binding "p": pod p is already assigned to node "n"`, Message{Type: Other, Variant: Binding, Resource: "pods/binding", Name: "p"}},
+	{`Operation cannot be fulfilled on serviceipallocations "": the provided resource version does not match`, Message{Type: Other, Variant: Allocator, Resource: "serviceipallocations"}},
+}
+
+func TestWordingsUnderAnyQuoting(t *testing.T) {
+	quotings := map[string]func(string) string{
+		"Go":   strconv.Quote,
+		"JSON": func(s string) string { return toJSON(object{"msg": s}, "") },
+		".NET": func(s string) string {
+			return `"` + strings.NewReplacer(`\`, `\\`, `"`, `\u0022`, "\n", `\r\n`).Replace(s) + `"`
+		},
+		"Python": func(s string) string {
+			return "b'" + strings.NewReplacer(`\`, `\\`, `'`, `\'`, "\n", `\n`).Replace(s) + "'"
+		},
+		"CSV": func(s string) string { return `1,"` + strings.ReplaceAll(s, `"`, `""`) + `",x` },
+	}
+	var check func(text, path string, want Message, depth int)
+	check = func(text, path string, want Message, depth int) {
+		got := scanAll(t, []byte(text))
+		if len(got) != 1 || !cmp.Equal(got[0].Message, want) {
+			t.Fatalf("under%s got %+v, want %+v, from\n%s", path, got, want, text)
+		}
+		for name, quote := range quotings {
+			if depth > 0 {
+				check(quote(text), path+" "+name, want, depth-1)
+			}
+		}
+	}
+	for _, w := range wordings {
+		check(w.text, "", w.want, 3)
+		check("<td>"+html.EscapeString(w.text)+"</td>", " HTML", w.want, 0)
+		check(strings.ReplaceAll(w.text, "\n", "#012"), " rsyslog", w.want, 0)
+		check(strings.ReplaceAll(w.text, "\n", " "), " one line", w.want, 0)
+		deep := w.text
+		for range 8 {
+			deep = strconv.Quote(deep)
+		}
+		check(deep, " eight levels", w.want, 0)
+	}
+}
+
+func TestPastedFragments(t *testing.T) {
+	for text, want := range map[string]Message{
+		`conflict with "m" using v1 at 2020-01-02T03:04:05Z: .data.a`: {Type: FieldOwnership, Owners: []Owner{{"m", "", "v1", []string{".data.a"}}}},
+		modified:                       {Type: StaleVersion},
+		"the object has been modified": {Type: StaleVersion},
+		onPear + "the object has b...": pear(StaleVersion, ""),
+		onPear + "St...":               pear(Other, ""),
+		`Operation cannot be fulfilled on widgets.shop.example.com “pear”: ` + modified: pear(StaleVersion, ""),
+		`conflict with "manager": .status`:                                              {Type: FieldOwnership, Owners: []Owner{{Manager: "manager", Fields: []string{".status"}}}},
+	} {
+		if got := scanAll(t, []byte(text)); len(got) != 1 || !cmp.Equal(got[0].Message, want) {
+			t.Errorf("%s: got %+v, want %+v", text, got, want)
+		}
+	}
+}
+
+func TestLookAlikesAreNotConflicts(t *testing.T) {
+	for _, text := range []string{
+		`ERROR:  database "shop" already exists`,
+		`ERROR:  column "status" of relation "orders" already exists`,
+		`Error: release "pear" already exists`,
+		`file values.yaml "x" already exists`,
+		`address "10.0.0.1" already exists`,
+		`Volumes "data" already exists`,
+		`fatal: a branch named 'main' already exists`,
+		`Table 'shop.orders' already exists`,
+		`BucketAlreadyExists: bucket "logs" already exists`,
+		`Error 409: The resource 'projects/p/global/networks/n' already exists, alreadyExists`,
+		`PreconditionFailed: the object has been modified since it was read`,
+		`s3: the object has been modified`,
+		`version conflict, current version [2] is different than the one provided [1]`,
+		`port 80 is in conflict with "nginx": address in use`,
+		`Apply failed with exit status 1`,
+		`order 7 cannot be fulfilled on time`,
+		`fmt.Sprintf("Operation cannot be fulfilled on %s %q: %v", r, n, err)`,
+		`Operation cannot be fulfilled on <resource> "<name>": reason`,
+	} {
+		if got := scanAll(t, []byte(text)); len(got) > 0 {
+			t.Errorf("%s: got %+v", text, got)
+		}
+	}
+}
+
+func TestRepeatedRecordsAreEachCounted(t *testing.T) {
+	const times = 3000
+	quoted := strconv.Quote(onPear + modified)
+	for name, record := range map[string]string{
+		"bare":                  onPear + modified,
+		"indented":              "    " + onPear + modified,
+		"with a suffix":         "sync: " + onPear + modified + " (will retry)",
+		"wrapped":               strings.Join(fold("error: "+onPear+modified, 60), "\n"),
+		"apply":                 "error: Apply failed with 2 conflicts: conflicts with \"m\":\n- .spec.a\n- .spec.b",
+		"Go's log":              "2026/03/04 10:15:01 " + onPear + modified,
+		"Python's logging":      "ERROR:root:" + onPear + modified,
+		"JSON without keys":     `{"e":` + quoted + `}`,
+		"Status":                `{"kind":"Status","message":` + quoted + `}`,
+		"Java trace":            "a.b.ClientException: " + onPear + modified + "\n\tat a.b.C.d(C.java:1)\nCaused by: a.b.ClientException: " + onPear + modified + "\n\t... 9 more",
+		"Python trace":          "Traceback (most recent call last):\n  File \"a.py\", line 1\nApiException: (409)\nReason: Conflict\nHTTP response body: " + quoted,
+		"journald's multi-line": "Mar 04 10:15:01 n op[8]: Apply failed with 2 conflicts: conflicts with \"m\":\n          - .spec.a\n          - .spec.b",
+		"go test":               "    widget_test.go:12: " + onPear + modified,
+		"Event row":             "  Warning  Failed  4s  widget  " + onPear + modified,
+	} {
+		t.Run(name, func(t *testing.T) {
+			got := scanAll(t, []byte(strings.Repeat(record+"\n", times)))
+			if len(got) != times {
+				t.Errorf("got %d conflicts, want %d", len(got), times)
+			}
+		})
+	}
+}
+
+func TestOneRecordCanHoldSeveralConflicts(t *testing.T) {
+	both := fmt.Sprintf(`[%s, configmaps "a" already exists, configmaps "b" already exists]`, onPear+modified)
+	got := answers(scanAll(t, []byte(toJSON(object{"error": both, "errorVerbose": both}, ""))))
+	want := []answer{
+		{"widgets.shop.example.com", "pear", StaleVersion, []string{}, []string{}},
+		{"configmaps", "a", AlreadyExists, []string{}, []string{}},
+		{"configmaps", "b", AlreadyExists, []string{}, []string{}},
+	}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("(-want +got):\n%s", diff)
+	}
+}
