@@ -26,7 +26,9 @@ type lifeline struct {
 // it too, and the server's ID cannot be given to another process while it waits.
 const launcher = `#!/bin/sh
 if [ "$1" != --help ]; then
-	(read -r _; kill -KILL $$; sleep 1; rm -rf %[1]s) <%[2]s >/dev/null 2>&1 &
+	exec 3<%[2]s
+	(read -r _ <&3; kill -KILL $$; sleep 1; rm -rf %[1]s) >/dev/null 2>&1 &
+	exec 3<&-
 fi
 exec %[3]s "$@"
 `

@@ -14,7 +14,7 @@ import (
 
 // maxQueued bounds the bytes that one watch keeps back. Beyond it the server
 // sees a slow reader, as it would on a real network.
-const maxQueued = 64 << 20
+const maxQueued = 16 << 20
 
 // A stream is the body of a watch. It reads ahead of the client so that a delay
 // is a latency for each event and not a limit on their rate.

@@ -1,0 +1,100 @@
+package controlplane
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+)
+
+var hello = program{"hello", "./hello"}
+
+// tinyModule stands in for Kubernetes, which takes minutes to build.
+func tinyModule(body string) module {
+	return module{"go.mod": "module tiny\n\ngo 1.26.0\n", "hello/main.go": "package main\n\nfunc main() { " + body + " }\n"}
+}
+
+type writerFunc func(string)
+
+func (f writerFunc) Write(p []byte) (int, error) {
+	f(string(p))
+	return len(p), nil
+}
+
+func TestVersionIsTheOneBuilt(t *testing.T) {
+	if !strings.Contains(goMod, "k8s.io/kubernetes "+Version+" ") {
+		t.Errorf("module/go.mod.txt does not require k8s.io/kubernetes %s", Version)
+	}
+}
+
+func TestParallelCallersBuildOnce(t *testing.T) {
+	// Settings that are meant for the user's own program.
+	t.Setenv("GOFLAGS", "-mod=vendor")
+	t.Setenv("GOWORK", filepath.Join(t.TempDir(), "absent.work"))
+	t.Setenv("GOOS", "plan9")
+
+	dir := filepath.Join(t.TempDir(), "assets")
+	var progress tail
+	var callers sync.WaitGroup
+	for range 4 {
+		callers.Go(func() {
+			if err := provide(t.Context(), dir, []program{hello}, tinyModule(`println("hello")`), &progress); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	callers.Wait()
+	if n := strings.Count(progress.String(), "Building hello"); n != 1 {
+		t.Errorf("built %d times:\n%s", n, &progress)
+	}
+	if out, err := exec.CommandContext(t.Context(), hello.in(dir)).CombinedOutput(); string(out) != "hello\n" {
+		t.Errorf("the program printed %q, error %v", out, err)
+	}
+}
+
+func TestUnfinishedBuildLeavesNothing(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), "assets")
+	check := func() {
+		t.Helper()
+		if _, err := os.Stat(dir + ".build"); err == nil || len(missing(dir, []program{hello})) == 0 {
+			t.Error("the build left its work folder or a binary")
+		}
+	}
+
+	err := provide(t.Context(), dir, []program{hello}, tinyModule("nonsense()"), io.Discard)
+	if err == nil || !strings.Contains(err.Error(), "undefined: nonsense") {
+		t.Errorf("got %v, want the compiler's complaint", err)
+	}
+	check()
+
+	ctx, interrupt := context.WithCancel(t.Context())
+	defer interrupt()
+	err = provide(ctx, dir, []program{hello}, tinyModule(""), writerFunc(func(string) { interrupt() }))
+	if !errors.Is(err, context.Canceled) {
+		t.Errorf("got %v, want a cancellation", err)
+	}
+	check()
+
+	if err := provide(t.Context(), dir, []program{hello}, tinyModule(""), io.Discard); err != nil {
+		t.Errorf("the next build: %v", err)
+	}
+}
+
+func TestWaitForLockCanBeInterrupted(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "lock")
+	unlock, err := lock(t.Context(), path, io.Discard)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer unlock()
+	ctx, interrupt := context.WithCancel(t.Context())
+	interrupt()
+	if _, err := lock(ctx, path, io.Discard); !errors.Is(err, context.Canceled) {
+		t.Errorf("got %v, want a cancellation", err)
+	}
+}
