@@ -37,6 +37,8 @@ linters:
         - fmt.Fprint
         - fmt.Fprintf
         - fmt.Fprintln
+        - os.Remove # Best effort, wherever the error is not looked at.
+        - os.RemoveAll
         - (io.Closer).Close
         - (io.ReadCloser).Close
     forbidigo:

@@ -29,20 +29,28 @@ type Env struct {
 	Client client.WithWatch
 	// Timeout bounds each wait. It starts as 30 seconds.
 	Timeout time.Duration
+	// Quiet is how long an operator must do nothing to count as having
+	// finished. It starts as half a second.
+	Quiet time.Duration
+	// Patience is how long [Env.Converges] waits on an operator that does
+	// nothing. It starts as 5 seconds; raise it above any RequeueAfter that
+	// the outcome depends on.
+	Patience time.Duration
 
 	t       testing.TB
 	cluster *Cluster
 	// builtin knows Kubernetes' own types, which the user's scheme need not.
-	builtin client.Client
-	faults  *fault.Injector
-	journal *journal
+	builtin  client.Client
+	faults   *fault.Injector
+	journal  *journal
+	schedule *schedule
 }
 
 // Env returns a fresh environment that lasts as long as t.
 func (c *Cluster) Env(t testing.TB) *Env {
 	t.Helper()
 	c.start(t)
-	e := &Env{Timeout: 30 * time.Second, t: t, cluster: c}
+	e := &Env{Timeout: 30 * time.Second, Quiet: time.Second / 2, Patience: 5 * time.Second, t: t, cluster: c}
 	direct := rest.CopyConfig(c.admin)
 	direct.UserAgent = "rival"
 	var err error
@@ -60,6 +68,7 @@ func (e *Env) connect(cfg *rest.Config) *Env {
 	next.faults = new(fault.Injector)
 	next.Config = next.faults.Config(cfg)
 	next.journal = newJournal(e.t)
+	next.schedule = &schedule{env: &next}
 	return &next
 }
 

@@ -80,7 +80,7 @@ func TestRivalWritesBeforeTheNthRequest(t *testing.T) {
 	t.Parallel()
 	env := cluster.Env(t)
 	a := configMap(env, "a")
-	a.Data = map[string]string{"the server": "tracks no managers of an object created empty"}
+	a.Data = map[string]string{"k": "v"} // The server tracks no managers of an object that was created empty.
 	env.Create(a)
 	env.Before(trucetest.Match{Verbs: trucetest.Writes, Name: "a", Nth: 2}, func() error {
 		return trucetest.Edit(env, a, func(cm *corev1.ConfigMap) { cm.Labels = map[string]string{"by": "rival"} })

@@ -20,7 +20,8 @@ const (
 	maxErrors = 1000
 	maxNotes  = 1000
 	// timelineLines is what fits on a screen.
-	timelineLines = 30
+	timelineLines   = 30
+	timelineHeading = "timeline:\n"
 )
 
 // A journal records what happens in an Env besides requests.
@@ -116,7 +117,7 @@ func (e *Env) timeline() string {
 		notes = append(notes, note{r.Time, "operator", r.String()})
 	}
 	if len(notes) == 0 {
-		return "timeline: nothing has happened"
+		return timelineHeading + "nothing has happened"
 	}
 	slices.SortStableFunc(notes, func(a, b note) int { return a.time.Compare(b.time) })
 
@@ -136,7 +137,7 @@ func (e *Env) timeline() string {
 	if extra := len(lines) - timelineLines; extra > 0 {
 		lines = slices.Replace(lines, timelineLines/2, timelineLines/2+extra, fmt.Sprintf("     ...  %d more", extra))
 	}
-	return "timeline:\n" + strings.Join(lines, "\n")
+	return timelineHeading + strings.Join(lines, "\n")
 }
 
 // printable keeps a server's words from acting on a terminal.

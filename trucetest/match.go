@@ -41,7 +41,7 @@ func (v Verbs) String() string {
 	return strings.Join(names, "|")
 }
 
-// NoSubresource, as a [Match.Subresource], selects requests for the object itself.
+// NoSubresource is the [Match.Subresource] that selects requests for the object itself.
 const NoSubresource = "-"
 
 // A Match selects requests made through [Env.Config]. A field left empty
@@ -60,7 +60,7 @@ type Match struct {
 	Nth, Times int
 }
 
-// Forever, as a [Match.Times], lasts until [Fault.Remove].
+// Forever is the [Match.Times] that lasts until [Fault.Remove].
 const Forever = fault.Forever
 
 func (m Match) selects(t wire.Target) bool {

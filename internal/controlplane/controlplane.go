@@ -111,7 +111,7 @@ func (cp *ControlPlane) start(ctx context.Context, assets string, flags map[stri
 	if server.Path, err = cp.lifeline.tie(apiServer.in(assets)); err != nil {
 		return err
 	}
-	store.Configure().Set("log-level", "error")
+	store.Configure().Set("log-level", "fatal") // Below that, even an orderly stop logs errors.
 	args := server.Configure().
 		// Left to itself the server looks for the default route's address,
 		// and exits if there is none. Loopback may not be an Endpoints address.

@@ -37,7 +37,7 @@ func TestControlPlane(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
 	policy, audit := filepath.Join(dir, "policy.yaml"), filepath.Join(dir, "audit.log")
-	must(t, os.WriteFile(policy, []byte("{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: Metadata, users: [alice]}]}"), 0o600))
+	must(t, os.WriteFile(policy, []byte("apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: Metadata, users: [alice]}]"), 0o600))
 	cp := start(t, Options{GarbageCollection: true, Flags: []string{"--audit-policy-file=" + policy, "--audit-log-path=" + audit}})
 	configMaps := corev1client.NewForConfigOrDie(cp.Config()).ConfigMaps("default")
 

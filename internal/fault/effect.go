@@ -15,6 +15,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/truce-k8s/truce/internal/wire"
 )
 
 // ErrConnection is the error of a request that got no answer. As on a real
@@ -23,11 +25,17 @@ var ErrConnection = fmt.Errorf("injected fault: %w", syscall.ECONNRESET)
 
 type sender = func(*http.Request) (*http.Response, error)
 
-// An Effect is what a rule does to a request.
+// An Effect is what a rule does to a request. The zero Effect does nothing.
 type Effect struct {
 	// name is shown in the log. Hooks have none: they are no fault in themselves.
-	name  string
-	apply func(*http.Request, sender) (*http.Response, error)
+	name   string
+	apply  func(*http.Request, sender) (*http.Response, error)
+	choose func(wire.Target) Effect
+}
+
+// Choose leaves the effect to a function, which may block and call the injector.
+func Choose(choose func(wire.Target) Effect) Effect {
+	return Effect{choose: choose}
 }
 
 // Before runs hook on the caller's goroutine, with the request's context, and

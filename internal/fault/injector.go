@@ -18,11 +18,12 @@ import (
 // An Injector holds the faults and the log of every transport that it wraps.
 // The zero value injects nothing. It is safe for concurrent use.
 type Injector struct {
-	mu      sync.Mutex
-	rules   []*Armed
-	log     requestLog
-	lags    map[Resource]lag
-	streams []*stream
+	mu       sync.Mutex
+	rules    []*Armed
+	log      requestLog
+	lags     map[Resource]lag
+	streams  []*stream
+	activity activity
 	// changed is closed and forgotten when lags or a stream changes.
 	changed chan struct{}
 }
@@ -49,6 +50,13 @@ type transport struct {
 func (t *transport) WrappedRoundTripper() http.RoundTripper { return t.next }
 
 func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
+	t.in.begin()
+	resp, err := t.roundTrip(req)
+	t.in.end(retryPause(req, resp))
+	return resp, err
+}
+
+func (t *transport) roundTrip(req *http.Request) (*http.Response, error) {
 	target, ok := wire.Parse(req)
 	if !ok {
 		return t.next.RoundTrip(req)
@@ -66,7 +74,18 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	for _, effect := range slices.Backward(effects) {
 		inner := send
-		send = func(req *http.Request) (*http.Response, error) { return effect.apply(req, inner) }
+		send = func(req *http.Request) (*http.Response, error) {
+			if effect.choose != nil {
+				effect = effect.choose(target)
+			}
+			if effect.name != "" {
+				t.in.markFault(entry, effect.name)
+			}
+			if effect.apply == nil {
+				return inner(req)
+			}
+			return effect.apply(req, inner)
+		}
 	}
 	resp, err := send(req)
 	if !sent && req.Body != nil {

@@ -71,7 +71,7 @@ func TestLogIsBoundedAndItsCountsAreNot(t *testing.T) {
 func pipeWatch(ctx context.Context, t *testing.T, in *Injector) (*io.PipeWriter, *bufio.Reader) {
 	t.Helper()
 	body, server := io.Pipe()
-	resp, err := in.Wrap(cannedServer{body}).RoundTrip(httptest.NewRequestWithContext(ctx, "GET", "/apis/apps/v1/deployments?watch=true", nil)) //nolint:bodyclose // By the cleanup.
+	resp, err := in.Wrap(cannedServer{body}).RoundTrip(httptest.NewRequestWithContext(ctx, "GET", "/apis/apps/v1/deployments?watch=true", nil))
 	must(t, err)
 	t.Cleanup(func() { resp.Body.Close() })
 	return server, bufio.NewReader(resp.Body)

@@ -18,7 +18,7 @@ const LogSize = 20_000
 // credentials and no Secrets.
 type Request struct {
 	wire.Target
-	// Time is when the request was passed on to the server, or else when it was made.
+	// Time is when the request was sent or failed; before that, when it was made.
 	Time time.Time
 	// Done is set once the caller has its answer; for a watch, the start of it.
 	Done bool
@@ -78,6 +78,12 @@ func (in *Injector) markSent(entry *Request) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	entry.Time = time.Now()
+}
+
+func (in *Injector) markFault(entry *Request, name string) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	entry.Time, entry.Faults = time.Now(), append(entry.Faults, name)
 }
 
 func (in *Injector) finish(entry *Request, resp *http.Response) {

@@ -71,9 +71,6 @@ func (in *Injector) admit(target wire.Target) (*Request, []Effect) {
 		}
 		a.fired++
 		effects = append(effects, a.rule.Effect)
-		if a.rule.Effect.name != "" {
-			entry.Faults = append(entry.Faults, a.rule.Effect.name)
-		}
 	}
 	in.rules = slices.DeleteFunc(in.rules, func(a *Armed) bool { return a.fired == a.rule.Times })
 	return entry, effects

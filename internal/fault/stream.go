@@ -62,6 +62,7 @@ func (in *Injector) watch(next http.RoundTripper, req *http.Request, target wire
 	}
 	in.mu.Lock()
 	in.streams = append(in.streams, s)
+	in.activity.reopened(s.resource)
 	in.notify()
 	in.mu.Unlock()
 	go s.fill(enc.events(resp.Body))
@@ -151,6 +152,9 @@ func (s *stream) take() (frame []byte, due <-chan time.Time, err error) {
 		if e.change && s.credit > 0 {
 			s.credit--
 		}
+	}
+	if e.change || e.endsList {
+		s.in.activity.lastUntil(time.Now())
 	}
 	s.listing = s.listing && !e.endsList
 	s.queue[0] = event{}

@@ -49,13 +49,19 @@ func (in *Injector) Step(r Resource, n int) {
 // Cut breaks the open watches of r, and returns their number. Undelivered
 // events are discarded; an informer asks for them again.
 func (in *Injector) Cut(r Resource) int {
-	return in.eachStream(r, func(s *stream) { s.abort(nil, io.ErrUnexpectedEOF) })
+	return in.eachStream(r, func(s *stream) {
+		s.abort(nil, io.ErrUnexpectedEOF)
+		in.activity.broken = append(in.activity.broken, s)
+	})
 }
 
 // Expire ends the open watches of r with 410 Gone, and returns their number.
 // An informer then lists again, and never sees the undelivered events.
 func (in *Injector) Expire(r Resource) int {
-	return in.eachStream(r, func(s *stream) { s.abort(s.gone, io.EOF) })
+	return in.eachStream(r, func(s *stream) {
+		s.abort(s.gone, io.EOF)
+		in.activity.broken = append(in.activity.broken, s)
+	})
 }
 
 // Pending returns how many events of r, bookmarks aside, the server has sent
