@@ -1,0 +1,131 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/truce-k8s/truce/internal/diagnose"
+	"github.com/truce-k8s/truce/internal/safe"
+)
+
+// explainTimeout keeps a cluster that does not answer from holding up the report.
+const explainTimeout = 10 * time.Second
+
+type explainCommand struct {
+	kube    kubeFlags
+	offline bool
+	output  string
+	manager string
+	limit   int
+}
+
+func newExplainCommand() *cobra.Command {
+	var c explainCommand
+	cmd := &cobra.Command{
+		Use:   "explain [FILE...]",
+		Short: "Find the conflicts in logs, and say who won each race and what to do",
+		Long: `Find the Kubernetes conflicts (HTTP 409) in logs, Events, audit logs or a pasted
+message, and say for each object what happened and how to fix it. With no FILE,
+or with -, read standard input.
+
+Unless --offline is given, the objects' recent history is read from the current
+cluster. It lasts 5 to 10 minutes. Nothing is written. kubectl's other
+connection flags, such as --as and --server, work too.`,
+		Example: `  kubectl logs deploy/my-operator | truce explain
+  truce explain --offline operator.log.gz
+  truce explain -o json audit.log
+  truce explain 'Operation cannot be fulfilled on pods "web-0": the object has been modified'`,
+		RunE: func(cmd *cobra.Command, args []string) error { return safe.Error(c.run(cmd, args)) },
+	}
+	flags := cmd.Flags()
+	flags.BoolVar(&c.offline, "offline", false, "never contact a cluster")
+	flags.StringVarP(&c.output, "output", "o", "text", "print `FORMAT`: text or json")
+	flags.StringVar(&c.manager, "manager", "", "the field manager `NAME` of the program that wrote the logs (default: inferred)")
+	flags.IntVar(&c.limit, "limit", 20, "look up `N` objects and print N groups as text, those with most conflicts")
+	c.kube = addKubeFlags(flags)
+	flags.Lookup("namespace").Usage = "the namespace of objects whose record names none"
+	return cmd
+}
+
+func (c *explainCommand) run(cmd *cobra.Command, args []string) error {
+	asJSON, err := wantsJSON(c.output)
+	if err != nil {
+		return err
+	}
+	if c.limit < 1 {
+		return errors.New("--limit must be at least 1")
+	}
+	inputs, err := inputsOf(args, cmd.InOrStdin(), cmd.ErrOrStderr())
+	if err != nil {
+		return err
+	}
+	cluster, err := c.cluster()
+	unconfigured := errors.Is(err, errNoCluster)
+	if err != nil && !unconfigured {
+		return fmt.Errorf("%w (--offline needs none)", err)
+	}
+
+	out := newScreen(cmd.OutOrStdout())
+	analysis := diagnose.Analysis{Manager: c.manager}
+	stream := jsonReport{out: out}
+	if asJSON {
+		analysis.Each = stream.add
+	}
+	ctx := cmd.Context()
+	failures, err := interruptibly(ctx, func() []error { return readInputs(&analysis, inputs, cmd.ErrOrStderr()) })
+	if err != nil {
+		return err
+	}
+	report, err := interruptibly(ctx, func() diagnose.Report { return analysis.Report(ctx, cluster) })
+	if err != nil {
+		return err
+	}
+	if unconfigured && report.Total > 0 {
+		report.Warnings = append(report.Warnings, "going by the logs alone, as no cluster is configured")
+	}
+	if asJSON {
+		err = stream.finish(report)
+	} else {
+		printReport(out, report, c.limit)
+	}
+	err = errors.Join(err, out.Flush())
+	for _, warning := range report.Warnings {
+		fmt.Fprintln(cmd.ErrOrStderr(), "truce: warning:", safe.Text(warning))
+	}
+	for _, failure := range failures {
+		if err != nil {
+			fmt.Fprintln(cmd.ErrOrStderr(), "truce:", safe.Error(err))
+		}
+		err = failure
+	}
+	return err
+}
+
+func (c *explainCommand) cluster() (*diagnose.Cluster, error) {
+	if c.offline {
+		return nil, nil
+	}
+	conn, err := c.kube.connect(explainTimeout)
+	if err != nil {
+		return nil, err
+	}
+	return &diagnose.Cluster{Client: conn.client, Mapper: conn.mapper, Namespace: *c.kube.Namespace, Fallback: conn.namespace, MaxObjects: c.limit}, nil
+}
+
+// interruptibly returns as soon as ctx ends, for work that cannot be cancelled:
+// a read of standard input, or discovery. The process is then about to exit.
+func interruptibly[T any](ctx context.Context, work func() T) (T, error) {
+	done := make(chan T, 1)
+	go func() { done <- work() }()
+	select {
+	case result := <-done:
+		return result, ctx.Err()
+	case <-ctx.Done():
+		var none T
+		return none, ctx.Err()
+	}
+}

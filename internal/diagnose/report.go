@@ -1,0 +1,130 @@
+package diagnose
+
+import (
+	"time"
+
+	"github.com/truce-k8s/truce/internal/diagnose/logscan"
+)
+
+// Cause is why a write conflicted.
+type Cause string
+
+// The causes of a stale version.
+const (
+	OwnCache    Cause = "own-cache"
+	Sibling     Cause = "sibling"
+	OtherFields Cause = "other-fields" // another writer, and the two would merge
+	Overtaken   Cause = "overtaken"    // another writer on other fields, but the two would not merge
+	Overlap     Cause = "overlap"
+	OtherWriter Cause = "other-writer" // and the failed write's fields are unknown
+	Quota       Cause = "quota"
+	Unknown     Cause = "unknown"
+)
+
+// The other causes.
+const (
+	Deleted       Cause = "deleted"
+	Recreated     Cause = "recreated"
+	Ownership     Cause = "ownership"
+	Exists        Cause = "exists"
+	Terminating   Cause = "terminating"
+	GeneratedName Cause = "generated-name"
+	Binding       Cause = "binding"
+	Allocator     Cause = "allocator"
+)
+
+// Certainty is how far the evidence carries a cause.
+type Certainty string
+
+// The certainties, from the strongest.
+const (
+	Certain   Certainty = "certain"
+	Likely    Certainty = "likely"
+	Undecided Certainty = "undecided"
+)
+
+// Entry is one conflict.
+type Entry struct {
+	// Resource, Name, Managers and Fields come from the server's message alone.
+	Resource string       `json:"resource"`
+	Name     string       `json:"name"`
+	Type     logscan.Type `json:"type"`
+	Managers []string     `json:"managers"`
+	Fields   []string     `json:"fields"`
+
+	Place
+	Time       time.Time `json:"time,omitzero"`
+	Namespace  string    `json:"namespace,omitempty"`
+	Controller string    `json:"controller,omitempty"`
+	// Audit is set if the record is an audit event.
+	Audit *Pair `json:"audit,omitempty"`
+}
+
+// Place is where in the input a record starts.
+type Place struct {
+	File string `json:"file"`
+	Line int    `json:"line"`
+}
+
+// Pair is a failed request and the write that beat it.
+type Pair struct {
+	Failed Write `json:"failed"`
+	// Winner is nil if the log does not have it.
+	Winner *Write `json:"winner,omitempty"`
+	// PairedBy is "resourceVersion", or "time" if the log has too little for that.
+	PairedBy string `json:"pairedBy,omitempty"`
+}
+
+// Write is a write as history or an audit log shows it.
+type Write struct {
+	// Manager is empty if the write cannot be attributed.
+	Manager string `json:"manager"`
+	// Verb is an audit log's verb, or history's event.
+	Verb        string    `json:"verb"`
+	Subresource string    `json:"subresource,omitempty"`
+	Time        time.Time `json:"time,omitzero"`
+	Version     string    `json:"resourceVersion,omitempty"`
+	Fields      []string  `json:"fields,omitempty"`
+	User        string    `json:"user,omitempty"`
+	AuditID     string    `json:"auditID,omitempty"`
+}
+
+// Group is the conflicts of one controller on one object with one cause.
+type Group struct {
+	// Object's Name is empty if the log does not name it, and [Others] for the
+	// objects past [MaxGroups].
+	Object     logscan.Object `json:"object"`
+	Controller string         `json:"controller,omitempty"`
+	Type       logscan.Type   `json:"type"`
+	Count      int            `json:"count"`
+	FirstSeen  time.Time      `json:"firstSeen,omitzero"`
+	LastSeen   time.Time      `json:"lastSeen,omitzero"`
+	// FirstAt is where the first conflict of the controller on the object is.
+	FirstAt Place `json:"firstAt"`
+	// Finding is that of the latest conflict among the least certain.
+	Finding
+	Advice
+}
+
+// Finding is what the evidence says about a conflict.
+type Finding struct {
+	Cause     Cause     `json:"cause"`
+	Certainty Certainty `json:"certainty"`
+	// Candidates are the causes that an undecided finding is between, if it is narrowed down.
+	Candidates []Cause `json:"candidates,omitempty"`
+	// Evidence is in sentences.
+	Evidence []string `json:"evidence"`
+	Winner   *Write   `json:"winner,omitempty"`
+	// Writes are those around the time of the conflict, oldest first.
+	Writes []Write         `json:"writes,omitempty"`
+	Owners []logscan.Owner `json:"owners,omitempty"`
+}
+
+// Report is the outcome of an analysis.
+type Report struct {
+	Total int `json:"total"`
+	// Groups are largest first.
+	Groups []Group `json:"groups"`
+	// Warnings name what could not be read or looked up.
+	Warnings []string `json:"warnings"`
+}

@@ -1,0 +1,111 @@
+package history
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/dynamic"
+
+	"github.com/truce-k8s/truce/internal/safe"
+)
+
+// Source reads one object, whether or not it exists now. Every version that it
+// returns has been through [safe.Redact].
+type Source struct {
+	Client   dynamic.Interface
+	Resource schema.GroupVersionResource
+	// Namespace is empty for a cluster-scoped resource.
+	Namespace, Name string
+}
+
+// Resolve finds a resource that is named as kubectl allows: by plural, singular,
+// Kind or, if mapper knows them, short name, with an optional version and group.
+func Resolve(mapper meta.RESTMapper, name string) (*meta.RESTMapping, error) {
+	versioned, plain := schema.ParseResourceArg(strings.ToLower(name))
+	kind, err := mapper.KindFor(plain.WithVersion(""))
+	if versioned != nil && meta.IsNoMatchError(err) {
+		kind, err = mapper.KindFor(*versioned)
+	}
+	if meta.IsNoMatchError(err) {
+		return nil, fmt.Errorf("the server has no resource type %q", name)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("asking the server for its resource types: %w", err)
+	}
+	return mapper.RESTMapping(kind.GroupKind(), kind.Version)
+}
+
+// Namespaces returns those that have an object of s's name, whatever s.Namespace is.
+func (s Source) Namespaces(ctx context.Context) ([]string, error) {
+	s.Namespace = ""
+	list, err := s.resource().List(ctx, s.options(""))
+	if err != nil {
+		return nil, s.describe("list", err)
+	}
+	var namespaces []string
+	for _, item := range list.Items {
+		namespaces = append(namespaces, item.GetNamespace())
+	}
+	return namespaces, nil
+}
+
+// Get returns the current version. Unlike the rest, it needs the get permission.
+func (s Source) Get(ctx context.Context) (*unstructured.Unstructured, error) {
+	obj, err := s.resource().Get(ctx, s.Name, metav1.GetOptions{})
+	if err != nil {
+		return nil, s.describe("get", err)
+	}
+	return s.redact(obj), nil
+}
+
+// at returns the object as of version, or as of now if that is empty, with the
+// version of the answer. The object is nil if there was none.
+func (s Source) at(ctx context.Context, version string) (*unstructured.Unstructured, string, error) {
+	options := s.options(version)
+	if version != "" {
+		options.ResourceVersionMatch = metav1.ResourceVersionMatchExact
+	}
+	list, err := s.resource().List(ctx, options)
+	if err != nil {
+		return nil, "", s.describe("list", err)
+	}
+	for i := range list.Items {
+		// An aggregated server may ignore the selector.
+		if list.Items[i].GetName() == s.Name {
+			return s.redact(&list.Items[i]), list.GetResourceVersion(), nil
+		}
+	}
+	return nil, list.GetResourceVersion(), nil
+}
+
+func (s Source) resource() dynamic.ResourceInterface {
+	return s.Client.Resource(s.Resource).Namespace(s.Namespace)
+}
+
+func (s Source) options(version string) metav1.ListOptions {
+	return metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", s.Name).String(), ResourceVersion: version}
+}
+
+func (s Source) redact(obj *unstructured.Unstructured) *unstructured.Unstructured {
+	safe.Redact(obj.Object, s.Resource.GroupResource() == schema.GroupResource{Resource: "secrets"})
+	return obj
+}
+
+// describe names the permission if err is for want of one.
+func (s Source) describe(verb string, err error) error {
+	if !apierrors.IsForbidden(err) {
+		return err
+	}
+	scope := "across the cluster"
+	if s.Namespace != "" {
+		scope = "in namespace " + s.Namespace
+	}
+	return fmt.Errorf("missing permission to %s %s %s: %w", verb, s.Resource.GroupResource(), scope, err)
+}

@@ -1,0 +1,77 @@
+package safe
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"reflect"
+	"strings"
+	"testing"
+	"unicode"
+)
+
+const hostile = "a\x1b]0;title\x07\r\n\u009b2J\u202eb\x7f\U000e0001"
+
+func TestText(t *testing.T) {
+	for in, want := range map[string]string{
+		`plain "text" \ größe 大`: `plain "text" \ größe 大`,
+		hostile:                  `a\x1b]0;title\a\r\n\u009b2J\u202eb\x7f\U000e0001`,
+		"a\x9b\xffb":             `a\x9b\xffb`,
+	} {
+		if got := Text(in); got != want {
+			t.Errorf("Text(%q) = %s, want %s", in, got, want)
+		}
+	}
+}
+
+func TestErrorKeepsItsCause(t *testing.T) {
+	err := Error(fmt.Errorf("\x1b: %w", context.Canceled))
+	if err.Error() != `\x1b: context canceled` || !errors.Is(err, context.Canceled) || Error(nil) != nil {
+		t.Errorf("got %q", err)
+	}
+}
+
+func TestJSONIsPrintableAndMeansTheSame(t *testing.T) {
+	data, err := JSON(hostile, "", "")
+	var back string
+	if err != nil || json.Unmarshal(data, &back) != nil || back != hostile {
+		t.Fatalf("%s decodes to %q, with error %v", data, back, err)
+	}
+	if strings.ContainsFunc(string(data), func(r rune) bool { return !unicode.IsPrint(r) }) {
+		t.Errorf("%q is not printable", data)
+	}
+}
+
+func redacted(t *testing.T, text string, isSecret bool) map[string]any {
+	t.Helper()
+	var obj map[string]any
+	if err := json.Unmarshal([]byte(text), &obj); err != nil {
+		t.Fatal(err)
+	}
+	Redact(obj, isSecret)
+	return obj
+}
+
+func TestRedactHidesValuesAndKeepsKeys(t *testing.T) {
+	for text, isSecret := range map[string]bool{
+		`{"kind":"Secret","data":{"kept":"hunter2"},"stringData":{"b":"hunter2"}}`:                                  false,
+		`{"kind":"Secret","metadata":{"annotations":{"kept":"hunter2"}}}`:                                           false,
+		`{"data":{"kept":"hunter2"},"stringData":"hunter2"}`:                                                        true,
+		`{"kind":"Bundle","spec":{"kept":[{"kind":"Secret","data":{"a":"hunter2"}}]}}`:                              false,
+		`{"metadata":{"annotations":{"kubectl.kubernetes.io/last-applied-configuration":"hunter2","note":"kept"}}}`: false,
+	} {
+		obj := redacted(t, text, isSecret)
+		data, _ := JSON(obj, "", "")
+		if shown := fmt.Sprintf("%s %#v", data, obj); strings.Contains(shown, "hunter2") || strings.Contains(shown, "digest") || !strings.Contains(shown, "kept") {
+			t.Errorf("%s is shown as %s", text, shown)
+		}
+	}
+}
+
+func TestHiddenValuesStillCompare(t *testing.T) {
+	secret := func(value string) map[string]any { return redacted(t, `{"data":{"a":"`+value+`"}}`, true) }
+	if !reflect.DeepEqual(secret("x"), secret("x")) || reflect.DeepEqual(secret("x"), secret("y")) {
+		t.Error("equality of hidden values does not follow that of the values")
+	}
+}
