@@ -49,6 +49,9 @@ type Change struct {
 	independent bool
 }
 
+// InStatus reports whether the change lies under status.
+func (c Change) InStatus() bool { return c.Path[0] == "status" }
+
 func (c Change) before() value { return value{data: c.Before, present: c.Op != Added} }
 func (c Change) after() value  { return value{data: c.After, present: c.Op != Removed} }
 

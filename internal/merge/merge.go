@@ -18,7 +18,7 @@ const (
 
 // holds reports whether a change falls in the part.
 func (p Part) holds(c Change) bool {
-	return p == WholeObject || (c.Path[0] == "status") == (p == StatusOnly)
+	return p == WholeObject || c.InStatus() == (p == StatusOnly)
 }
 
 // sends is like holds, but counts metadata in a status write: the status

@@ -33,12 +33,14 @@ const (
 
 // The reasons that lie with the caller of [Merge] rather than with the changes.
 const (
-	NoBase       Rule = "no-base"
-	Unreadable   Rule = "unreadable"
-	Strict       Rule = "strict"
-	Precondition Rule = "precondition"
-	ObserveOnly  Rule = "observe-only"
-	Contended    Rule = "contended"
+	NoBase         Rule = "no-base"
+	Unreadable     Rule = "unreadable"
+	Deleted        Rule = "deleted"
+	UnknownOutcome Rule = "unknown-outcome"
+	Strict         Rule = "strict"
+	Precondition   Rule = "precondition"
+	ObserveOnly    Rule = "observe-only"
+	Contended      Rule = "contended"
 )
 
 var explanations = map[Rule]string{
@@ -57,6 +59,8 @@ var explanations = map[Rule]string{
 	HiddenField:     "the write would replace content that its Go type or cache transform hides",
 	NoBase:          "the version that was read is no longer known",
 	Unreadable:      "the newest version could not be read",
+	Deleted:         "the object was deleted",
+	UnknownOutcome:  "an earlier try of this write failed, and may have been stored all the same",
 	Strict:          "merging is turned off for this write",
 	Precondition:    "a patch, apply or delete with a precondition is never merged",
 	ObserveOnly:     "it would have merged, but merging is only being observed",

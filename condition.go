@@ -1,0 +1,137 @@
+package truce
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/truce-k8s/truce/internal/commit"
+	"github.com/truce-k8s/truce/internal/merge"
+)
+
+// SetCondition stores one of obj's status.conditions, by [Mutate]. It works on
+// any kind whose conditions have a type and a status.
+//
+// ObservedGeneration defaults to the generation that the caller read, not to
+// the stored one: a verdict on an old spec must not pass for one on the new. A
+// stored condition about a later generation is left as it is.
+// LastTransitionTime moves only when the status does, by default to now.
+func SetCondition(ctx context.Context, c client.Client, obj client.Object, condition metav1.Condition, opts ...MutateOption) error {
+	if condition.Type == "" || condition.Status == "" {
+		return errors.New("truce: a condition needs a type and a status")
+	}
+	_, err := mutate(ctx, c, obj, func(current client.Object, read int64) error {
+		wanted := condition
+		if wanted.ObservedGeneration == 0 {
+			wanted.ObservedGeneration = read
+		}
+		return editConditions(current, wanted.Type, func(stored merge.Object) merge.Object {
+			return withCondition(stored, wanted, current.GetGeneration())
+		})
+	}, opts)
+	return err
+}
+
+// RemoveCondition removes one of obj's status.conditions, by [Mutate].
+func RemoveCondition(ctx context.Context, c client.Client, obj client.Object, conditionType string, opts ...MutateOption) error {
+	return Mutate(ctx, c, obj, func(current client.Object) error {
+		return editConditions(current, conditionType, func(merge.Object) merge.Object { return nil })
+	}, opts...)
+}
+
+// withCondition returns stored, which can be nil, as wanted would have it.
+func withCondition(stored merge.Object, wanted metav1.Condition, generation int64) merge.Object {
+	// One from beyond the object's generation is left from before a restore.
+	if observed, _ := stored["observedGeneration"].(int64); wanted.ObservedGeneration > 0 && wanted.ObservedGeneration < observed && observed <= generation {
+		return stored
+	}
+	result := merge.Object{}
+	maps.Copy(result, stored)
+	if stored["status"] != string(wanted.Status) || stored["lastTransitionTime"] == nil {
+		if wanted.LastTransitionTime.IsZero() {
+			wanted.LastTransitionTime = metav1.Now()
+		}
+		result["lastTransitionTime"] = wanted.LastTransitionTime.UTC().Format(time.RFC3339)
+	}
+	result["type"], result["status"] = wanted.Type, string(wanted.Status)
+	for key, text := range map[string]string{"reason": wanted.Reason, "message": wanted.Message} {
+		// Some schemas require the key, and some servers drop it when empty.
+		if text != "" || stored == nil || stored[key] != nil {
+			result[key] = text
+		}
+	}
+	delete(result, "observedGeneration")
+	if wanted.ObservedGeneration > 0 {
+		result["observedGeneration"] = wanted.ObservedGeneration
+	}
+	return result
+}
+
+// editConditions replaces the condition of one type in obj. Nil stands for none.
+// It goes through JSON, since built-in kinds each have a Go type of their own.
+func editConditions(obj client.Object, conditionType string, edit func(stored merge.Object) merge.Object) error {
+	content, err := merge.Normalize(obj)
+	if err != nil {
+		return err
+	}
+	conditions, at, err := findCondition(content, conditionType)
+	if err != nil {
+		return err
+	}
+	var stored merge.Object
+	if at >= 0 {
+		stored, _ = conditions[at].(merge.Object)
+	}
+	wanted := edit(stored)
+	switch {
+	case wanted == nil && at < 0:
+		return nil
+	case wanted == nil:
+		conditions = slices.Delete(conditions, at, at+1)
+	case at < 0:
+		conditions = append(conditions, wanted)
+	default:
+		conditions[at] = wanted
+	}
+
+	status, _ := content["status"].(merge.Object)
+	edited := merge.Object{}
+	maps.Copy(edited, status)
+	edited["conditions"] = conditions
+	next := maps.Clone(content)
+	next["status"] = edited
+	result, err := decodeLike(obj, next)
+	if err == nil {
+		next, err = merge.Normalize(result)
+	}
+	if err != nil {
+		return err
+	}
+	if _, at, _ = findCondition(next, conditionType); wanted != nil && at < 0 {
+		return fmt.Errorf("truce: %T has no status.conditions", obj)
+	}
+	if len(merge.Diff(content, next)) > 0 {
+		commit.SetStatus(obj, result)
+	}
+	return nil
+}
+
+// findCondition returns a copy of the list of conditions, and the place of one or -1.
+func findCondition(content merge.Object, conditionType string) ([]any, int, error) {
+	found, _, err := unstructured.NestedFieldNoCopy(content, "status", "conditions")
+	conditions, isList := found.([]any)
+	if err != nil || found != nil && !isList {
+		return nil, -1, errors.New("truce: status.conditions is not a list")
+	}
+	return slices.Clone(conditions), slices.IndexFunc(conditions, func(item any) bool {
+		condition, _ := item.(merge.Object)
+		return condition["type"] == conditionType
+	}), nil
+}

@@ -1,0 +1,46 @@
+package bases
+
+import "reflect"
+
+// sizeOf estimates the heap that object holds.
+func sizeOf(object Object) int { return indirectSize(reflect.ValueOf(object), 0) }
+
+// indirectSize is the size of what v refers to, without v itself.
+func indirectSize(v reflect.Value, depth int) int {
+	// Deeper than any API object goes, and the end of a cycle in a Go type.
+	const maxDepth = 200
+	const mapOverhead, minMapSlots = 48, 8
+	if depth > maxDepth {
+		return 0
+	}
+	size := 0
+	switch v.Kind() {
+	case reflect.String:
+		size = v.Len()
+	case reflect.Pointer, reflect.Interface:
+		if !v.IsNil() {
+			size = int(v.Elem().Type().Size()) + indirectSize(v.Elem(), depth+1)
+		}
+	case reflect.Struct:
+		for i := range v.NumField() {
+			// Unexported pointers lead to shared things, such as a time zone.
+			if field := v.Field(i); field.CanInterface() || field.Kind() != reflect.Pointer {
+				size += indirectSize(field, depth+1)
+			}
+		}
+	case reflect.Slice:
+		size = v.Cap() * int(v.Type().Elem().Size())
+		for i := 0; i < v.Len() && v.Type().Elem().Kind() != reflect.Uint8; i++ {
+			size += indirectSize(v.Index(i), depth+1)
+		}
+	case reflect.Map:
+		if !v.IsNil() {
+			size = mapOverhead + max(minMapSlots, v.Len()*3/2)*int(v.Type().Key().Size()+v.Type().Elem().Size())
+		}
+		for iter := v.MapRange(); iter.Next(); {
+			size += indirectSize(iter.Key(), depth+1) + indirectSize(iter.Value(), depth+1)
+		}
+	default:
+	}
+	return size
+}

@@ -1,0 +1,270 @@
+package commit
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+const (
+	firstBackoff = time.Millisecond
+	maxDoublings = 6
+)
+
+// worker is the state of a queue between rounds.
+type worker struct {
+	store Store
+	// conflicts counts the rounds in a row that ended in one, and conflicted is
+	// the version that the last of them wrote under.
+	conflicts  int
+	conflicted string
+	// limit, unless 0, bounds a batch while a rejection is traced to its author.
+	limit int
+}
+
+type answer struct {
+	member  *member
+	outcome Outcome
+}
+
+// batch is some members' functions, applied in order to one input.
+type batch struct {
+	input, result client.Object
+	// live means that input was read after all members had joined.
+	live  bool
+	parts parts
+	// answers are what the members get if the batch holds.
+	answers []answer
+	rest    []*member
+}
+
+// round tries to answer some of pending, with at most one write or two halves
+// of one. It returns the members that need another round.
+func (w *worker) round(pending []*member) (answers []answer, again []*member) {
+	ctx, cancel := sharedContext(pending)
+	defer cancel()
+	if w.conflicts > 1 {
+		select {
+		case <-time.After(wait.Jitter(firstBackoff<<min(w.conflicts-2, maxDoublings), 1)):
+		case <-ctx.Done():
+		}
+	}
+	input, live, err := w.store.Load(ctx, w.conflicts > 0)
+	for err == nil {
+		var b *batch
+		if b, err = w.gather(ctx, pending, input, live); err != nil {
+			break
+		}
+		var rejection error
+		if b.parts != 0 {
+			if rejection = w.commit(ctx, b); !w.isRejection(b, rejection) {
+				return w.conclude(b, rejection)
+			}
+		}
+		// Neither an absent write nor a rejected one has shown the input to be current.
+		var newer client.Object
+		if !live && (rejection != nil || !b.trusted()) {
+			newer, err = w.store.Confirm(ctx, input)
+		}
+		switch {
+		case newer != nil:
+			b.unstage()
+			input, live = newer, true
+		case rejection != nil && !apierrors.IsConflict(err):
+			return w.blame(b, rejection)
+		default:
+			return w.conclude(b, err)
+		}
+	}
+	for _, m := range pending {
+		answers = append(answers, answer{m, Outcome{Err: m.cause(err)}})
+	}
+	w.conflicts = 0
+	return answers, nil
+}
+
+// gather runs functions for as long as their changes fit in one write.
+func (w *worker) gather(ctx context.Context, pending []*member, input client.Object, live bool) (*batch, error) {
+	b := &batch{input: input, result: input, live: live}
+	for i, m := range pending {
+		if b.parts == bothParts || w.limit > 0 && b.changers() == w.limit {
+			b.rest = pending[i:]
+			break
+		}
+		select {
+		case m.turn <- b.result:
+		case <-m.left:
+			continue
+		}
+		r := <-m.ran
+		if r.parts&statusPart != 0 {
+			separate, err := w.store.SeparateStatus(ctx)
+			if err != nil {
+				return nil, err
+			}
+			if !separate {
+				r.parts = mainPart
+			}
+		}
+		if r.parts != 0 && b.parts != 0 && r.parts != b.parts {
+			m.staged.Store(false)
+			b.rest = pending[i:]
+			break
+		}
+		if r.parts != 0 {
+			b.result, b.parts = r.result, r.parts
+		}
+		b.answers = append(b.answers, answer{m, Outcome{Changed: r.parts != 0, Err: r.err}})
+	}
+	return b, nil
+}
+
+// commit writes the batch. The failure of the second of two commits is not
+// returned, but is the outcome of the one member that needed both.
+func (w *worker) commit(ctx context.Context, b *batch) error {
+	if b.parts != bothParts {
+		return w.store.Write(ctx, b.input, b.result, b.parts == statusPart)
+	}
+	// A finalizer should be stored before the status that tells of what it guards,
+	// but the removal of the last one leaves no object to write status to.
+	statusFirst := b.input.GetDeletionTimestamp() != nil
+	first := clone(b.result)
+	if err := w.store.Write(ctx, b.input, first, statusFirst); err != nil {
+		return err
+	}
+	second := clone(first)
+	if statusFirst {
+		second = b.result
+		second.SetResourceVersion(first.GetResourceVersion())
+		second.SetManagedFields(first.GetManagedFields())
+		SetStatus(second, clone(first))
+	} else {
+		SetStatus(second, b.result)
+	}
+	b.result = second
+	if err := w.store.Write(ctx, first, second, !statusFirst); err != nil {
+		b.result = first
+		last := &b.answers[len(b.answers)-1].outcome
+		last.Err, last.Partial, last.StatusFirst = err, true, statusFirst
+	}
+	return nil
+}
+
+// isRejection reports whether the server refused the content of the write.
+func (w *worker) isRejection(b *batch, err error) bool {
+	var status apierrors.APIStatus
+	switch {
+	case errors.Is(err, ErrUnknown) || !errors.As(err, &status):
+		return false
+	case apierrors.IsConflict(err):
+		// Admission can answer 409 too, and then no other version will help.
+		return b.live && w.conflicts > 0 && w.conflicted == b.input.GetResourceVersion()
+	}
+	return !apierrors.IsNotFound(err) && !apierrors.IsTooManyRequests(err) && !apierrors.IsUnauthorized(err)
+}
+
+// conclude ends a round whose write or confirmation gave err.
+func (w *worker) conclude(b *batch, err error) (answers []answer, again []*member) {
+	switch {
+	case err == nil:
+		w.conflicts, w.limit = 0, w.limit*2
+		if len(b.rest) == 0 {
+			w.limit = 0
+		}
+		for i := range b.answers {
+			b.answers[i].outcome.Stored = b.result
+		}
+		return b.answers, b.rest
+	case apierrors.IsConflict(err):
+		w.conflicts, w.conflicted = w.conflicts+1, b.input.GetResourceVersion()
+		return nil, b.unstage()
+	}
+	w.conflicts = 0
+	return b.fail(err)
+}
+
+// blame halves the batch until a rejection has one author.
+func (w *worker) blame(b *batch, rejection error) (answers []answer, again []*member) {
+	if changers := b.changers(); changers > 1 {
+		w.limit = changers / 2
+		return nil, b.unstage()
+	}
+	w.conflicts = 0
+	return b.fail(rejection)
+}
+
+// fail gives err to the members that it concerns. If the batch had a change,
+// those without one have only lost their confirmation, and go again.
+func (b *batch) fail(err error) (answers []answer, again []*member) {
+	for _, a := range b.answers {
+		if a.outcome.Changed || b.parts == 0 {
+			answers = append(answers, answer{a.member, Outcome{Err: a.member.cause(err)}})
+		} else {
+			again = append(again, a.member)
+		}
+	}
+	return answers, append(again, b.rest...)
+}
+
+// unstage takes back the batch's changes, and returns all members for another try.
+func (b *batch) unstage() []*member {
+	var members []*member
+	for _, a := range b.answers {
+		a.member.staged.Store(false)
+		members = append(members, a.member)
+	}
+	return append(members, b.rest...)
+}
+
+func (b *batch) changers() int {
+	n := 0
+	for _, a := range b.answers {
+		if a.outcome.Changed {
+			n++
+		}
+	}
+	return n
+}
+
+// trusted reports whether every member accepts an unconfirmed "nothing changed".
+func (b *batch) trusted() bool {
+	return !slices.ContainsFunc(b.answers, func(a answer) bool { return !a.member.TrustCache || a.outcome.Err != nil })
+}
+
+// cause gives a member its own context's error in place of the shared one's.
+func (m *member) cause(err error) error {
+	if m.ctx.Err() == nil || !errors.Is(err, context.Canceled) {
+		return err
+	}
+	if errors.Is(err, ErrUnknown) {
+		return &UnknownError{Cause: m.ctx.Err()}
+	}
+	return m.ctx.Err()
+}
+
+// sharedContext has the first member's values, and ends when all members' have.
+func sharedContext(members []*member) (context.Context, func()) {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(members[0].ctx))
+	var remaining atomic.Int64
+	remaining.Store(int64(len(members)))
+	stops := make([]func() bool, len(members))
+	for i, m := range members {
+		stops[i] = context.AfterFunc(m.ctx, func() {
+			if remaining.Add(-1) == 0 {
+				cancel()
+			}
+		})
+	}
+	return ctx, func() {
+		for _, stop := range stops {
+			stop()
+		}
+		cancel()
+	}
+}

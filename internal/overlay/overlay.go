@@ -1,0 +1,198 @@
+// Package overlay keeps what a process knows to be newer than an informer's
+// store beside that store, until the informer has caught up. It does no I/O,
+// reads no clock, and never writes to the store.
+//
+// It holds three things. An entry is an object, or its absence, as of a version.
+// A sweep is the set of objects that a namespace had at a version. A doubt says
+// that a write's effect is unknown, so a reader has to ask the server first.
+package overlay
+
+import (
+	"sync"
+	"sync/atomic"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/tools/cache"
+)
+
+// Key names an object. With no name it stands for a namespace, and with neither
+// name nor namespace for everything.
+type Key = types.NamespacedName
+
+// Ticket orders events in this process: a later event has a greater ticket.
+type Ticket uint64
+
+// Overlay is an informer's indexer with newer knowledge laid over GetByKey, List
+// and ByIndex, which are the methods that controller-runtime reads through.
+type Overlay struct {
+	cache.Indexer
+	// watermark returns a version up to which the store has applied every
+	// event, or "" if there is none. It never goes back.
+	watermark func() string
+	// busy is false while entries, sweeps and doubts are all empty, and
+	// doubtful while doubts is.
+	busy, doubtful atomic.Bool
+
+	// mu is held across reads of the store, so that nothing is evicted between
+	// a reader's look at the overlay and its look at the store.
+	mu      sync.RWMutex
+	entries map[Key]*entry
+	sweeps  map[string]*sweep // by namespace; "" is all of them
+	doubts  map[Key]*doubt
+	indexes map[string]*index // over entries; each is built when first used
+}
+
+// entry is the state of one key. It hides the store until the store reaches
+// version, so one whose version does not parse hides it until it is replaced.
+type entry struct {
+	object  metav1.Object // nil if absent
+	version string
+	asked   Ticket
+	// passed is set once a reader was given the store's newer copy. The entry
+	// must not come back if that copy goes before the watermark moves.
+	passed atomic.Bool
+}
+
+// sweep hides what the store still holds of objects that were gone at version.
+type sweep struct {
+	present sets.Set[Key]
+	version string
+	asked   Ticket
+}
+
+// New returns an empty overlay on store.
+func New(store cache.Indexer, watermark func() string) *Overlay {
+	return &Overlay{Indexer: store, watermark: watermark}
+}
+
+// Put records the answer to a request that was sent at asked: at version, key
+// held object. A nil object is one that the informer would not show. The overlay
+// keeps object, which must not change afterwards.
+func (o *Overlay) Put(key Key, object metav1.Object, version string, asked Ticket) {
+	o.mu.Lock()
+	defer o.unlock()
+	if !Ordered(version) {
+		o.raise(key, Doubt{Asked: asked, Raised: asked})
+		return
+	}
+	o.put(key, &entry{object: object, version: version, asked: asked})
+	o.vouch(key, asked)
+}
+
+func (o *Overlay) put(key Key, e *entry) {
+	mark := o.watermark()
+	old := o.entries[key]
+	switch {
+	case old != nil && supersedes(old.version, old.asked, e.version, e.asked):
+	case Reached(mark, e.version):
+		o.remove(key)
+	case o.sweptAway(key, e.version, mark) && Ordered(e.version):
+	default:
+		o.remove(key)
+		if o.entries == nil {
+			o.entries = map[Key]*entry{}
+		}
+		o.entries[key] = e
+		for _, x := range o.indexes {
+			x.add(key, e.object)
+		}
+	}
+}
+
+func (o *Overlay) remove(key Key) {
+	if e := o.entries[key]; e != nil {
+		for _, x := range o.indexes {
+			x.remove(key, e.object)
+		}
+		delete(o.entries, key)
+	}
+}
+
+// Evict drops what the store has caught up with, and reports whether anything is left.
+func (o *Overlay) Evict() bool {
+	if !o.busy.Load() {
+		return false
+	}
+	o.mu.Lock()
+	defer o.unlock()
+	mark := o.watermark()
+	for key, e := range o.entries {
+		if !e.live(mark) {
+			o.remove(key)
+		}
+	}
+	for namespace, s := range o.sweeps {
+		if Reached(mark, s.version) {
+			delete(o.sweeps, namespace)
+		}
+	}
+	for key, d := range o.doubts {
+		if o.settled(key, d, mark) {
+			delete(o.doubts, key)
+		}
+	}
+	return !o.empty()
+}
+
+// Size returns how many objects the overlay holds, and how many marks: absences,
+// sweeps and doubts, each a few words long.
+func (o *Overlay) Size() (objects, marks int) {
+	o.Evict()
+	o.mu.RLock()
+	defer o.mu.RUnlock()
+	for _, e := range o.entries {
+		if e.object != nil {
+			objects++
+		}
+	}
+	return objects, len(o.entries) - objects + len(o.sweeps) + len(o.doubts)
+}
+
+func (o *Overlay) empty() bool { return len(o.entries)+len(o.sweeps)+len(o.doubts) == 0 }
+
+func (o *Overlay) unlock() {
+	if o.empty() {
+		// Go's maps do not shrink.
+		o.entries, o.sweeps, o.doubts, o.indexes = nil, nil, nil, nil
+	}
+	o.busy.Store(!o.empty())
+	o.doubtful.Store(len(o.doubts) > 0)
+	o.mu.Unlock()
+}
+
+func (e *entry) live(mark string) bool {
+	return e != nil && !Reached(mark, e.version) && !e.passed.Load()
+}
+
+// Reached reports whether version is at least want. It is false if either does not parse.
+func Reached(version, want string) bool {
+	if version == "" || want == "" {
+		return false
+	}
+	order, err := resourceversion.CompareResourceVersion(version, want)
+	return err == nil && order >= 0
+}
+
+// Ordered reports whether version can be compared with others.
+func Ordered(version string) bool { return Reached(version, version) }
+
+// supersedes orders two answers by version, or failing that by when they were asked for.
+func supersedes(version string, asked Ticket, otherVersion string, otherAsked Ticket) bool {
+	if Ordered(version) && Ordered(otherVersion) {
+		return Reached(version, otherVersion)
+	}
+	return asked > otherAsked
+}
+
+// KeyOf returns the key of object.
+func KeyOf(object metav1.Object) Key {
+	return Key{Namespace: object.GetNamespace(), Name: object.GetName()}
+}
+
+// covers reports whether scope, a key of any of the three sorts, includes key.
+func covers(scope, key Key) bool {
+	return scope == key || scope.Name == "" && (scope.Namespace == "" || scope.Namespace == key.Namespace)
+}

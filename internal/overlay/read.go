@@ -1,0 +1,186 @@
+package overlay
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/tools/cache"
+)
+
+// GetByKey implements [cache.Indexer].
+func (o *Overlay) GetByKey(storeKey string) (any, bool, error) {
+	if !o.busy.Load() {
+		return o.Indexer.GetByKey(storeKey)
+	}
+	key := Key{Name: storeKey}
+	if namespace, name, ok := strings.Cut(storeKey, "/"); ok {
+		key = Key{Namespace: namespace, Name: name}
+	}
+	if object := o.Lookup(key); object != nil {
+		return object, true, nil
+	}
+	return nil, false, nil
+}
+
+// Lookup returns the newest known copy of key, or nil. It must not be changed.
+func (o *Overlay) Lookup(key Key) metav1.Object {
+	if !o.busy.Load() {
+		return o.stored(key)
+	}
+	o.mu.RLock()
+	defer o.mu.RUnlock()
+	mark := o.watermark()
+	return o.newest(key, o.stored(key), mark)
+}
+
+// List implements [cache.Indexer].
+func (o *Overlay) List() []any {
+	if !o.busy.Load() {
+		return o.Indexer.List()
+	}
+	o.mu.RLock()
+	defer o.mu.RUnlock()
+	mark := o.watermark()
+	items, seen := o.withoutOutdated(o.Indexer.List(), mark)
+	for key, e := range o.entries {
+		if e.object != nil && !seen.Has(key) {
+			if object := o.newest(key, o.stored(key), mark); object != nil {
+				items = append(items, object)
+			}
+		}
+	}
+	return items
+}
+
+// ByIndex implements [cache.Indexer].
+func (o *Overlay) ByIndex(name, value string) ([]any, error) {
+	if name == storeOnlyIndex {
+		return o.storeOnly(value)
+	}
+	if !o.busy.Load() {
+		return o.Indexer.ByIndex(name, value)
+	}
+	x, err := o.readLockIndex(name)
+	if err != nil {
+		return nil, err
+	}
+	defer o.mu.RUnlock()
+	mark := o.watermark()
+	items, err := o.Indexer.ByIndex(name, value)
+	if err != nil {
+		return nil, err
+	}
+	items, seen := o.withoutOutdated(items, mark)
+	for key := range x.keys[value] {
+		if seen.Has(key) {
+			continue
+		}
+		object := o.newest(key, o.stored(key), mark)
+		if object == o.entries[key].object || slices.Contains(x.values(object), value) {
+			items = append(items, object)
+		}
+	}
+	return items, nil
+}
+
+// withoutOutdated drops the items for which the overlay knows better. It also
+// returns the keys of those that stay although they have an entry.
+func (o *Overlay) withoutOutdated(items []any, mark string) ([]any, sets.Set[Key]) {
+	kept := sets.Set[Key]{}
+	return slices.DeleteFunc(items, func(item any) bool {
+		stored, _ := item.(metav1.Object)
+		key := KeyOf(stored)
+		if o.entries[key] == nil {
+			return o.sweptAway(key, stored.GetResourceVersion(), mark)
+		}
+		if o.newest(key, stored, mark) != stored {
+			return true
+		}
+		kept.Insert(key)
+		return false
+	}), kept
+}
+
+// newest chooses between the overlay and stored, which was read after mark.
+func (o *Overlay) newest(key Key, stored metav1.Object, mark string) metav1.Object {
+	if e := o.entries[key]; e.live(mark) {
+		if stored == nil || !Reached(stored.GetResourceVersion(), e.version) {
+			return e.object
+		}
+		e.passed.Store(true)
+	}
+	if stored == nil || o.sweptAway(key, stored.GetResourceVersion(), mark) {
+		return nil
+	}
+	return stored
+}
+
+// sweptAway reports whether a sweep shows that key's copy at version is gone.
+func (o *Overlay) sweptAway(key Key, version, mark string) bool {
+	if len(o.sweeps) == 0 {
+		return false
+	}
+	for _, s := range [...]*sweep{o.sweeps[key.Namespace], o.sweeps[""]} {
+		if s == nil || s.present.Has(key) || Reached(mark, s.version) {
+			continue
+		}
+		if !Ordered(s.version) || Reached(s.version, version) {
+			return true
+		}
+	}
+	return false
+}
+
+func (o *Overlay) stored(key Key) metav1.Object {
+	item, _, _ := o.Indexer.GetByKey(cache.NamespacedNameAsObjectName(key).String()) // A store's lookup cannot fail.
+	object, _ := item.(metav1.Object)
+	return object
+}
+
+// Stored returns the store's own objects in a namespace, or in all for "".
+func (o *Overlay) Stored(namespace string) []any {
+	if namespace != "" {
+		if items, err := o.Indexer.ByIndex(cache.NamespaceIndex, namespace); err == nil {
+			return items
+		}
+	}
+	return slices.DeleteFunc(o.Indexer.List(), func(item any) bool {
+		object, _ := item.(metav1.Object)
+		return !covers(Key{Namespace: namespace}, KeyOf(object))
+	})
+}
+
+// readLockIndex returns with the read lock held, unless it fails.
+func (o *Overlay) readLockIndex(name string) (*index, error) {
+	for {
+		o.mu.RLock()
+		if x := o.indexes[name]; x != nil {
+			return x, nil
+		}
+		if len(o.entries) == 0 {
+			return &index{}, nil
+		}
+		o.mu.RUnlock()
+		extract := o.GetIndexers()[name]
+		if extract == nil {
+			return nil, fmt.Errorf("index with name %s does not exist", name)
+		}
+		o.buildIndex(name, extract)
+	}
+}
+
+func (o *Overlay) buildIndex(name string, extract cache.IndexFunc) {
+	o.mu.Lock()
+	defer o.unlock()
+	x := &index{extract: extract, keys: map[string]sets.Set[Key]{}}
+	for key, e := range o.entries {
+		x.add(key, e.object)
+	}
+	if o.indexes == nil {
+		o.indexes = map[string]*index{}
+	}
+	o.indexes[name] = x
+}

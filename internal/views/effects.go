@@ -1,0 +1,142 @@
+package views
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/truce-k8s/truce/internal/overlay"
+	"github.com/truce-k8s/truce/internal/wire"
+)
+
+// write is one request, on its way into the overlays.
+type write struct {
+	wire.Target
+	asked, ended overlay.Ticket
+	// prior is a copy of the object from before a delete, if a view had one.
+	prior metav1.Object
+}
+
+func (w *write) key() overlay.Key { return overlay.Key{Namespace: w.Namespace, Name: w.Name} }
+
+func (w *write) notePrior(views []*View) {
+	if w.Verb != wire.Delete {
+		return
+	}
+	for _, v := range views {
+		if w.prior == nil && v.scope.mayHold(w.key()) {
+			w.prior = v.Lookup(w.key())
+		}
+	}
+}
+
+// answered takes a successful response into the views.
+func (w *write) answered(views []*View, answer *body) {
+	if w.Verb == wire.Create && w.Subresource == "" {
+		w.Name = answer.meta.Name
+	}
+	for _, v := range views {
+		if v.scope.mayHold(w.key()) && !w.put(v, answer) {
+			w.doubt(v, w.proof(v, answer))
+		}
+	}
+}
+
+// put reports whether the answer settled what v is to show.
+func (w *write) put(v *View, answer *body) bool {
+	removed := answer.deletes() || w.Verb == wire.Delete && answer.meta.DeletionTimestamp == nil
+	if w.Name == "" || removed {
+		return false
+	}
+	received := answer.item(v, w.Resource)
+	if received == nil {
+		return false
+	}
+	holds, known := v.scope.holds(received, func() map[string]any { return answer.content(v, received) })
+	if !known {
+		return false
+	}
+	var object metav1.Object
+	if holds {
+		var err error
+		if object, err = v.transformed(received); err != nil {
+			return false
+		}
+	}
+	version := answer.meta.ResourceVersion
+	if v.progress.mayHavePassed(version) && v.Lookup(w.key()) == nil {
+		// The store may have had the object, and its deletion too.
+		return false
+	}
+	v.overlay.Put(w.key(), object, version, w.asked)
+	v.nudge()
+	return true
+}
+
+// proof returns what would show, without a request, that v's store has the
+// effect of the write.
+func (w *write) proof(v *View, answer *body) overlay.Doubt {
+	switch {
+	case w.Name == "" || w.Verb == wire.Create && w.Subresource != "":
+		return overlay.Doubt{}
+	case w.Verb != wire.Delete && !answer.deletes():
+		return overlay.Doubt{Until: answer.meta.ResourceVersion}
+	case v.scope.filtered():
+		// An object that is missing here may yet come back into the scope.
+		return overlay.Doubt{}
+	case answer.meta.UID != "":
+		return overlay.Doubt{Until: answer.meta.ResourceVersion, Gone: answer.meta.UID}
+	case w.prior != nil && answer.status.Details != nil && answer.status.Details.UID == w.prior.GetUID():
+		return overlay.Doubt{Until: w.prior.GetResourceVersion(), Gone: w.prior.GetUID()}
+	}
+	return overlay.Doubt{}
+}
+
+// unanswered handles a write that may or may not have been committed.
+func (w *write) unanswered(views []*View, sent *body) {
+	if w.Verb == wire.Create && w.Subresource == "" {
+		w.Name = sent.meta.Name
+	}
+	w.doubtAll(views)
+}
+
+func (w *write) doubtAll(views []*View) {
+	for _, v := range views {
+		if v.scope.mayHold(w.key()) {
+			w.doubt(v, overlay.Doubt{})
+		}
+	}
+}
+
+// notFound keeps a view from showing what the server has just denied having.
+// The 404 may be about a subresource, so it is only a doubt.
+func (w *write) notFound(views []*View) {
+	for _, v := range views {
+		if w.Name != "" && v.scope.mayHold(w.key()) && v.Lookup(w.key()) != nil {
+			w.doubt(v, overlay.Doubt{})
+		}
+	}
+}
+
+func (w *write) doubt(v *View, d overlay.Doubt) {
+	d.Asked, d.Raised = w.asked, w.ended
+	v.overlay.Raise(w.key(), d)
+	v.nudge()
+}
+
+// Learn takes an object, as JSON, into the views of its resource. It was read
+// from the server by a request sent at asked. Nil means that there was none.
+func (r *Registry) Learn(resource schema.GroupVersionResource, key overlay.Key, object []byte, asked overlay.Ticket) {
+	w := &write{Target: wire.Target{Verb: wire.Get, Resource: resource, Namespace: key.Namespace, Name: key.Name}, asked: asked, ended: r.Now()}
+	if views := r.writing(resource.GroupResource()); object == nil {
+		w.notFound(views)
+	} else if len(views) > 0 {
+		w.answered(views, parseBody(object))
+	}
+}
+
+// Doubt tells the views of a write that did not pass the transport.
+func (r *Registry) Doubt(resource schema.GroupVersionResource, scope overlay.Key) {
+	now := r.Now()
+	w := &write{Target: wire.Target{Namespace: scope.Namespace, Name: scope.Name}, asked: now, ended: now}
+	w.doubtAll(r.writing(resource.GroupResource()))
+}

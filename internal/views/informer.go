@@ -1,0 +1,202 @@
+package views
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"path"
+	"reflect"
+	"sync"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/rest"
+	toolscache "k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+
+	"github.com/truce-k8s/truce/internal/overlay"
+	"github.com/truce-k8s/truce/internal/wire"
+)
+
+// View is an informer with an overlay.
+type View struct {
+	registry *Registry
+	form     Form
+	itemType reflect.Type
+	source   toolscache.ListerWatcherWithContext
+	overlay  *indexer
+	progress *progress
+	// transform is set before the informer runs.
+	transform toolscache.TransformFunc
+
+	// These are set by the informer's first request, before the view is registered.
+	learn    sync.Once
+	resource schema.GroupVersionResource
+	scope    scope
+
+	wake     chan struct{} // tells the janitor that the overlay has content
+	sweeping chan struct{} // a lock that a context can give up on
+}
+
+// Lookup returns the view's copy of key, or nil. It must not be changed.
+func (v *View) Lookup(key overlay.Key) metav1.Object { return v.overlay.Lookup(key) }
+
+// Transform returns the cache's transform for this view, or nil.
+func (v *View) Transform() toolscache.TransformFunc { return v.transform }
+
+// Running reports whether the informer has yet to stop.
+func (v *View) Running() bool {
+	_, ok := running.Load(v)
+	return ok
+}
+
+// Doubted reports whether a write of unknown effect bears on key.
+func (v *View) Doubted(key overlay.Key) bool { return len(v.overlay.Doubts(key)) > 0 }
+
+// CacheOptions returns the arguments for a cache whose informers are views.
+func (r *Registry) CacheOptions(config *rest.Config, options cache.Options) (*rest.Config, cache.Options) {
+	config, options.HTTPClient = wrap(config, options.HTTPClient, func(next http.RoundTripper) http.RoundTripper {
+		return informerTransport{next}
+	})
+	newInformer, scheme := options.NewInformer, options.Scheme
+	if newInformer == nil {
+		newInformer = toolscache.NewSharedIndexInformer
+	}
+	options.NewInformer = func(source toolscache.ListerWatcher, example runtime.Object, resync time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {
+		form, err := r.FormOf(example, scheme)
+		if err != nil {
+			// The cache was given a scheme of its own. Reads of it warn.
+			return newInformer(source, example, resync, indexers)
+		}
+		v := &View{
+			registry: r,
+			form:     form,
+			itemType: reflect.TypeOf(example).Elem(),
+			source:   toolscache.ToListerWatcherWithContext(source),
+			wake:     make(chan struct{}, 1),
+			sweeping: make(chan struct{}, 1),
+		}
+		inner := newInformer(v.listWatch(), example, resync, indexers)
+		v.progress = newProgress(inner)
+		v.overlay = &indexer{Overlay: overlay.New(inner.GetIndexer(), v.progress.watermark)}
+		return &informer{SharedIndexInformer: inner, view: v}
+	}
+	return config, options
+}
+
+// listWatch marks the informer's requests, so that the transport can tell the
+// view what they ask for.
+func (v *View) listWatch() *toolscache.ListWatch {
+	return &toolscache.ListWatch{
+		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+			return v.source.ListWithContext(context.WithValue(ctx, requestKey{}, request{view: v}), options)
+		},
+		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+			return v.source.WatchWithContext(context.WithValue(ctx, requestKey{}, request{view: v}), options)
+		},
+	}
+}
+
+type informer struct {
+	toolscache.SharedIndexInformer
+	view *View
+}
+
+func (i *informer) GetIndexer() toolscache.Indexer { return i.view.overlay }
+
+func (i *informer) SetTransform(transform toolscache.TransformFunc) error {
+	if err := i.SharedIndexInformer.SetTransform(i.view.progress.tap(transform)); err != nil {
+		return err
+	}
+	i.view.transform = transform
+	return nil
+}
+
+func (i *informer) Run(stop <-chan struct{}) { i.RunWithContext(wait.ContextForChannel(stop)) }
+
+func (i *informer) RunWithContext(ctx context.Context) {
+	var janitor sync.WaitGroup
+	janitor.Go(func() { i.view.tidy(ctx) })
+	i.SharedIndexInformer.RunWithContext(ctx)
+	janitor.Wait()
+	// A request that is still on its way must not register the view after this.
+	i.view.learn.Do(func() {})
+	i.view.registry.remove(i.view)
+}
+
+type requestKey struct{}
+
+// request is what the transport must know of a request made through a view.
+type request struct {
+	view *View
+	// narrow restricts a LIST to one object or namespace. The cache would
+	// overwrite a selector in the options with its own.
+	narrow overlay.Key
+}
+
+type informerTransport struct{ next http.RoundTripper }
+
+func (t informerTransport) WrappedRoundTripper() http.RoundTripper { return t.next }
+
+func (t informerTransport) RoundTrip(req *http.Request) (*http.Response, error) {
+	marked, ok := req.Context().Value(requestKey{}).(request)
+	if !ok {
+		return t.next.RoundTrip(req)
+	}
+	v := marked.view
+	target, ok := wire.Parse(req)
+	if !ok {
+		return t.next.RoundTrip(req)
+	}
+	req = req.Clone(req.Context())
+	query := req.URL.Query()
+	scope, err := parseScope(target, query)
+	if err != nil {
+		return nil, fmt.Errorf("reading the selectors of the informer for %s: %w", target.Resource.GroupResource(), err)
+	}
+	v.learn.Do(func() {
+		v.resource, v.scope = target.Resource, scope
+		v.registry.add(v)
+	})
+
+	if query.Get("resourceVersion") == "0" && v.registry.wasWritten(target.Resource.GroupResource()) {
+		// "0" allows an answer from before our writes.
+		query.Del("resourceVersion")
+		if target.Verb == wire.List {
+			query.Del("resourceVersionMatch")
+		}
+	}
+	if name := marked.narrow.Name; name != "" {
+		query.Set("fieldSelector", and(scope.fields, fields.OneTermEqualSelector("metadata.name", name)).String())
+	}
+	if namespace := marked.narrow.Namespace; namespace != "" && target.Namespace == "" {
+		if len(rest.IsValidPathSegmentName(namespace)) > 0 {
+			return nil, errors.New("invalid namespace")
+		}
+		prefix, resource := path.Split(req.URL.Path)
+		req.URL.Path, req.URL.RawPath = path.Join(prefix, "namespaces", namespace, resource), ""
+	}
+	req.URL.RawQuery = query.Encode()
+	return t.next.RoundTrip(req)
+}
+
+// wrap returns copies of both ways by which a constructor may reach the server.
+func wrap(config *rest.Config, client *http.Client, wrapper func(http.RoundTripper) http.RoundTripper) (*rest.Config, *http.Client) {
+	config = rest.CopyConfig(config)
+	config.Wrap(wrapper)
+	if client == nil {
+		return config, nil
+	}
+	wrapped := *client
+	if wrapped.Transport == nil {
+		wrapped.Transport = http.DefaultTransport
+	}
+	wrapped.Transport = wrapper(wrapped.Transport)
+	return config, &wrapped
+}

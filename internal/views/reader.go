@@ -1,0 +1,151 @@
+package views
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/truce-k8s/truce/internal/overlay"
+)
+
+// Wait is a list option: wait this long at most for the informers themselves to
+// show this process's writes, then list what they hold and nothing else.
+type Wait time.Duration
+
+// ApplyToList implements [client.ListOption].
+func (Wait) ApplyToList(*client.ListOptions) {}
+
+// Reader returns inner, a cache made with [Registry.CacheOptions], with each
+// read preceded by the resolution of the doubts that bear on it.
+func (r *Registry) Reader(inner client.Reader, scheme *runtime.Scheme, mapper meta.RESTMapper) client.Reader {
+	settling := &reader{registry: r, inner: inner, scheme: scheme, mapper: mapper}
+	if informers, ok := inner.(cache.Informers); ok {
+		// A custom NewClient may expect a whole cache.
+		return struct {
+			client.Reader
+			cache.Informers
+		}{settling, informers}
+	}
+	return settling
+}
+
+type reader struct {
+	registry *Registry
+	inner    client.Reader
+	scheme   *runtime.Scheme
+	mapper   meta.RESTMapper
+	warned   sync.Map // of Form
+}
+
+func (r *reader) Get(ctx context.Context, key client.ObjectKey, obj client.Object, opts ...client.GetOption) error {
+	form, err := r.registry.FormOf(obj, r.scheme)
+	if err != nil {
+		return err
+	}
+	views := r.registry.Views(form)
+	if key.Name != "" {
+		if err := r.settle(ctx, views, key); err != nil {
+			return err
+		}
+	}
+	err = r.inner.Get(ctx, key, obj, opts...)
+	if len(views) == 0 && (err == nil || apierrors.IsNotFound(err)) {
+		r.checkCovered(ctx, form)
+	}
+	return err
+}
+
+func (r *reader) List(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
+	form, err := r.registry.FormOf(list, r.scheme)
+	if err != nil {
+		return err
+	}
+	views := r.registry.Views(form)
+	if len(views) == 0 {
+		if err = r.inner.List(ctx, list, opts...); err == nil {
+			r.checkCovered(ctx, form)
+		}
+		return err
+	}
+	options := (&client.ListOptions{}).ApplyOptions(opts)
+	if err := r.settle(ctx, views, overlay.Key{Namespace: options.Namespace}); err != nil {
+		return err
+	}
+	for _, opt := range opts {
+		if wait, ok := opt.(Wait); ok {
+			return r.listPrefix(ctx, views, list, options, time.Duration(wait))
+		}
+	}
+	return r.inner.List(ctx, list, opts...)
+}
+
+func (r *reader) settle(ctx context.Context, views []*View, scope overlay.Key) error {
+	for _, v := range views {
+		if !v.overlay.HasDoubts() {
+			continue
+		}
+		scope := scope
+		// The cache ignores a namespace that is given for a cluster-scoped kind.
+		if mapping, err := r.mapper.RESTMapping(v.form.Kind.GroupKind(), v.form.Kind.Version); err == nil && mapping.Scope.Name() == meta.RESTScopeNameRoot {
+			scope.Namespace = ""
+		}
+		if err := v.settle(ctx, scope); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *reader) listPrefix(ctx context.Context, views []*View, list client.ObjectList, options *client.ListOptions, limit time.Duration) error {
+	var checks []func() bool
+	for _, v := range views {
+		checks = append(checks, v.overlay.Behind(options.Namespace))
+	}
+	behind := func() bool { return slices.ContainsFunc(checks, func(check func() bool) bool { return check() }) }
+	storeOnly := fields.OneTermEqualSelector(overlay.StoreOnlyField, options.Namespace)
+	if options.FieldSelector != nil {
+		storeOnly = fields.AndSelectors(storeOnly, options.FieldSelector)
+	}
+	options.FieldSelector = storeOnly
+
+	// A store does not announce its progress.
+	poll, deadline := time.NewTicker(2*time.Millisecond), time.NewTimer(limit)
+	defer poll.Stop()
+	defer deadline.Stop()
+	for {
+		// Checked twice, as a deleted object may first have to appear.
+		if !behind() {
+			if err := r.inner.List(ctx, list, options); err != nil || !behind() {
+				return err
+			}
+		}
+		select {
+		case <-poll.C:
+		case <-deadline.C:
+			return apierrors.NewTimeoutError(fmt.Sprintf("the cache of %s did not catch up with this process's writes within %s", views[0].resource.GroupResource(), limit), 0)
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// checkCovered warns, once, of a kind that the cache served without a view.
+func (r *reader) checkCovered(ctx context.Context, form Form) {
+	if len(r.registry.Views(form)) > 0 {
+		return
+	}
+	if _, warned := r.warned.LoadOrStore(form, nil); !warned {
+		log.FromContext(ctx).Info("Reads of this kind may not show this process's writes: "+
+			"the cache was not built from the options that NewCache was given (NewInformer, HTTPClient and Scheme)", "kind", form.Kind.GroupKind().String())
+	}
+}

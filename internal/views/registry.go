@@ -1,0 +1,186 @@
+// Package views makes a controller-runtime cache show its process's own writes.
+//
+// A view is one informer with an overlay. Both of its inputs are taken from the
+// wire: an informer's first request tells its namespace and selectors, and each
+// write's answer is handed to every view of that resource, whatever Go type the
+// write used.
+package views
+
+import (
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
+
+	"github.com/truce-k8s/truce/internal/overlay"
+)
+
+// Shape is the sort of Go type in which an object is held.
+type Shape int
+
+// A cache has one informer per kind, shape and namespace.
+const (
+	Typed Shape = iota
+	Unstructured
+	Metadata
+)
+
+// Form is a kind in one shape.
+type Form struct {
+	Kind  schema.GroupVersionKind
+	Shape Shape
+}
+
+// Registry holds the views of one cache.
+type Registry struct {
+	// onList is told of each request that a view makes to resolve a doubt.
+	onList func(schema.GroupKind)
+	clock  atomic.Uint64
+	forms  sync.Map // reflect.Type to Form, for typed objects and lists
+
+	// The slices are replaced, never changed, so they can be used unlocked.
+	mu         sync.RWMutex
+	byForm     map[Form][]*View
+	byResource map[schema.GroupResource][]*View
+	written    sets.Set[schema.GroupResource]
+}
+
+// NewRegistry returns a registry without views. onList is called for each
+// request that resolves a doubt.
+func NewRegistry(onList func(schema.GroupKind)) *Registry {
+	return &Registry{
+		onList:     onList,
+		byForm:     map[Form][]*View{},
+		byResource: map[schema.GroupResource][]*View{},
+		written:    sets.Set[schema.GroupResource]{},
+	}
+}
+
+// Now returns a ticket that is later than all before it.
+func (r *Registry) Now() overlay.Ticket { return overlay.Ticket(r.clock.Add(1)) }
+
+// FormOf returns the form of an object, or of a list's items.
+func (r *Registry) FormOf(obj runtime.Object, scheme *runtime.Scheme) (Form, error) {
+	var form Form
+	switch obj.(type) {
+	case runtime.Unstructured:
+		form.Shape = Unstructured
+	case *metav1.PartialObjectMetadata, *metav1.PartialObjectMetadataList:
+		form.Shape = Metadata
+	default:
+		if known, ok := r.forms.Load(reflect.TypeOf(obj)); ok {
+			form, _ = known.(Form)
+			return form, nil
+		}
+	}
+	var err error
+	if form.Kind, err = apiutil.GVKForObject(obj, scheme); err != nil {
+		return Form{}, err
+	}
+	if _, isObject := obj.(metav1.Object); !isObject {
+		form.Kind.Kind = strings.TrimSuffix(form.Kind.Kind, "List")
+	}
+	// A type that serves several kinds has to be asked each time.
+	if kinds, _, _ := scheme.ObjectKinds(obj); form.Shape == Typed && len(kinds) == 1 {
+		r.forms.Store(reflect.TypeOf(obj), form)
+	}
+	return form, nil
+}
+
+// Views returns the running views of form. The slice must not be changed.
+func (r *Registry) Views(form Form) []*View {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return r.byForm[form]
+}
+
+// View returns the view of form that would hold key, or nil.
+func (r *Registry) View(form Form, key overlay.Key) *View {
+	return Holder(r.Views(form), key)
+}
+
+// Holder returns the one among views that would hold key, or nil.
+func Holder(views []*View, key overlay.Key) *View {
+	for _, v := range views {
+		if v.scope.mayHold(key) {
+			return v
+		}
+	}
+	return nil
+}
+
+// writing returns the views that a write to resource concerns. An informer that
+// this call misses will see that the resource was written, and start from a
+// consistent list.
+func (r *Registry) writing(resource schema.GroupResource) []*View {
+	resource = storageOf(resource)
+	r.mu.RLock()
+	views, known := r.byResource[resource], r.written.Has(resource)
+	r.mu.RUnlock()
+	if known {
+		return views
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.written.Insert(resource)
+	return r.byResource[resource]
+}
+
+func (r *Registry) wasWritten(resource schema.GroupResource) bool {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return r.written.Has(storageOf(resource))
+}
+
+func (r *Registry) add(v *View) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	resource := storageOf(v.resource.GroupResource())
+	r.byForm[v.form] = append(slices.Clip(r.byForm[v.form]), v)
+	r.byResource[resource] = append(slices.Clip(r.byResource[resource]), v)
+	running.Store(v, nil)
+}
+
+func (r *Registry) remove(v *View) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	without := func(views []*View) []*View {
+		return slices.DeleteFunc(slices.Clone(views), func(other *View) bool { return other == v })
+	}
+	resource := storageOf(v.resource.GroupResource())
+	r.byForm[v.form], r.byResource[resource] = without(r.byForm[v.form]), without(r.byResource[resource])
+	running.Delete(v)
+}
+
+// storageOf folds the one resource that two groups serve.
+func storageOf(resource schema.GroupResource) schema.GroupResource {
+	if resource.Group == "events.k8s.io" {
+		resource.Group = ""
+	}
+	return resource
+}
+
+// running holds the views of all registries, as metrics are per process.
+var running sync.Map
+
+// Size is the content of the overlays of one kind. See [overlay.Overlay.Size].
+type Size struct{ Objects, Marks int }
+
+// Sizes returns what the overlays of this process hold now.
+func Sizes() map[schema.GroupKind]Size {
+	sizes := map[schema.GroupKind]Size{}
+	for key := range running.Range {
+		v, _ := key.(*View)
+		objects, marks := v.overlay.Size()
+		size := sizes[v.form.Kind.GroupKind()]
+		sizes[v.form.Kind.GroupKind()] = Size{Objects: size.Objects + objects, Marks: size.Marks + marks}
+	}
+	return sizes
+}

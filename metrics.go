@@ -1,0 +1,76 @@
+package truce
+
+import (
+	"errors"
+	"sync"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
+
+	"github.com/truce-k8s/truce/internal/views"
+)
+
+// Label values come from fixed sets and from the kinds in use, never from an
+// object's name or content.
+var (
+	mergesTotal = prometheus.NewCounterVec(prometheus.CounterOpts{
+		Name: "truce_merges_total",
+		Help: "Updates that met a conflict and were stored by a merge.",
+	}, []string{"kind"})
+	refusalsTotal = prometheus.NewCounterVec(prometheus.CounterOpts{
+		Name: "truce_refusals_total",
+		Help: "Writes that met a conflict and were not merged, by the rule that refused them.",
+	}, []string{"kind", "rule"})
+	fallbackReadsTotal = prometheus.NewCounterVec(prometheus.CounterOpts{
+		Name: "truce_fallback_reads_total",
+		Help: "Reads that Truce sent to the API server on its own account.",
+	}, []string{"kind", "reason"})
+	requeuesTotal = prometheus.NewCounter(prometheus.CounterOpts{
+		Name: "truce_requeues_total",
+		Help: "Reconciles that were requeued for a conflict, with no error.",
+	})
+	overlayObjects = prometheus.NewDesc("truce_overlay_objects",
+		"Objects held beside the cache until it has caught up with them.", []string{"kind"}, nil)
+	overlayMarks = prometheus.NewDesc("truce_overlay_marks",
+		"Notes of deletions and of writes of unknown effect, held until the cache has passed them.", []string{"kind"}, nil)
+)
+
+// readReason says why a fallback read was sent.
+type readReason string
+
+const (
+	readForDoubt    readReason = "unknown-effect"
+	readForConflict readReason = "conflict"
+	readForBase     readReason = "base"
+	readForMutate   readReason = "mutate"
+)
+
+func countRead(kind schema.GroupKind, reason readReason) {
+	fallbackReadsTotal.WithLabelValues(kind.String(), string(reason)).Inc()
+}
+
+func countDoubt(kind schema.GroupKind) { countRead(kind, readForDoubt) }
+
+var registerMetrics = sync.OnceValue(func() error {
+	var errs []error
+	for _, collector := range []prometheus.Collector{mergesTotal, refusalsTotal, fallbackReadsTotal, requeuesTotal, overlayCollector{}} {
+		errs = append(errs, metrics.Registry.Register(collector))
+	}
+	return errors.Join(errs...)
+})
+
+// overlayCollector measures at each scrape, which keeps counting off the path of writes.
+type overlayCollector struct{}
+
+func (overlayCollector) Describe(descs chan<- *prometheus.Desc) {
+	descs <- overlayObjects
+	descs <- overlayMarks
+}
+
+func (overlayCollector) Collect(out chan<- prometheus.Metric) {
+	for kind, size := range views.Sizes() {
+		out <- prometheus.MustNewConstMetric(overlayObjects, prometheus.GaugeValue, float64(size.Objects), kind.String())
+		out <- prometheus.MustNewConstMetric(overlayMarks, prometheus.GaugeValue, float64(size.Marks), kind.String())
+	}
+}
