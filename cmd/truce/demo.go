@@ -1,0 +1,71 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/truce-k8s/truce/internal/controlplane"
+	"github.com/truce-k8s/truce/internal/demo"
+)
+
+func newDemoCommand() *cobra.Command {
+	var output string
+	long := `Run the same reconcilers on stock controller-runtime, on its experimental
+read-your-writes client and on Truce, through forced races on a throwaway API
+server. Your own clusters are not touched. The exit status is 1 if Truce gets a
+scenario wrong.
+
+Scenarios:`
+	var completions []cobra.Completion
+	for _, s := range demo.Scenarios() {
+		long += fmt.Sprintf("\n  %-10s %s", s.Name, s.Summary)
+		completions = append(completions, cobra.CompletionWithDesc(s.Name, s.Summary))
+	}
+	cmd := &cobra.Command{
+		Use:       "demo [scenario]...",
+		Short:     "Compare Truce with stock controller-runtime on a real API server",
+		Long:      long,
+		Example:   "  truce demo\n  truce demo long-task -o json",
+		ValidArgs: completions,
+		Args:      cobra.ArbitraryArgs,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if output != "table" && output != "json" {
+				return fmt.Errorf("unknown output format %q: choose table or json", output)
+			}
+			scenarios, err := demo.Select(args...)
+			if err != nil {
+				return err
+			}
+			report, err := runDemo(cmd, scenarios)
+			if err != nil {
+				return err
+			}
+			if output == "json" {
+				encoder := json.NewEncoder(cmd.OutOrStdout())
+				encoder.SetIndent("", "  ")
+				err = encoder.Encode(report)
+			} else {
+				err = report.WriteTable(cmd.OutOrStdout())
+			}
+			return errors.Join(err, report.Err())
+		},
+	}
+	cmd.Flags().StringVarP(&output, "output", "o", "table", "`FORMAT` of the report: table or json")
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"table", "json"}, cobra.ShellCompDirectiveNoFileComp)))
+	return cmd
+}
+
+func runDemo(cmd *cobra.Command, scenarios []demo.Scenario) (_ demo.Report, err error) {
+	silenceLibraries()
+	fmt.Fprintln(cmd.ErrOrStderr(), "Starting kube-apiserver and etcd on loopback...")
+	plane, err := controlplane.Start(cmd.Context(), controlplane.Options{Progress: cmd.ErrOrStderr()})
+	if err != nil {
+		return demo.Report{}, err
+	}
+	defer func() { err = errors.Join(err, plane.Stop()) }()
+	fmt.Fprint(cmd.ErrOrStderr(), "Running the scenarios...\n\n")
+	return demo.Run(cmd.Context(), plane.Config(), scenarios)
+}

@@ -1,0 +1,77 @@
+// Package demo runs the same reconcilers on stock controller-runtime and on
+// Truce, through forced races on a real API server, and counts what happens.
+package demo
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/client-go/rest"
+
+	"github.com/truce-k8s/truce/internal/controlplane"
+)
+
+// A Scenario is one race. To add one, write it in a file of its own and list it in [Scenarios].
+type Scenario struct {
+	Name    string
+	Summary string
+	// reconciles is how many it takes when no work is repeated needlessly.
+	reconciles int
+	// setUp adds the controllers to the stage. The verdict is asked once they
+	// have finished, and says what is wrong with the outcome, if anything.
+	setUp func(*stage) (verdict, error)
+}
+
+// A verdict is given every stored version of the Widget, oldest first.
+type verdict func(history []*Widget) (wrong string)
+
+// Scenarios returns all scenarios, in the order they are shown.
+func Scenarios() []Scenario {
+	return []Scenario{twoStep, siblings, longTask, overtaken}
+}
+
+// Select returns the scenarios with the given names, or all if there are none.
+func Select(names ...string) ([]Scenario, error) {
+	all := Scenarios()
+	var known []string
+	for _, s := range all {
+		known = append(known, s.Name)
+	}
+	for _, name := range names {
+		if !slices.Contains(known, name) {
+			return nil, fmt.Errorf("unknown scenario %q: choose from %s", name, strings.Join(known, ", "))
+		}
+	}
+	return slices.DeleteFunc(all, func(s Scenario) bool { return len(names) > 0 && !slices.Contains(names, s.Name) }), nil
+}
+
+// Run plays each scenario on each client. It leaves a CRD and namespaces on
+// the server of cfg, which should be a throwaway one.
+func Run(ctx context.Context, cfg *rest.Config, scenarios []Scenario) (Report, error) {
+	return run(ctx, cfg, scenarios, contenders)
+}
+
+func run(ctx context.Context, cfg *rest.Config, scenarios []Scenario, contenders []contender) (Report, error) {
+	if err := controlplane.InstallCRDs(cfg, []*apiextensionsv1.CustomResourceDefinition{widgetCRD()}); err != nil {
+		return Report{}, err
+	}
+	report := Report{Scenarios: make([]ScenarioReport, len(scenarios))}
+	plays, ctx := errgroup.WithContext(ctx)
+	for i, scenario := range scenarios {
+		results := make([]Result, len(contenders))
+		report.Scenarios[i] = ScenarioReport{Name: scenario.Name, Summary: scenario.Summary, Results: results, reconciles: scenario.reconciles}
+		for j, contender := range contenders {
+			plays.Go(func() (err error) {
+				if results[j], err = play(ctx, cfg, scenario, contender); err != nil {
+					return fmt.Errorf("%s on %s: %w", scenario.Name, contender.name, err)
+				}
+				return nil
+			})
+		}
+	}
+	return report, plays.Wait()
+}

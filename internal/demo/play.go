@@ -1,0 +1,130 @@
+package demo
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/go-logr/logr"
+	"github.com/go-logr/logr/funcr"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/config"
+	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+
+	"github.com/truce-k8s/truce/internal/wire"
+)
+
+// playTimeout ends a run that is stuck. One that works takes a few seconds.
+const playTimeout = time.Minute
+
+// play returns an error if the scenario could not be run. One that ran badly is a result.
+func play(ctx context.Context, cfg *rest.Config, scenario Scenario, contender contender) (Result, error) {
+	s, err := newStage(ctx, cfg, contender)
+	if err != nil {
+		return Result{}, err
+	}
+	judge, err := scenario.setUp(s)
+	if err != nil {
+		return Result{}, err
+	}
+
+	for _, obj := range s.others {
+		if err := s.rival.Create(ctx, obj); err != nil {
+			return Result{}, err
+		}
+	}
+
+	running, stop := context.WithTimeout(ctx, playTimeout)
+	defer stop()
+	exited := make(chan error, 1)
+	go func() {
+		defer stop()
+		exited <- s.manager.Start(running)
+	}()
+	if err := s.finish(running); err != nil {
+		s.note(fmt.Errorf("did not finish: %w", err))
+	}
+
+	var result Result
+	s.locked(func() {
+		result = s.result
+		if result.Wrong = s.problem; result.Wrong == "" {
+			result.Wrong = judge(s.history)
+		}
+	})
+	result.Requests = s.requests()
+	result.Right = result.Wrong == ""
+	stop()
+	if err := <-exited; ctx.Err() != nil || err != nil && !errors.Is(err, context.Canceled) {
+		return Result{}, cmp.Or(context.Cause(ctx), err)
+	}
+	return result, nil
+}
+
+func newStage(ctx context.Context, cfg *rest.Config, contender contender) (s *stage, err error) {
+	s = &stage{contender: contender, result: Result{Client: contender.name, Errors: []string{}}}
+	scheme := newScheme()
+	if s.rival, err = client.New(cfg, client.Options{Scheme: scheme}); err != nil {
+		return nil, err
+	}
+	namespace := &corev1.Namespace{ObjectMeta: ctrl.ObjectMeta{GenerateName: "demo-"}}
+	if err := s.rival.Create(ctx, namespace); err != nil {
+		return nil, err
+	}
+	s.widget = types.NamespacedName{Namespace: namespace.Name, Name: "example"}
+	widget := &Widget{ObjectMeta: s.objectMeta()}
+	widget.Spec.Version = "1"
+	if err := s.rival.Create(ctx, widget, client.FieldOwner("kubectl-create")); err != nil {
+		return nil, err
+	}
+
+	s.manager, err = contender.newManager(s.faults.Config(cfg), ctrl.Options{
+		Scheme:     scheme,
+		Cache:      cache.Options{DefaultNamespaces: map[string]cache.Config{namespace.Name: {}}},
+		Metrics:    metricsserver.Options{BindAddress: "0"},
+		Controller: config.Controller{SkipNameValidation: new(true)},
+		Logger:     logr.New(errorSink{LogSink: funcr.New(func(_, _ string) {}, funcr.Options{}).GetSink(), stage: s}),
+	})
+	if err != nil {
+		return nil, err
+	}
+	s.client = thawingClient{Client: s.manager.GetClient(), stage: s}
+	return s, nil
+}
+
+// requests leaves out what fills the informers: watches, and on servers without
+// watch-list, the list before each resource's first watch.
+func (s *stage) requests() []string {
+	lines := []string{}
+	watched := map[string]bool{}
+	for _, r := range s.faults.Log().Requests {
+		switch resource := r.Resource.Resource; {
+		case r.Verb == wire.Watch:
+			watched[resource] = watched[resource] || r.Code == http.StatusOK
+		case r.Verb != wire.List || watched[resource]:
+			lines = append(lines, r.String())
+		}
+	}
+	return lines
+}
+
+// An errorSink keeps what the manager logs as an error.
+type errorSink struct {
+	logr.LogSink
+	stage *stage
+}
+
+func (e errorSink) Error(err error, msg string, _ ...any) {
+	e.stage.locked(func() { e.stage.result.Errors = append(e.stage.result.Errors, fmt.Sprintf("%s: %v", msg, err)) })
+}
+
+func (e errorSink) WithValues(...any) logr.LogSink { return e }
+func (e errorSink) WithName(string) logr.LogSink   { return e }
