@@ -7,6 +7,8 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
 	"github.com/truce-k8s/truce/internal/diagnose"
 	"github.com/truce-k8s/truce/internal/history"
 	"github.com/truce-k8s/truce/internal/merge"
@@ -141,6 +143,8 @@ func attributionNote(step history.Step) string {
 		return "The watch fell behind the server's history. These are the changes of an unknown number of writes."
 	case step.Event == history.Deleted || step.Event == history.Deleting:
 		return "Only an audit log records who deletes."
+	case len((&unstructured.Unstructured{Object: step.After}).GetManagedFields()) == 0:
+		return "The object has no managedFields, so the server records no writers until its first server-side apply."
 	}
 	return "managedFields do not show who made this change. They never do for an update that only removes."
 }

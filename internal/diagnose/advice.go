@@ -41,7 +41,7 @@ var advice = map[Cause]Advice{
 		"truce.NewManager merges the writes where they do not meet, and otherwise names the field and the writer.",
 	},
 	Quota: {
-		"A create lost a race for a ResourceQuota: the server gave up updating its usage while other creates did the same. The quota was not exceeded.",
+		"A create lost a race for a ResourceQuota: the server gave up updating its usage while other creates did the same. It does not mean that the quota is exceeded.",
 		"Try the create again with backoff, and make fewer at once in this namespace. Reading your own object again does not help.",
 		"truce.Reconciler requeues it without an error in the log. There is nothing to merge.",
 	},

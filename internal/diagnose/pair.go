@@ -197,7 +197,7 @@ func (o *occurrence) blame(cs commits, i int) Finding {
 	}
 
 	switch {
-	case won.Verb == wire.Delete && o.pair.PairedBy == byTime, won.Verb == wire.Delete && won.Answer != "":
+	case won.Verb == wire.Delete:
 		return found(Overtaken, certainty, "%s had asked to delete the object.", winner.writer())
 	case won.Verb == wire.Create && won.Subresource == "":
 		return found(Recreated, certainty, "%s had created it anew.", winner.writer())

@@ -42,6 +42,9 @@ func (s suspect) race(p *past, at logscan.Stamp) Finding {
 	// A program retries, so a write that it followed is the better candidate.
 	var followed, alone []Finding
 	for _, i := range current {
+		if slices.Contains(current, i+1) && p.isSuperseded(i, self) {
+			continue
+		}
 		if retry := p.retryAfter(i, self, at); retry >= 0 {
 			followed = append(followed, s.against(p, i, retry, self))
 		} else {
@@ -136,6 +139,13 @@ func (p *past) couldBeRetry(i int, at logscan.Stamp) bool {
 	return step.Event == history.Changed && step.Manager != "" && (at.Time.IsZero() || step.Time.Sub(at.Time) <= retryWindow)
 }
 
+// isSuperseded reports whether another's write came well after step i, and so
+// nearer to the retry.
+func (p *past) isSuperseded(i int, self string) bool {
+	next := p.Steps[i+1]
+	return next.Manager != self && !p.Steps[i].Time.IsZero() && next.Time.Sub(p.Steps[i].Time) > time.Second
+}
+
 // retryAfter returns self's first write after the winner, or -1. After a write
 // of its own, another's in between would be the likelier winner.
 func (p *past) retryAfter(winner int, self string, at logscan.Stamp) int {
@@ -160,7 +170,9 @@ func (s suspect) against(p *past, i, retry int, self string) Finding {
 		f = found(Recreated, Likely, "%s created it anew at %s.", winner.writer(), clock(step.Time))
 	case step.Event == history.Deleting:
 		f = found(Overtaken, Likely, "The object's deletion began at %s.", clock(step.Time))
-	case self != "" && step.Manager == self:
+	case step.Manager == "":
+		f = undecided("A writer that left no trace changed %s. It may have been the program itself.", orNothing(winner.Fields)).between(OwnCache, Sibling, OtherWriter)
+	case step.Manager == self:
 		f = s.withinProcess(&winner, p.kind)
 	case slices.ContainsFunc(s.all, func(c logscan.Controller) bool { return c.Name == step.Manager }):
 		f = found(Sibling, Likely, "%s, which is also a controller in the log, changed %s.", winner.writer(), orNothing(winner.Fields))

@@ -23,7 +23,7 @@ type Fight struct {
 	Field string `json:"field"`
 	// Managers has an empty name for a writer that cannot be attributed.
 	Managers [2]string `json:"managers"`
-	// Flips counts the changes in a row that undid the one before, and that one.
+	// Flips counts the changes that they have made by turns.
 	Flips int `json:"flips"`
 }
 
@@ -48,6 +48,7 @@ type flip struct {
 	merge.Change
 	manager, rival string
 	count, step    int
+	undid          bool // it set the field back
 }
 
 type write struct {
@@ -71,11 +72,14 @@ func (p *Patterns) Observe(step Step) (fights []Fight, loop *Loop) {
 		if step.Inferred {
 			next.manager = "" // in a fight, the owner is just who did not remove it
 		}
-		if last, ok := p.fields[field]; ok && last.manager != next.manager && undoes(change, last.Change) {
-			next.rival, next.count = last.manager, last.count+1
+		if last, ok := p.fields[field]; ok && last.manager != next.manager {
+			// An autoscaler that is set back answers with a new value each time.
+			if next.undid = undoes(change, last.Change); next.undid || last.undid && last.rival == next.manager {
+				next.rival, next.count = last.manager, last.count+1
+			}
 		}
 		// One undo is a correction. The second makes it a fight.
-		if p.fields[field] = next; next.count >= 3 {
+		if p.fields[field] = next; next.count >= 3 && next.undid {
 			fights = append(fights, Fight{field, [2]string{next.manager, next.rival}, next.count})
 		}
 	}

@@ -3,6 +3,7 @@ package history
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -65,22 +66,15 @@ func (s Source) Get(ctx context.Context) (*unstructured.Unstructured, error) {
 	return s.redact(obj), nil
 }
 
-// at returns the object as of version, or as of now if that is empty, with the
-// version of the answer. The object is nil if there was none.
-func (s Source) at(ctx context.Context, version string) (*unstructured.Unstructured, string, error) {
-	options := s.options(version)
-	if version != "" {
-		options.ResourceVersionMatch = metav1.ResourceVersionMatchExact
-	}
-	list, err := s.resource().List(ctx, options)
+// now returns the object, or nil if there is none, and the server's present version.
+func (s Source) now(ctx context.Context) (*unstructured.Unstructured, string, error) {
+	list, err := s.resource().List(ctx, s.options(""))
 	if err != nil {
 		return nil, "", s.describe("list", err)
 	}
-	for i := range list.Items {
-		// An aggregated server may ignore the selector.
-		if list.Items[i].GetName() == s.Name {
-			return s.redact(&list.Items[i]), list.GetResourceVersion(), nil
-		}
+	// An aggregated server may ignore the selector.
+	if i := slices.IndexFunc(list.Items, func(item unstructured.Unstructured) bool { return item.GetName() == s.Name }); i >= 0 {
+		return s.redact(&list.Items[i]), list.GetResourceVersion(), nil
 	}
 	return nil, list.GetResourceVersion(), nil
 }

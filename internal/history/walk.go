@@ -43,7 +43,7 @@ var errUnsupported = errors.New("the server does not list by exact version")
 // Walk returns the last steps of the object, at most limit. It goes on past a
 // deletion into an earlier object of the same name.
 func (s Source) Walk(ctx context.Context, limit int) (Log, error) {
-	current, version, err := s.at(ctx, "")
+	current, version, err := s.now(ctx)
 	if err != nil {
 		return Log{}, err
 	}
@@ -97,20 +97,20 @@ func (s Source) exactly(ctx context.Context, version uint64) (*unstructured.Unst
 	if version == 0 {
 		return nil, nil // "0" would mean any version
 	}
-	obj, _, err := s.at(ctx, strconv.FormatUint(version, 10))
+	obj, err := At(ctx, s.resource(), s.Name, strconv.FormatUint(version, 10))
 	if obj == nil {
 		return nil, err
 	}
 	if got, err := parseVersion(obj.GetResourceVersion()); err != nil || got > version {
 		return nil, errUnsupported
 	}
-	return obj, nil
+	return s.redact(obj), nil
 }
 
 // lastBefore looks for an object that was deleted at or before absentAt, and
 // returns its last version with the version of its deletion. Nothing points to
 // it, so this samples at growing distances and then bisects. It can miss an
-// object that lived for less than a third of the writes since.
+// object that lived for less than about a third of the writes since.
 func (s Source) lastBefore(ctx context.Context, absentAt uint64) (*unstructured.Unstructured, uint64, error) {
 	var last *unstructured.Unstructured
 	// low is a version that has the object or is compacted; high is one without it.

@@ -83,7 +83,7 @@ func (w *watcher) follow(ctx context.Context) error {
 
 // catchUp resumes after the server has dropped the events since w.version.
 func (w *watcher) catchUp(ctx context.Context) error {
-	obj, version, err := w.at(ctx, "")
+	obj, version, err := w.now(ctx)
 	if err != nil {
 		return err
 	}

@@ -1,0 +1,102 @@
+package diagnose
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+)
+
+func TestGroupsAreByObjectCauseAndController(t *testing.T) {
+	line := func(controller, namespace, message string) string {
+		return fmt.Sprintf(`{"level":"error","controller":%q,"controllerKind":"K","namespace":%q,"error":%q}`+"\n", controller, namespace, message)
+	}
+	_, report := explain(t, line("a", "one", `pods "p" already exists`)+
+		strings.Repeat(line("a", "one", stale("pods", "p")), 3)+
+		strings.Repeat(line("a", "two", stale("pods", "p")), 2)+
+		line("b", "two", stale("pods", "p")), nil)
+	var got []string
+	for _, g := range report.Groups {
+		got = append(got, fmt.Sprint(g.Count, " ", g.Controller, " ", g.Object.Namespace, " ", g.Cause, " ", g.Certainty, " ", g.FirstAt.Line))
+	}
+	want := []string{"3 a one unknown undecided 2", "2 a two sibling likely 5", "1 a one exists certain 1", "1 b two sibling likely 7"}
+	if diff := cmp.Diff(want, got); diff != "" || report.Total != 7 {
+		t.Errorf("total %d; groups (-want +got):\n%s", report.Total, diff)
+	}
+}
+
+func TestObjectsPastTheLimitAreStillCounted(t *testing.T) {
+	var log strings.Builder
+	for i := range MaxGroups + 50 {
+		log.WriteString(stale("pods", strconv.Itoa(i)))
+	}
+	entries, report := explain(t, log.String(), nil)
+	if g := report.Groups[0]; len(entries) != MaxGroups+50 || len(report.Groups) != MaxGroups+1 || g.Object.Name != Others || g.Count != 50 {
+		t.Errorf("got %d entries and %d groups, the first being %+v", len(entries), len(report.Groups), g)
+	}
+}
+
+func auditEvent(agent, name, version string, second, code int, body string) string {
+	status := `{"code":200}`
+	if code != 200 {
+		status = fmt.Sprintf(`{"code":%d,"reason":"Conflict","message":%q}`, code, stale("configmaps", name))
+	}
+	at := fmt.Sprintf("2026-03-04T10:15:%02d.000000Z", second)
+	return fmt.Sprintf(`{"kind":"Event","auditID":"%s","stage":"ResponseComplete","verb":"update","userAgent":%[1]q,"objectRef":{"resource":"configmaps","name":%q,"resourceVersion":%q},`+
+		`"responseStatus":%s,"requestObject":{"data":{"a":%q}},"requestReceivedTimestamp":%q,"stageTimestamp":%[6]q}`+"\n", agent, name, version, status, body, at)
+}
+
+func TestAWinnerLoggedLateKeepsTheOrderOfEntries(t *testing.T) {
+	entries, report := explain(t, auditEvent("loser", "c", "7", 2, 409, "x")+
+		"E0304 10:15:02.000000 1 a.go:1] "+stale("pods", "p")+
+		auditEvent("winner", "c", "7", 1, 200, "y")+
+		auditEvent("later", "c", "8", 3, 200, "z"), nil)
+	if len(entries) != 2 || entries[0].Audit.Winner.Manager != "winner" || entries[1].Name != "p" {
+		t.Fatalf("got %+v", entries)
+	}
+	check(t, "the audit log", Report{Groups: report.Groups[:1]}, verdict{OtherWriter, Certain, "winner", "differ in data.a"})
+}
+
+func TestTheWriteThatMadeTheBaseIsNoWinner(t *testing.T) {
+	_, report := explain(t, auditEvent("earlier", "c", "6", 1, 200, "x")+auditEvent("loser", "c", "7", 2, 409, "y"), nil)
+	check(t, "the audit log", report, verdict{Unknown, Undecided, "", "does not have the write that won"})
+}
+
+func TestAnAuditLogIsHeldWithinBounds(t *testing.T) {
+	var log strings.Builder
+	body := strings.Repeat("x", 256<<10)
+	const objects = 100
+	for i := range objects {
+		name := strconv.Itoa(i)
+		log.WriteString(auditEvent("winner", name, "7", 1, 200, body) + auditEvent("loser", name, "7", 2, 409, body))
+	}
+	paired := 0
+	a := Analysis{}
+	a.Each = func(e Entry) {
+		if e.Audit.Winner != nil {
+			paired++
+		}
+	}
+	if err := a.Read("log", strings.NewReader(log.String())); err != nil {
+		t.Fatal(err)
+	}
+	if len(a.audit.trails) >= objects || a.audit.writeBytes > maxWriteBytes || a.audit.waitingBytes > maxWaitingBytes {
+		t.Errorf("%d objects and %d+%d bytes are held", len(a.audit.trails), a.audit.writeBytes, a.audit.waitingBytes)
+	}
+	if a.Report(t.Context(), nil); paired != objects {
+		t.Errorf("%d of %d were paired", paired, objects)
+	}
+}
+
+func TestGoogleCloudAuditEntriesArePaired(t *testing.T) {
+	entry := func(agent, second, status string) string {
+		return `{"insertId":"` + agent + `","timestamp":"2026-03-04T10:15:0` + second + `Z","protoPayload":{"methodName":"io.k8s.core.v1.pods.patch",` +
+			`"resourceName":"core/v1/namespaces/shop/pods/p","requestMetadata":{"callerSuppliedUserAgent":"` + agent + `/v1"},` +
+			`"request":{"metadata":{"labels":{"by":"x"}}},"status":` + status + `}}`
+	}
+	failure := fmt.Sprintf(`{"code":10,"message":%q}`, stale("pods", "p"))
+	_, report := explain(t, "["+entry("loser", "2", failure)+","+entry("winner", "1", "{}")+"]", nil)
+	check(t, "the export", report, verdict{OtherWriter, Likely, "winner", "metadata.labels[by]"})
+}
