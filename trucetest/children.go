@@ -11,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/truce-k8s/truce/internal/safe"
 )
 
 // NoDuplicateChildren fails the test if, at any moment from now to its end, the
@@ -115,7 +117,7 @@ func (c *census) observe(obj *metav1.PartialObjectMetadata, deleted bool) {
 	}
 	for name, other := range c.roles {
 		if other == r && c.duplicates == "" {
-			c.duplicates = fmt.Sprintf("%s %s and %s", c.kind.Kind, printable(name), printable(obj.Name))
+			c.duplicates = fmt.Sprintf("%s %s and %s", c.kind.Kind, safe.Text(name), safe.Text(obj.Name))
 		}
 	}
 	c.roles[obj.Name] = r

@@ -5,15 +5,15 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"testing"
 	"time"
-	"unicode"
 
 	"github.com/go-logr/logr"
 	"github.com/go-logr/logr/funcr"
+
+	"github.com/truce-k8s/truce/internal/safe"
 )
 
 const (
@@ -128,7 +128,7 @@ func (e *Env) timeline() string {
 			repeats++
 			continue
 		}
-		line := fmt.Sprintf("%6dms  %-8s  %s", notes[i-repeats].time.Sub(notes[0].time).Milliseconds(), n.actor, printable(n.text))
+		line := fmt.Sprintf("%6dms  %-8s  %s", notes[i-repeats].time.Sub(notes[0].time).Milliseconds(), n.actor, safe.Text(n.text))
 		if repeats > 0 {
 			line += fmt.Sprintf(" (%d times)", repeats+1)
 		}
@@ -138,14 +138,6 @@ func (e *Env) timeline() string {
 		lines = slices.Replace(lines, timelineLines/2, timelineLines/2+extra, fmt.Sprintf("     ...  %d more", extra))
 	}
 	return timelineHeading + strings.Join(lines, "\n")
-}
-
-// printable keeps a server's words from acting on a terminal.
-func printable(text string) string {
-	if strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) }) {
-		return strconv.Quote(text)
-	}
-	return text
 }
 
 // fatalf ends the test, saying what led there.

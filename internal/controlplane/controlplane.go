@@ -134,6 +134,10 @@ func (cp *ControlPlane) start(ctx context.Context, assets string, flags map[stri
 	if cp.admin, err = cp.env.Start(); err != nil {
 		return cp.explain(err, etcd, apiServer)
 	}
+	// envtest makes webhook certificates unasked, in a folder that the lifeline does not cover.
+	if err := cp.env.WebhookInstallOptions.Cleanup(); err != nil {
+		return err
+	}
 	cp.admin.QPS, cp.admin.Burst = -1, 0
 	return cp.awaitReady(ctx)
 }

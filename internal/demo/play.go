@@ -5,7 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
+	"slices"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -101,18 +101,21 @@ func newStage(ctx context.Context, cfg *rest.Config, contender contender) (s *st
 }
 
 // requests leaves out what fills the informers: watches, and on servers without
-// watch-list, the list before each resource's first watch.
+// watch-list, the list that a watch goes on from.
 func (s *stage) requests() []string {
 	lines := []string{}
-	watched := map[string]bool{}
-	for _, r := range s.faults.Log().Requests {
+	watchFollows := map[string]bool{}
+	for _, r := range slices.Backward(s.faults.Log().Requests) {
 		switch resource := r.Resource.Resource; {
 		case r.Verb == wire.Watch:
-			watched[resource] = watched[resource] || r.Code == http.StatusOK
-		case r.Verb != wire.List || watched[resource]:
+			watchFollows[resource] = true
+		case r.Verb == wire.List && watchFollows[resource]:
+			watchFollows[resource] = false
+		default:
 			lines = append(lines, r.String())
 		}
 	}
+	slices.Reverse(lines)
 	return lines
 }
 

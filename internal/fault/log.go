@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/truce-k8s/truce/internal/safe"
 	"github.com/truce-k8s/truce/internal/wire"
 )
 
@@ -30,7 +31,7 @@ type Request struct {
 
 // String gives one line, such as "update widgets/status w: 409".
 func (r Request) String() string {
-	line := strings.TrimSpace(fmt.Sprintf("%s %s %s", r.Verb, path.Join(r.Resource.Resource, r.Subresource), r.Name))
+	line := strings.TrimSpace(fmt.Sprintf("%s %s %s", r.Verb, path.Join(r.Resource.Resource, r.Subresource), safe.Text(r.Name)))
 	switch {
 	case !r.Done:
 		line += ": in flight"
