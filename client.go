@@ -29,6 +29,7 @@ type truceClient struct {
 	ledger   *bases.Ledger
 	memory   *memory
 	queues   *commit.Queues
+	applies  *applyMemory
 
 	cachesUnstructured bool
 	uncached           sets.Set[schema.GroupVersionKind]
@@ -47,6 +48,7 @@ func newTruceClient(config *rest.Config, options client.Options, newClient clien
 		ledger:             bases.NewLedger(ledgerMemory),
 		memory:             newMemory(),
 		queues:             commit.NewQueues(),
+		applies:            newApplyMemory(),
 		cachesUnstructured: options.Cache.Unstructured,
 		uncached:           sets.Set[schema.GroupVersionKind]{},
 	}
@@ -102,6 +104,9 @@ func (c *truceClient) Patch(ctx context.Context, obj client.Object, patch client
 }
 
 func (c *truceClient) Apply(ctx context.Context, config runtime.ApplyConfiguration, opts ...client.ApplyOption) error {
+	if c.answerApply(ctx, config, "", (&client.ApplyOptions{}).ApplyOptions(opts)) {
+		return nil
+	}
 	return c.writeConfiguration(ctx, config, "", func(ctx context.Context) error { return c.Client.Apply(ctx, config, opts...) })
 }
 
@@ -178,5 +183,8 @@ func (s *subResourceWriter) Patch(ctx context.Context, obj client.Object, patch 
 }
 
 func (s *subResourceWriter) Apply(ctx context.Context, config runtime.ApplyConfiguration, opts ...client.SubResourceApplyOption) error {
+	if s.client.answerApply(ctx, config, s.name, &(&client.SubResourceApplyOptions{}).ApplyOpts(opts).ApplyOptions) {
+		return nil
+	}
 	return s.client.writeConfiguration(ctx, config, s.name, func(ctx context.Context) error { return s.inner.Apply(ctx, config, opts...) })
 }

@@ -26,6 +26,10 @@ var (
 		Name: "truce_fallback_reads_total",
 		Help: "Reads that Truce sent to the API server on its own account.",
 	}, []string{"kind", "reason"})
+	applyFightsTotal = prometheus.NewCounterVec(prometheus.CounterOpts{
+		Name: "truce_apply_fights_total",
+		Help: "Times that Apply and another manager were found to keep reverting a field. The log names both.",
+	}, []string{"kind"})
 	requeuesTotal = prometheus.NewCounter(prometheus.CounterOpts{
 		Name: "truce_requeues_total",
 		Help: "Reconciles that were requeued for a conflict, with no error.",
@@ -44,6 +48,7 @@ const (
 	readForConflict readReason = "conflict"
 	readForBase     readReason = "base"
 	readForMutate   readReason = "mutate"
+	readForApply    readReason = "apply"
 )
 
 func countRead(kind schema.GroupKind, reason readReason) {
@@ -54,7 +59,7 @@ func countDoubt(kind schema.GroupKind) { countRead(kind, readForDoubt) }
 
 var registerMetrics = sync.OnceValue(func() error {
 	var errs []error
-	for _, collector := range []prometheus.Collector{mergesTotal, refusalsTotal, fallbackReadsTotal, requeuesTotal, overlayCollector{}} {
+	for _, collector := range []prometheus.Collector{mergesTotal, refusalsTotal, fallbackReadsTotal, applyFightsTotal, requeuesTotal, overlayCollector{}} {
 		errs = append(errs, metrics.Registry.Register(collector))
 	}
 	return errors.Join(errs...)

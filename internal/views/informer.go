@@ -56,6 +56,10 @@ func (v *View) Running() bool {
 	return ok
 }
 
+// Synced reports whether the informer has had its first list. One that is
+// forbidden to list never does, and its view shows only this process's writes.
+func (v *View) Synced() bool { return v.progress.informer.HasSynced() }
+
 // Doubted reports whether a write of unknown effect bears on key.
 func (v *View) Doubted(key overlay.Key) bool { return len(v.overlay.Doubts(key)) > 0 }
 

@@ -1,0 +1,152 @@
+package truce
+
+import (
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/truce-k8s/truce/internal/intent"
+	"github.com/truce-k8s/truce/internal/ownership"
+)
+
+// An ApplyOption changes how [Apply] and [ApplyStatus] work. It goes among
+// controller-runtime's own options, and means nothing to a client's Apply method.
+//
+// Paths are written as spec.replicas, metadata.labels[example.com/tier] or
+// spec.containers[name=app].image. [*] is each item or key.
+type ApplyOption struct {
+	name  string
+	apply func(*applySettings) error
+}
+
+// ApplyToApply implements client.ApplyOption.
+func (ApplyOption) ApplyToApply(*client.ApplyOptions) {}
+
+type applySettings struct {
+	desired    client.Object
+	options    client.ApplyOptions
+	rules      ownership.Rules
+	keep       []intent.Pattern
+	into       client.Object
+	alwaysSend bool
+}
+
+func newApplySettings(desired client.Object, opts []client.ApplyOption) (*applySettings, error) {
+	s := &applySettings{desired: desired}
+	for i, opt := range opts {
+		own, isOwn := opt.(ApplyOption)
+		switch {
+		case opt == nil, isOwn && own.apply == nil:
+			return nil, fmt.Errorf("option %d is empty", i+1)
+		case !isOwn:
+			opt.ApplyToApply(&s.options)
+		default:
+			if err := own.apply(s); err != nil {
+				return nil, fmt.Errorf("option %s: %w", own.name, err)
+			}
+		}
+	}
+	if isForced(&s.options) && len(s.rules.Leave)+len(s.rules.LeaveTo) > 0 {
+		s.options.Force, s.rules.TakeRest = new(false), true
+	}
+	return s, nil
+}
+
+func isForced(options *client.ApplyOptions) bool { return options.Force != nil && *options.Force }
+
+// KeepZero says that the zero values at paths are meant, as in "spec.paused".
+// They are sent even if the Go type would omit them. A nil pointer stays unset.
+func KeepZero(paths ...string) ApplyOption {
+	return pathOption("KeepZero", paths, func(s *applySettings) *[]intent.Pattern { return &s.keep })
+}
+
+// Take forces the fields at and below paths, whoever owns them. A list or map
+// that the server treats as one value can only be taken whole.
+func Take(paths ...string) ApplyOption {
+	return pathOption("Take", paths, func(s *applySettings) *[]intent.Pattern { return &s.rules.Take })
+}
+
+// TakeFrom forces the fields that managers own. One that is shared with another
+// manager is still a conflict.
+func TakeFrom(managers ...string) ApplyOption {
+	return managerOption("TakeFrom", managers, func(s *applySettings) *[]string { return &s.rules.TakeFrom })
+}
+
+// Leave does without the fields at and below paths where another manager holds a
+// different value. Until one does they are applied, so "spec.replicas" is the
+// first size of a Deployment that an autoscaler then takes over. Leaving wins
+// over [Take], [TakeFrom] and client.ForceOwnership.
+func Leave(paths ...string) ApplyOption {
+	return pathOption("Leave", paths, func(s *applySettings) *[]intent.Pattern { return &s.rules.Leave })
+}
+
+// LeaveTo is [Leave] for the fields that managers own.
+func LeaveTo(managers ...string) ApplyOption {
+	return managerOption("LeaveTo", managers, func(s *applySettings) *[]string { return &s.rules.LeaveTo })
+}
+
+// Inherit makes ours all that managers wrote by Create, Update or Patch, so that
+// what the intent lacks is removed. It is for a program that has moved to Apply.
+//
+// Name only a manager that has stopped writing the object: its finalizers and
+// labels go too, and every kubebuilder binary is called "manager". An apply that
+// has to be sent costs a dry run more. Moving needs the verb patch on the object
+// itself, also for status, and a dry run does not show what it would remove.
+func Inherit(managers ...string) ApplyOption {
+	return managerOption("Inherit", managers, func(s *applySettings) *[]string { return &s.rules.Inherit })
+}
+
+// Into puts the stored object in obj, which is typed or unstructured, if the
+// apply succeeds. Do not apply obj afterwards: that would claim all its fields.
+func Into(obj client.Object) ApplyOption {
+	return ApplyOption{"Into", func(s *applySettings) error {
+		if isNil(obj) {
+			return errors.New("the object is nil")
+		}
+		s.into = obj
+		return nil
+	}}
+}
+
+// AlwaysSend sends the apply even if the cache shows that it would change
+// nothing. Use it where no event will bring the caller back to a change that the
+// cache has yet to see.
+var AlwaysSend = ApplyOption{"AlwaysSend", func(s *applySettings) error {
+	s.alwaysSend = true
+	return nil
+}}
+
+func pathOption(name string, paths []string, list func(*applySettings) *[]intent.Pattern) ApplyOption {
+	return ApplyOption{name, func(s *applySettings) error {
+		if len(paths) == 0 {
+			return errors.New("no path is given")
+		}
+		for _, text := range paths {
+			pattern, err := intent.ParsePattern(text)
+			if err != nil {
+				return err
+			}
+			if _, untyped := s.desired.(runtime.Unstructured); !untyped {
+				if err := pattern.Check(reflect.TypeOf(s.desired)); err != nil {
+					return fmt.Errorf("path %q: %w", text, err)
+				}
+			}
+			*list(s) = append(*list(s), pattern)
+		}
+		return nil
+	}}
+}
+
+func managerOption(name string, managers []string, list func(*applySettings) *[]string) ApplyOption {
+	return ApplyOption{name, func(s *applySettings) error {
+		if len(managers) == 0 || slices.Contains(managers, "") {
+			return errors.New("a manager's name is missing")
+		}
+		*list(s) = append(*list(s), managers...)
+		return nil
+	}}
+}
