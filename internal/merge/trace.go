@@ -2,6 +2,7 @@ package merge
 
 import (
 	"hash/maphash"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -106,7 +107,29 @@ func digest(path Path, v value) uint64 {
 		_ = h.WriteByte(0)
 	}
 	if v.present {
-		_ = json.NewEncoder(&h).Encode(v.data) // Decoded JSON always encodes.
+		_ = json.NewEncoder(&h).Encode(withoutZeros(v.data)) // Decoded JSON always encodes.
 	}
 	return h.Sum64()
+}
+
+// withoutZeros drops the fields that one Go type writes and another leaves out,
+// since a write and the change that it explains can be seen through different ones.
+func withoutZeros(data any) any {
+	switch data := data.(type) {
+	case Object:
+		fields := make(Object, len(data))
+		for key, inner := range data {
+			if inner != nil && !reflect.ValueOf(inner).IsZero() {
+				fields[key] = withoutZeros(inner)
+			}
+		}
+		return fields
+	case []any:
+		items := make([]any, len(data))
+		for i, inner := range data {
+			items[i] = withoutZeros(inner)
+		}
+		return items
+	}
+	return data
 }
