@@ -31,7 +31,7 @@ type verdict func(history []*Widget) (wrong string)
 
 // Scenarios returns all scenarios, in the order they are shown.
 func Scenarios() []Scenario {
-	return []Scenario{twoStep, siblings, longTask, overtaken}
+	return []Scenario{twoStep, siblings, longTask, overtaken, apply}
 }
 
 // Select returns the scenarios with the given names, or all if there are none.
@@ -49,14 +49,14 @@ func Select(names ...string) ([]Scenario, error) {
 	return slices.DeleteFunc(all, func(s Scenario) bool { return len(names) > 0 && !slices.Contains(names, s.Name) }), nil
 }
 
-// Run plays each scenario on each client. It leaves a CRD and namespaces on
+// Run plays each scenario on each client. It leaves CRDs and namespaces on
 // the server of cfg, which should be a throwaway one.
 func Run(ctx context.Context, cfg *rest.Config, scenarios []Scenario) (Report, error) {
 	return run(ctx, cfg, scenarios, contenders)
 }
 
 func run(ctx context.Context, cfg *rest.Config, scenarios []Scenario, contenders []contender) (Report, error) {
-	if err := controlplane.InstallCRDs(cfg, []*apiextensionsv1.CustomResourceDefinition{widgetCRD()}); err != nil {
+	if err := controlplane.InstallCRDs(cfg, []*apiextensionsv1.CustomResourceDefinition{widgetCRD(), cachedImageCRD()}); err != nil {
 		return Report{}, err
 	}
 	report := Report{Scenarios: make([]ScenarioReport, len(scenarios))}

@@ -56,6 +56,10 @@ func newBlindManager(cfg *rest.Config, opts ctrl.Options) (ctrl.Manager, error) 
 	return ctrl.NewManager(cfg, opts)
 }
 
+func forceApply(ctx context.Context, c client.Client, obj client.Object, opts ...client.ApplyOption) error {
+	return applyAsEncoded(ctx, c, obj, append(opts, client.ForceOwnership)...)
+}
+
 // rewrite returns a wrapper that answers every failed reconcile with result.
 func rewrite(result ctrl.Result) func(reconcile.Reconciler) reconcile.Reconciler {
 	return func(r reconcile.Reconciler) reconcile.Reconciler {
@@ -86,21 +90,24 @@ func TestWrongFixesFailTheDemo(t *testing.T) {
 		impostor contender
 		want     []string
 	}{
-		"a blind retry": {contender{truceName, newBlindManager, unwrapped}, []string{
+		"a blind retry": {contender{truceName, newBlindManager, unwrapped, forceApply}, []string{
 			"siblings went wrong on Truce: condition Accepted is lost",
 			"long-task went wrong on Truce: the label is lost",
 			"overtaken went wrong on Truce: an outdated result was stored",
+			"apply went wrong on Truce: the other controller's status is lost",
 		}},
-		"a swallowed conflict": {contender{truceName, ctrl.NewManager, rewrite(ctrl.Result{})}, []string{
+		"a swallowed conflict": {contender{truceName, ctrl.NewManager, rewrite(ctrl.Result{}), applyAsEncoded}, []string{
 			"two-step went wrong on Truce: a failed reconcile was not retried",
 			"siblings went wrong on Truce: a failed reconcile was not retried",
 			"long-task went wrong on Truce: a failed reconcile was not retried",
 			"overtaken went wrong on Truce: a failed reconcile was not retried",
+			"apply went wrong on Truce: a failed reconcile was not retried",
 		}},
-		"a quiet requeue alone": {contender{truceName, ctrl.NewManager, rewrite(ctrl.Result{RequeueAfter: 1})}, []string{
+		"a quiet requeue alone": {contender{truceName, ctrl.NewManager, rewrite(ctrl.Result{RequeueAfter: 1}), applyAsEncoded}, []string{
 			"two-step went wrong on Truce: it took 2 reconciles where 1 would do",
 			"siblings went wrong on Truce: it took 3 reconciles where 2 would do",
 			"long-task went wrong on Truce: installed 2 times",
+			"apply went wrong on Truce: not stored in 3 tries",
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -37,7 +37,9 @@ type stage struct {
 	widget types.NamespacedName
 	// others are created before the manager starts, for controllers of other kinds.
 	others []client.Object
-	faults fault.Injector
+	// widgetless is set by a scenario in which no controller watches the Widget.
+	widgetless bool
+	faults     fault.Injector
 
 	// thaw is held while the watch runs.
 	thaw sync.Mutex
@@ -109,6 +111,9 @@ func (s *stage) observe(state *controllerState, obj client.Object, wakes bool) b
 
 // catchUp lets the watch run until the cache has the stored Widget, then freezes it.
 func (s *stage) catchUp(ctx context.Context) error {
+	if s.widgetless {
+		return nil
+	}
 	s.thaw.Lock()
 	defer s.thaw.Unlock()
 	s.faults.Release("widgets")
