@@ -41,8 +41,11 @@
 //
 // # Apply sends only what was meant
 //
-// Apply is server-side apply for any client.Object, without the status, metadata
-// and zero values that a Go type cannot leave out.
+// [Apply] and [ApplyStatus] are server-side apply for any client.Object, without
+// the status, metadata and zero values that a Go type cannot leave out. They send
+// nothing if the cache shows that the same intent has been applied. A field that
+// another manager owns is never forced unasked: an [OwnershipError] says who owns
+// it and how to take it or leave it.
 //
 // # What may not be assumed
 //

@@ -177,6 +177,13 @@ func TestWithoutAStatusSubresource(t *testing.T) {
 	})
 }
 
+func TestWhatStatusWithoutASubresourceCosts(t *testing.T) {
+	o := newOperator(t)
+	whole := &Plain{ObjectMeta: o.meta(), Status: Status{Phase: "Up"}}
+	o.apply(whole)
+	o.sends(4, func() { o.applyStatus(whole) })
+}
+
 func TestAWrapperThatOverridesTheManagerCannotMakeStatusRemoveTheSpec(t *testing.T) {
 	o := newOperator(t)
 	o.c = appending{Client: o.c, option: us}
@@ -200,7 +207,7 @@ func TestPreconditions(t *testing.T) {
 	onEachClient(t, func(t *testing.T, o *operator) {
 		o.apply(o.gadget(Spec{Color: "red"}))
 		first := stored[Gadget](o)
-		byUID, byVersion := o.gadget(Spec{Color: "green"}), o.gadget(Spec{Color: "blue"})
+		byUID, byVersion := o.gadget(Spec{Color: "green"}), o.gadget(Spec{Notes: map[string]string{"a": "b"}})
 		byUID.UID, byVersion.ResourceVersion = first.UID, first.ResourceVersion
 		o.apply(byVersion)
 		o.apply(byUID)
@@ -217,8 +224,11 @@ func TestPreconditions(t *testing.T) {
 		}
 
 		o.Create(o.gadget(Spec{Color: "green"})) // This fails if either brought it back.
-		if err := o.try(byUID); !apierrors.IsInvalid(err) && !apierrors.IsConflict(err) {
-			t.Errorf("the UID of a replaced object: want a refusal, got %v", err)
+		if err := o.try(byUID); !apierrors.IsInvalid(err) {
+			t.Errorf("the UID of a replaced object: want Invalid, got %v", err)
+		}
+		if err := o.try(byVersion); !apierrors.IsConflict(err) {
+			t.Errorf("the version of a replaced object: want a conflict, got %v", err)
 		}
 		equal(t, owned(t, stored[Gadget](o), "us"), nil)
 	})

@@ -60,6 +60,7 @@ func TestAnOwnershipErrorSaysWhoOwnsWhat(t *testing.T) {
 			want[i].Time, paths = lastWrite(got, want[i].Manager), append(paths, want[i].Path)
 		}
 		equal(t, ownershipError(t, err).Fields, want)
+		equal(t, want[1].Time.IsZero(), true) // The server records none for scale.
 		equal(t, apierrors.IsConflict(err), true)
 		equal(t, apierrors.HasStatusCause(err, metav1.CauseTypeFieldManagerConflict), true)
 		equal(t, strings.HasPrefix(err.Error(), "Apply failed with 4 conflicts: conflicts with "), true)

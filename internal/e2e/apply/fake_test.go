@@ -1,0 +1,26 @@
+package apply_test
+
+import (
+	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/client/fake"
+
+	"github.com/truce-k8s/truce"
+)
+
+// A reconciler's unit tests must keep working when it adopts Apply.
+func TestOnAFakeClient(t *testing.T) {
+	ctx, name := t.Context(), metav1.ObjectMeta{Namespace: "default", Name: "it"}
+	c := fake.NewClientBuilder().WithScheme(newScheme()).WithStatusSubresource(&Gadget{}).WithReturnManagedFields().Build()
+	must(t, c.Create(ctx, &Gadget{ObjectMeta: name, Spec: Spec{Color: "blue", Notes: map[string]string{"a": "b"}}}, client.FieldOwner("manager")))
+
+	desired := &Gadget{ObjectMeta: name, Spec: Spec{Color: "red"}, Status: Status{Phase: "Up"}}
+	ownershipError(t, truce.Apply(ctx, c, desired, us))
+	must(t, truce.Apply(ctx, c, desired, us, truce.Inherit("manager")))
+	var got Gadget
+	must(t, truce.ApplyStatus(ctx, c, desired, us, truce.TakeFrom("manager"), truce.Into(&got)))
+	equal(t, got.Spec, desired.Spec)
+	equal(t, got.Status, desired.Status)
+}
