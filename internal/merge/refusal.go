@@ -41,6 +41,7 @@ const (
 	Precondition   Rule = "precondition"
 	ObserveOnly    Rule = "observe-only"
 	Contended      Rule = "contended"
+	OwnWrite       Rule = "own-write"
 )
 
 var explanations = map[Rule]string{
@@ -65,6 +66,7 @@ var explanations = map[Rule]string{
 	Precondition:    "a patch, apply or delete with a precondition is never merged",
 	ObserveOnly:     "it would have merged, but merging is only being observed",
 	Contended:       "the object changed again at each attempt",
+	OwnWrite:        "this program has itself written the object since that version, so its copy is stale",
 }
 
 // Explanation says in a clause what the rule means.
@@ -96,7 +98,12 @@ func Refuse(rule Rule, ours, theirs []Change) *Refusal {
 
 // String gives one line, with no field's value and no control character.
 func (r *Refusal) String() string {
-	text := fmt.Sprintf("not merged (%s): %s", r.Rule, r.Rule.Explanation())
+	return fmt.Sprintf("not merged (%s): %s", r.Rule, r.Rule.Explanation()) + r.Sides()
+}
+
+// Sides gives the clauses that name writers and fields, each after a semicolon.
+func (r *Refusal) Sides() string {
+	text := ""
 	writer := "another writer"
 	if len(r.Managers) > 0 {
 		writer = firstFew(r.Managers, strconv.Quote)

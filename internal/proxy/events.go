@@ -1,0 +1,78 @@
+package proxy
+
+import (
+	"path"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/truce-k8s/truce/internal/merge"
+	"github.com/truce-k8s/truce/internal/wire"
+)
+
+// A Key names an object in all versions of its API.
+type Key struct {
+	Resource        schema.GroupResource
+	Namespace, Name string
+}
+
+// String gives the form "deployments.apps default/web".
+func (k Key) String() string { return k.Resource.String() + " " + path.Join(k.Namespace, k.Name) }
+
+// A Write is one that succeeded. Its Key has no name if it was to a collection.
+type Write struct {
+	Key Key
+	// Held is how long the response waited for the program's watches.
+	Held time.Duration
+	Hold HoldOutcome
+}
+
+// HoldOutcome is how the hold of a response ended. Its values label metrics.
+type HoldOutcome string
+
+// The ends of a hold.
+const (
+	// NotHeld means that holding is off, or no open watch should see the write.
+	NotHeld HoldOutcome = "not-held"
+	// Delivered means that every watch that should see the write was passed it.
+	Delivered HoldOutcome = "delivered"
+	// GaveUp means that a watch was too slow, or ended first.
+	GaveUp HoldOutcome = "gave-up"
+)
+
+// Cause sorts conflicts. It is one of these or, for a refusal, its [merge.Rule].
+type Cause string
+
+// The causes that are no rule.
+const (
+	Merged        Cause = "merged"
+	WouldMerge    Cause = "would-merge"
+	AlreadyExists Cause = "already-exists"
+	FieldOwned    Cause = "field-ownership"
+	// OtherConflict is a 409 that is not about the object's version.
+	OtherConflict Cause = "other"
+)
+
+// A Conflict is a 409, from the server or from the proxy in its stead.
+type Conflict struct {
+	Time        time.Time
+	Key         Key
+	Verb        wire.Verb
+	Subresource string
+	// Manager is the field manager of the write that met the conflict.
+	Manager string
+	// Base is the version that it was locked on, if any.
+	Base string
+	// Newest is the object's version at the time, if that was learned.
+	Newest string
+	// Winner is the first known version that the writer had not seen.
+	Winner string
+
+	Cause Cause
+	// Rivals are the other writers' field managers, as far as is known.
+	Rivals []string
+	// Detail is one line that names writers and fields, and holds no value.
+	Detail string
+	// Changes are what the write meant to change, if known, with Secrets redacted.
+	Changes []merge.Change
+}

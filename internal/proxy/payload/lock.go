@@ -1,0 +1,51 @@
+package payload
+
+import (
+	"cmp"
+
+	"github.com/tidwall/gjson"
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// Lock returns the resourceVersion on which the write with this body is
+// conditional, or "" if there is none. The body can be an object, a patch of any
+// type, the options of a delete, or an eviction.
+func (o Object) Lock() string {
+	if o.Protobuf {
+		return o.protobufLock()
+	}
+	body := gjson.ParseBytes(o.data)
+	if !body.IsArray() {
+		return cmp.Or(body.Get("preconditions.resourceVersion").Str, body.Get("deleteOptions.preconditions.resourceVersion").Str, o.Version)
+	}
+	within := map[string]string{
+		"/metadata/resourceVersion": "value",
+		"/metadata":                 "value.resourceVersion",
+		"":                          "value.metadata.resourceVersion",
+	}
+	for _, operation := range body.Array() {
+		if path, ok := within[operation.Get("path").Str]; ok && operation.Get(path).Str != "" {
+			return operation.Get(path).Str
+		}
+	}
+	return ""
+}
+
+func (o Object) protobufLock() string {
+	// What the server cannot decode it refuses, so errors need no handling here.
+	options := &metav1.DeleteOptions{}
+	switch o.Kind.Kind {
+	case "DeleteOptions":
+		_ = options.Unmarshal(o.data)
+	case "Eviction":
+		eviction := policyv1.Eviction{DeleteOptions: options}
+		_ = eviction.Unmarshal(o.data)
+	default:
+		return o.Version
+	}
+	if options.Preconditions == nil || options.Preconditions.ResourceVersion == nil {
+		return ""
+	}
+	return *options.Preconditions.ResourceVersion
+}
