@@ -58,7 +58,7 @@ func terminal[T any](stream T) (fd int, ok bool) {
 	if !ok {
 		return 0, false
 	}
-	fd = int(file.Fd()) //nolint:gosec // A descriptor fits an int.
+	fd = int(file.Fd())
 	return fd, term.IsTerminal(fd)
 }
 

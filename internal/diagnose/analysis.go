@@ -3,6 +3,7 @@ package diagnose
 import (
 	"cmp"
 	"fmt"
+	"hash/maphash"
 	"io"
 	"slices"
 	"time"
@@ -54,8 +55,10 @@ type bucketKey struct {
 	controller string
 	kind       logscan.Type
 	cause      Cause
-	owners     string
+	owners     uint64 // a digest
 }
+
+var seed = maphash.MakeSeed()
 
 // Read scans one log. name is for the report. What came before an error counts.
 func (a *Analysis) Read(name string, r io.Reader) error {
@@ -98,7 +101,7 @@ func (a *Analysis) count(o *occurrence) {
 	}
 	key := bucketKey{object: c.Object, controller: cmp.Or(c.Controller.Name, c.Source), kind: c.Type, cause: o.finding.Cause}
 	if len(c.Owners) > 0 {
-		key.owners = fmt.Sprint(c.Owners)
+		key.owners = maphash.String(seed, fmt.Sprint(c.Owners))
 	}
 	if a.buckets[key] == nil && len(a.order) >= MaxGroups {
 		key = bucketKey{object: logscan.Object{Name: Others}, kind: key.kind, cause: key.cause}

@@ -36,24 +36,20 @@ type past struct {
 	kind   string
 }
 
-// inquiry looks each object up once.
+// inquiry looks objects up until it has had enough, or the cluster proves out of reach.
 type inquiry struct {
 	cluster     *Cluster
 	warn        func(format string, args ...any)
-	pasts       map[logscan.Object]*past
+	lookups     int
 	unreachable bool
 }
 
-// lookUp returns nil if there is no history to be had, or no need for it.
-func (q *inquiry) lookUp(ctx context.Context, b *bucket) *past {
-	o := b.Object
-	if q.cluster == nil || q.unreachable || b.paired || b.Type == logscan.Other || o.Resource == "" || o.Name == "" {
+// lookUp returns nil if there is no history to be had.
+func (q *inquiry) lookUp(ctx context.Context, o logscan.Object) *past {
+	if q.cluster == nil || q.unreachable || o.Resource == "" || o.Name == "" {
 		return nil
 	}
-	if p, ok := q.pasts[o]; ok {
-		return p
-	}
-	if len(q.pasts) >= q.cluster.MaxObjects {
+	if q.lookups++; q.lookups > q.cluster.MaxObjects {
 		q.warn("only the %d objects with most conflicts were looked up", q.cluster.MaxObjects)
 		return nil
 	}
@@ -64,7 +60,6 @@ func (q *inquiry) lookUp(ctx context.Context, b *bucket) *past {
 	} else if err != nil {
 		q.warn("no history for %s %q: %v", o.Resource, o.Name, err)
 	}
-	q.pasts[o] = p
 	return p
 }
 

@@ -21,14 +21,23 @@ func (a *Analysis) Report(ctx context.Context, cluster *Cluster) Report {
 		byObject[b.Object] = append(byObject[b.Object], b)
 	}
 	report := Report{Groups: make([]Group, 0, len(a.order))}
-	inquiry := inquiry{cluster: cluster, warn: a.warn, pasts: map[logscan.Object]*past{}}
-	for _, b := range a.order {
-		report.Total += b.Count
-		s := suspect{bucket: b, neighbours: a.neighboursOf(b, byObject[b.Object]), manager: cmp.Or(b.manager, a.Manager)}
-		if p := inquiry.lookUp(ctx, b); p != nil {
-			report.Groups = append(report.Groups, s.examine(p)...)
-		} else {
-			report.Groups = append(report.Groups, s.fromLogs(cluster == nil))
+	inquiry := inquiry{cluster: cluster, warn: a.warn}
+	// Object by object, so that only one history is in memory at a time.
+	for _, first := range a.order {
+		buckets := byObject[first.Object]
+		delete(byObject, first.Object)
+		var p *past
+		if slices.ContainsFunc(buckets, (*bucket).needsHistory) {
+			p = inquiry.lookUp(ctx, first.Object)
+		}
+		for _, b := range buckets {
+			report.Total += b.Count
+			s := suspect{bucket: b, neighbours: a.neighboursOf(b, buckets), manager: cmp.Or(b.manager, a.Manager)}
+			if p != nil && b.needsHistory() {
+				report.Groups = append(report.Groups, s.examine(p)...)
+			} else {
+				report.Groups = append(report.Groups, s.fromLogs(cluster == nil))
+			}
 		}
 	}
 	for i := range report.Groups {
@@ -38,6 +47,8 @@ func (a *Analysis) Report(ctx context.Context, cluster *Cluster) Report {
 	report.Warnings = append([]string{}, a.warnings...)
 	return report
 }
+
+func (b *bucket) needsHistory() bool { return !b.paired && b.Type != logscan.Other }
 
 func (a *Analysis) neighboursOf(b *bucket, sameObject []*bucket) neighbours {
 	n := neighbours{self: b.controller}

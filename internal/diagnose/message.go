@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -51,7 +52,7 @@ func undecided(format string, args ...any) Finding {
 
 // and adds a sentence of evidence, leaving f as it was.
 func (f Finding) and(format string, args ...any) Finding {
-	f.Evidence = append(f.Evidence[:len(f.Evidence):len(f.Evidence)], fmt.Sprintf(format, args...))
+	f.Evidence = append(slices.Clip(f.Evidence), fmt.Sprintf(format, args...))
 	return f
 }
 

@@ -67,12 +67,12 @@ func (s suspect) race(p *past, at logscan.Stamp) Finding {
 
 func (p *past) outOfReach(at logscan.Stamp) Finding {
 	f := undecided("History has no write that could have won at that time. The log may be from another cluster, or one of the clocks wrong.")
-	switch {
-	case p.End == history.Unsupported:
+	switch p.End {
+	case history.Unsupported:
 		return undecided("The server keeps no earlier versions of this resource.")
-	case p.End == history.Limit:
+	case history.Limit:
 		f = undecided("The object has been written more than %d times since, which is as far as history is read.", maxSteps)
-	case p.End == history.Compacted:
+	case history.Compacted:
 		f = undecided("The server no longer holds the versions from that time: it compacts them after 5 to 10 minutes.")
 	}
 	if at.Zoneless {

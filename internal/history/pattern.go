@@ -104,8 +104,8 @@ func (p *Patterns) observeRate(step Step, fields []string) *Loop {
 			delete(p.recent, manager)
 		}
 	}
-	writes := append(p.recent[step.Manager], write{step.Time, fields})
-	writes = writes[max(0, len(writes)-LoopWrites):]
+	writes := p.recent[step.Manager]
+	writes = slices.Concat(writes[max(0, len(writes)+1-LoopWrites):], []write{{step.Time, fields}})
 	if p.recent[step.Manager] = writes; len(writes) < LoopWrites {
 		return nil
 	}

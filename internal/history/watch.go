@@ -67,9 +67,9 @@ func (w *watcher) follow(ctx context.Context) error {
 			return apierrors.FromObject(event.Object)
 		}
 		w.version = obj.GetResourceVersion()
-		switch {
-		case event.Type == watch.Bookmark:
-		case event.Type == watch.Deleted:
+		switch event.Type {
+		case watch.Bookmark:
+		case watch.Deleted:
 			err = w.advance(newStep(w.redact(obj), nil, w.version), nil)
 		default:
 			err = w.advance(newStep(w.last, w.redact(obj), w.version), obj)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"unicode/utf16"
 )
 
@@ -19,13 +20,12 @@ func JSON[T any](v T, prefix, indent string) ([]byte, error) {
 		return nil, err
 	}
 	data := bytes.TrimSuffix(b.Bytes(), []byte("\n"))
-	unescaped := func(r rune) bool { return r > '~' && isHidden(r) }
-	if !bytes.ContainsFunc(data, unescaped) {
+	if !slices.ContainsFunc(data, func(c byte) bool { return c > '~' }) {
 		return data, nil
 	}
 	var out []byte
 	for _, r := range string(data) {
-		if !unescaped(r) {
+		if r <= '~' || !isHidden(r) {
 			out = append(out, string(r)...)
 			continue
 		}

@@ -42,8 +42,22 @@ func hash(text []byte) uint32 {
 }
 
 func hasAnchor(text []byte) bool {
-	for i := 0; i+gramSize <= len(text); i += stride {
-		if set := candidates[hash(text[i:i+gramSize])]; set != 0 && anchorNear(text, i, set) {
+	// Four samples to a branch, in an array so that no index needs checking.
+	const block = 4 * stride
+	at := 0
+	for ; at+block+gramSize <= len(text); at += block {
+		b := (*[block + gramSize]byte)(text[at:])
+		if candidates[hash(b[0:])]|candidates[hash(b[stride:])]|candidates[hash(b[2*stride:])]|candidates[hash(b[3*stride:])] != 0 &&
+			anchorWithin(text, at, at+block) {
+			return true
+		}
+	}
+	return anchorWithin(text, at, len(text)-gramSize+1)
+}
+
+func anchorWithin(text []byte, from, to int) bool {
+	for at := from; at < to; at += stride {
+		if set := candidates[hash(text[at:])]; set != 0 && anchorNear(text, at, set) {
 			return true
 		}
 	}

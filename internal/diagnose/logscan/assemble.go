@@ -142,8 +142,8 @@ func (a *assembler) restart(p *passage, l *line, hot bool) {
 func (a *assembler) leadUp(l *line) []*line {
 	var lines []*line
 	header := l.header
-	if header && l.stream == "" {
-		return nil // only a runtime splits lines, and it names the stream
+	if header && !l.splittable {
+		return nil
 	}
 	for n := a.count - 1; a.lineAt(n) != nil; n-- {
 		s := &a.recent[n%lookBack]

@@ -123,7 +123,7 @@ func (r *Request) report(line int, sink Sink) {
 		return
 	}
 	c := Conflict{Message: Message{Type: Other, Variant: Unworded}, Line: line, Request: r}
-	if matches := findMessages(r.message); len(matches) > 0 {
+	if matches := findMessages(strings.ReplaceAll(r.message, "\u00a0", " ")); len(matches) > 0 {
 		c.Message = matches[0].Message
 	} else if r.reason == "AlreadyExists" {
 		c.Message = Message{Type: AlreadyExists}

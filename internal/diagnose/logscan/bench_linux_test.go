@@ -19,7 +19,7 @@ func BenchmarkGiB(b *testing.B) {
 	if out, err := exec.CommandContext(b.Context(), "go", "build", "-o", truce, "github.com/truce-k8s/truce/cmd/truce").CombinedOutput(); err != nil {
 		b.Fatalf("%v\n%s", err, out)
 	}
-	for _, format := range []string{"json", "klog", "cri"} {
+	for _, format := range formats {
 		b.Run(format, func(b *testing.B) {
 			file, err := os.Create(path)
 			if err != nil {

@@ -30,18 +30,28 @@ func ordinaryLog(format string) []byte {
 		if format == "cri" {
 			fmt.Fprintf(&b, "2026-03-04T%sZ stderr F ", clock)
 		}
-		if format == "klog" {
+		if format == "stern" {
+			fmt.Fprintf(&b, "shop-operator-7d9f-abc%02d manager ", random.IntN(8))
+		}
+		if format == "klog" || format == "stern" {
 			fmt.Fprintf(&b, "%c0304 %s       1 sync.go:88] %q controller=\"widget\" key=\"orchard/%s\" err=%q\n", level[0]-'a'+'A', clock, message, name, failure)
 			continue
 		}
 		fmt.Fprintf(&b, `{"level":%q,"ts":"2026-03-04T%sZ","msg":%q,"controller":"widget","controllerKind":"Widget","namespace":"orchard","name":%q,"reconcileID":"%016x","error":%q}`+"\n",
 			level, clock, message, name, random.Uint64(), failure)
 	}
+	if format == "docker" {
+		return []byte(each(func(_ int, line string) string {
+			return toJSON(object{"log": line + "\n", "stream": "stderr", "time": collected}, "")
+		})(linesOf(b.String())))
+	}
 	return b.Bytes()
 }
 
+var formats = []string{"json", "klog", "cri", "docker", "stern"}
+
 func BenchmarkScan(b *testing.B) {
-	for _, format := range []string{"json", "klog", "cri"} {
+	for _, format := range formats {
 		b.Run(format, func(b *testing.B) {
 			log := ordinaryLog(format)
 			b.SetBytes(int64(len(log)))

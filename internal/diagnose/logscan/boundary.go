@@ -33,8 +33,9 @@ func hasAnyPrefix(s string, prefixes ...string) bool {
 	return false
 }
 
-// hasLevel looks for a level in the first word, or after a timestamp in the
-// first four, where one in small letters counts too if it stands apart.
+// hasLevel looks for a level in the first word, or after a timestamp or thread
+// in the first four. After a timestamp, one in small letters counts too if it
+// stands apart.
 func hasLevel(s string, stamped bool) bool {
 	seen := 0
 	for word := range strings.FieldsSeq(s[:min(len(s), maxHeader)]) {
@@ -48,7 +49,7 @@ func hasLevel(s string, stamped bool) bool {
 		if stamped && (word[0] == '[' || strings.HasPrefix(s, bare+"\t")) && levels[strings.ToUpper(bare)] {
 			return true
 		}
-		if seen++; !stamped || seen == 4 {
+		if seen++; !stamped && s[0] != '[' && !isDigit(s[0]) || seen == 4 {
 			break
 		}
 	}
@@ -71,6 +72,11 @@ func isException(s string) bool {
 	name, _, _ := strings.Cut(s, " ")
 	name = strings.TrimSuffix(name, ":")
 	return name != "Error" && (strings.HasSuffix(name, "Exception") || strings.HasSuffix(name, "Error"))
+}
+
+// isFrame recognises a line of a Java stack trace behind a prefix that peel does not know.
+func isFrame(s string) bool {
+	return strings.Contains(s, "\tat ") || strings.Contains(s, "\t... ")
 }
 
 // yamlKey returns the key of a "key: value" line.
@@ -130,6 +136,8 @@ func (p *paragraph) holds(l *line) bool {
 	case hasAnyPrefix(s, "Caused by", "at ", "... ", "Suppressed:", "File \"", "During handling", "The above exception",
 		"Reason:", "HTTP response", "Message:", "Body:", "Headers:", "to:", "Resource: \"", "Name: \"", "for: \"",
 		"}", "]", ")", "╵", "╰", "└", "---> ", "goroutine "):
+		return true
+	case isFrame(s), isFrame(p.last) && strings.Contains(s, "Caused by: "):
 		return true
 	case p.yaml && yamlKey(s) != "":
 		return yamlKey(s) != "apiVersion" || p.lines <= 2

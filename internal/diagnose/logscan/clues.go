@@ -61,7 +61,7 @@ func readClues(text string, r record) Clues {
 			*into = strings.Clone(value)
 		}
 	}
-	for at := 0; at < len(text); at++ {
+	for at := range len(text) {
 		if text[at] != ':' && text[at] != '=' {
 			continue
 		}
@@ -90,8 +90,8 @@ func readClues(text string, r record) Clues {
 			clues.Stamp = clues.Stamp.or(stamp)
 		}
 	}
-	if columns := strings.Fields(text[:min(len(text), maxName)]); isEventRow(text) {
-		reporter = strings.Clone(eventSource(columns))
+	if isEventRow(text) {
+		reporter = strings.Clone(eventSource(strings.Fields(text[:min(len(text), maxName)])))
 	}
 	clues.Controller.Name = cmp.Or(clues.Controller.Name, reporter, logger)
 	clues.Object.Resource = strings.TrimSuffix(clues.Controller.Kind+"."+group, ".")

@@ -49,8 +49,8 @@ func (d *document) open(piece []byte, more bool) {
 	if len(piece) == 0 || piece[0] != '{' && piece[0] != '[' {
 		return
 	}
-	if !more && bytes.HasPrefix(piece, []byte(`{"level"`)) {
-		return // by far the commonest line, spared the lookups below
+	if !more && (bytes.HasPrefix(piece, []byte(`{"level"`)) || bytes.HasPrefix(piece, []byte(`{"log"`))) {
+		return // by far the commonest lines, spared the lookups below
 	}
 	rest := bytes.TrimSpace(piece[1:])
 	pretty := len(rest) == 0 || piece[0] == '[' && string(rest) == "{"
@@ -79,10 +79,10 @@ func (d *document) admits(line []byte) bool {
 		return true
 	}
 	indented := line[0] == ' ' || line[0] == '\t'
-	switch c := text[0]; {
-	case c == '{' || c == '[':
+	switch text[0] {
+	case '{', '[':
 		return indented || d.top() != '{'
-	case c == '"' || c == '}' || c == ']' || c == ',':
+	case '"', '}', ']', ',':
 		return true
 	default:
 		return indented && d.top() != '{'

@@ -80,7 +80,7 @@ func (l *line) enter(payload string, stamp Stamp) {
 // payload if it has one and nothing of interest lies outside that.
 func (l *line) openMembers(members []member, collected bool) bool {
 	var payload, message *member
-	var stream, source string
+	var stream, source, tag string
 	docker := false
 	for i := range members {
 		switch m := &members[i]; {
@@ -91,6 +91,8 @@ func (l *line) openMembers(members []member, collected bool) bool {
 		case timeKeys[m.key]:
 			stamp, _ := readStamp(m.value)
 			l.stamp = l.stamp.or(stamp)
+		case m.key == "logtag" || m.key == "_p": // the CRI's, as Fluent Bit passes it on
+			tag = m.value
 		case sourceKeys[m.key]:
 			source = m.value
 		case streamKeys[m.key]:
@@ -114,7 +116,9 @@ func (l *line) openMembers(members []member, collected bool) bool {
 	}
 	l.enter(payload.value, Stamp{})
 	// Docker ends each whole line with a line feed, and splits at 16 KiB.
-	l.partial = docker && payload.key == "log" && !strings.HasSuffix(payload.value, "\n")
+	l.inferred = docker && tag == "" && payload.key == "log"
+	l.splittable = l.inferred || tag != ""
+	l.partial = tag == "P" || l.inferred && !strings.HasSuffix(payload.value, "\n")
 	return true
 }
 

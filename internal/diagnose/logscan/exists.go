@@ -47,10 +47,15 @@ func (m *match) readExists(c *cursor, at int, corroborated func() bool) bool {
 		start += i + 1
 		resource = unbreak(before[start:])
 	}
+	if head := strings.TrimSuffix(before[:start], "\n"); len(head) < start && !isResource(resource) {
+		// A terminal of an unusual width may have broken the word.
+		start = len(strings.TrimRight(head, nameBytes))
+		resource = unbreak(before[start:])
+	}
 	if start > 0 && 'A' <= before[start-1] && before[start-1] <= 'Z' {
 		return false // a Kind, so a controller's own sentence
 	}
-	if !isResource(resource) && !(strings.HasSuffix(resource, "s") && corroborated()) {
+	if !isResource(resource) && (!strings.HasSuffix(resource, "s") || !corroborated()) {
 		return false
 	}
 	m.Type, m.Resource, m.Name = AlreadyExists, resource, unbreak(name)

@@ -103,6 +103,10 @@ var collectors = []layer{
 	{"compose", prefixed("operator-1  | ")},
 	{"journald", prefixed("Mar 04 10:15:01 node-1 operator[812]: ")},
 	{"journald short-iso", prefixed("2026-03-04T10:15:01+0100 node-1 operator[812]: ")},
+	{"syslog without a pid", prefixed("Mar  4 10:15:01 node-1 operator: ")},
+	{"Fluent Bit", each(func(_ int, line string) string {
+		return toJSON(object{"log": line, "stream": "stderr", "time": collected, "_p": "F"}, "")
+	})},
 	{"gh run view", prefixed("e2e (1.37)\tRun tests\t" + collected + " ")},
 	{"Jenkins", prefixed("[2026-03-04T10:15:01.120Z] ")},
 	{"logcli", prefixed(`2026-03-04T10:15:01Z {app="op", pod="op-0"} `)},

@@ -6,6 +6,7 @@ const (
 	// maxPrefix is how much foreign text may lie between two lines of the list.
 	maxPrefix = 2048
 	maxPath   = 2048
+	maxOwners = 1000
 )
 
 // readApply reads what follows "Apply failed with". The count tells where the
@@ -23,7 +24,7 @@ func (m *match) readApply(c *cursor) bool {
 	}
 	m.Type = FieldOwnership
 	quote := `"`
-	for count > 0 {
+	for count > 0 && len(m.Owners) < maxOwners {
 		probe := *c
 		if !probe.seekItem() {
 			break
@@ -142,7 +143,7 @@ scan:
 			path, depth = append(path, b), depth+1
 		case b == ']' && depth > 0:
 			path, depth = append(path, b), depth-1
-		case depth == 0 && (isSpace(b) || strings.IndexByte("\"'`,;)]}<>|", b) >= 0):
+		case depth == 0 && (isSpace(b) || strings.IndexByte("\"'`,;()]{}<>|", b) >= 0):
 			break scan
 		default:
 			path = append(path, b)

@@ -32,6 +32,7 @@ type passage struct {
 	current paragraph
 
 	partial  bool // the last line goes on in the next
+	inferred bool // as for a line
 	complete bool // no line can follow
 	overlong bool
 	closed   bool
@@ -39,7 +40,8 @@ type passage struct {
 
 	applying               bool // an apply conflict has begun
 	coldLines, coldRecords int  // since the last anchor
-	lastWidth, wrapWidth   int
+	lastWidth, maxWidth    int
+	wrapWidth              int // that of the terminal, once a hard break has shown it
 }
 
 type record struct {
@@ -52,14 +54,15 @@ type record struct {
 // add appends l, unless it begins another passage.
 func (p *passage) add(l *line, hot bool) bool {
 	switch {
-	case p.partial:
+	case p.partial && (!p.inferred || !l.logger):
 		p.text = append(p.text, l.fragment...)
 	case l.text == "" && !l.partial:
 		return true
 	case !p.addLine(l):
 		return false
 	}
-	p.partial, p.lastWidth = l.partial, l.width
+	p.partial, p.inferred = l.partial, l.inferred
+	p.lastWidth, p.maxWidth = l.width, max(p.maxWidth, l.width)
 	if p.coldLines++; hot {
 		p.coldLines, p.coldRecords = 0, 0
 		p.applying = p.applying || strings.Contains(l.text, "conflicts")
@@ -99,13 +102,13 @@ func (p *passage) addLine(l *line) bool {
 	return true
 }
 
-var terminalWidths = []int{72, 79, 80, 100, 120, 132, 160, 200}
+var terminalWidths = []int{60, 70, 72, 76, 78, 79, 80, 90, 100, 110, 120, 132, 140, 150, 160, 180, 200}
 
 // isHardBreak reports whether the last line filled a terminal's width and l is its rest.
 func (p *passage) isHardBreak(l *line) bool {
 	const narrowest, alike = 30, 6
 	last := p.current.last
-	if p.lastWidth < narrowest || l.width > p.lastWidth || l.width == 0 || l.indent > 1 || !l.isBare() ||
+	if p.lastWidth < max(narrowest, p.maxWidth) || l.width > p.lastWidth || l.width == 0 || l.indent > 1 || !l.isBare() ||
 		strings.HasPrefix(l.text, last[:min(len(last), alike)]) {
 		return false
 	}

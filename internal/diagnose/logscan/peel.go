@@ -29,8 +29,12 @@ type line struct {
 	stamps int
 
 	// partial is set if a container runtime split the line and more follows.
-	// fragment is the text that then joins on, with no inner layer taken off.
-	partial  bool
+	partial bool
+	// inferred is set if only a missing line feed says so, which a collector may have removed.
+	inferred bool
+	// splittable is set if the line came through such a runtime at all.
+	splittable bool
+	// fragment is what joins on to a partial line: text with no inner layer taken off.
 	fragment string
 	// whole is set if the line is a structured entry, complete in itself.
 	whole bool
@@ -122,7 +126,7 @@ func (l *line) peelStamp() bool {
 	}
 	l.text, l.stamp = s, l.stamp.or(stamp)
 	l.stamps++
-	_ = l.peelCRI() || l.peelSyslog() || l.peelLabels()
+	_ = l.peelCRI() || l.peelSyslog(stamp.Time.Year() == 0) || l.peelLabels()
 	return true
 }
 
@@ -135,17 +139,19 @@ func (l *line) peelCRI() bool {
 	rest, ok := afterGap(s[8:])
 	if ok {
 		l.addStream(s[:6])
-		l.text, l.fragment, l.partial = rest, rest, s[7] == 'P'
+		l.text, l.fragment, l.partial, l.splittable = rest, rest, s[7] == 'P', true
 	}
 	return ok
 }
 
-// peelSyslog takes off "host unit[pid]: ".
-func (l *line) peelSyslog() bool {
+// peelSyslog takes off "host unit[pid]: ". After syslog's own kind of time it is
+// sure enough of that to do without the pid.
+func (l *line) peelSyslog(sure bool) bool {
 	host, rest, _ := strings.Cut(l.text, " ")
 	tag, rest, _ := strings.Cut(rest, " ")
 	name, pid, _ := strings.Cut(tag, "[")
-	if !isName(strings.ToLower(host)) || levels[strings.ToUpper(host)] || pid == "" || pid[countDigits(pid):] != "]:" {
+	name, colon := strings.CutSuffix(name, ":")
+	if pid[countDigits(pid):] != "]:" && (!sure || !colon) || !isName(strings.ToLower(host)) || levels[strings.ToUpper(host)] {
 		return false
 	}
 	l.addStream(host + pid)
@@ -194,6 +200,9 @@ func (l *line) peelTag() bool {
 		}
 		return true
 	}
+	if !strings.HasSuffix(tag, "]") && !strings.HasSuffix(tag, "]:") && !hasAnyPrefix(strings.TrimLeft(rest, " "), "|", "│") {
+		return false
+	}
 	name := strings.Trim(tag, "[]:")
 	if name == "" || strings.Trim(name, nameBytes+"_/[") != "" {
 		return false
@@ -232,8 +241,7 @@ func (l *line) peelPod() bool {
 	if l.hasPod || l.text == "" || l.text[0] < 'a' || l.text[0] > 'z' {
 		return false
 	}
-	var names []string
-	var rests []string
+	names, rests := make([]string, 0, 3), make([]string, 0, 3)
 	for rest := l.text; len(names) < 3; {
 		var name string
 		if name, rest, _ = strings.Cut(rest, " "); !isName(name) {

@@ -59,7 +59,12 @@ func hasShape(s, shape string) bool {
 }
 
 func number(digits string) int {
-	n, _ := strconv.Atoi(strings.TrimSpace(digits)) // callers have checked the shape
+	n := 0
+	for i := range len(digits) {
+		if isDigit(digits[i]) {
+			n = 10*n + int(digits[i]-'0')
+		}
+	}
 	return n
 }
 

@@ -33,6 +33,8 @@ func findMessages(text string) []match {
 		switch text[at] {
 		case 'O':
 			ok = c.accept("Operation cannot be fulfilled on") && m.readOperation(&c)
+		case 'o':
+			ok = hasShape(text[at:], "op") && c.accept("operation cannot be fulfilled on") && m.readOperation(&c)
 		case 'A':
 			ok = c.accept("Apply failed with") && m.readApply(&c)
 		case 'a':
@@ -70,21 +72,31 @@ var reasons = []struct {
 	{"another caller has already initialized", Other, Allocator},
 }
 
-func (m *match) readOperation(c *cursor) bool {
+// readSubject reads `RESOURCE "NAME":`, also after a shell has eaten the quotes.
+func (m *match) readSubject(c *cursor) bool {
 	c.skipSpace()
 	rest := c.rest()
-	end := strings.IndexAny(rest[:min(len(rest), maxName)], `"'`)
+	end := strings.IndexAny(rest[:min(len(rest), maxName)], `"':`)
 	if end < 0 {
 		return false
 	}
-	m.Resource = unbreak(strings.TrimSpace(rest[:end]))
 	c.at += end
-	name, _, ok := c.quoted()
-	if !ok || strings.ContainsAny(m.Resource, " \t%{}<>") || strings.Contains(name, "%") {
-		return false // a format string or a placeholder
+	if words := strings.Fields(rest[:end]); rest[end] == ':' && len(words) == 2 && isResource(words[0]) {
+		m.Resource, m.Name = unbreak(words[0]), unbreak(words[1])
+	} else if name, _, ok := c.quoted(); ok {
+		m.Resource, m.Name = unbreak(strings.TrimSpace(rest[:end])), unbreak(name)
+	} else {
+		return false
 	}
-	m.Name = unbreak(name)
 	c.accept(":")
+	// Not a format string, nor a placeholder.
+	return !strings.ContainsAny(m.Resource, " \t%{}<>") && !strings.Contains(m.Name, "%")
+}
+
+func (m *match) readOperation(c *cursor) bool {
+	if !m.readSubject(c) {
+		return false
+	}
 	for _, r := range reasons {
 		if c.accept(r.phrase) {
 			m.Type, m.Variant = r.kind, r.variant

@@ -96,10 +96,13 @@ func TestWordingsUnderAnyQuoting(t *testing.T) {
 func TestPastedFragments(t *testing.T) {
 	for text, want := range map[string]Message{
 		`conflict with "m" using v1 at 2020-01-02T03:04:05Z: .data.a`: {Type: FieldOwnership, Owners: []Owner{{"m", "", "v1", []string{".data.a"}}}},
-		modified:                       {Type: StaleVersion},
-		"the object has been modified": {Type: StaleVersion},
-		onPear + "the object has b...": pear(StaleVersion, ""),
-		onPear + "St...":               pear(Other, ""),
+		modified:                                       {Type: StaleVersion},
+		"the object has been modified":                 {Type: StaleVersion},
+		onPear + "the object has b...":                 pear(StaleVersion, ""),
+		strings.ToLower(onPear) + modified:             pear(StaleVersion, ""),
+		strings.ReplaceAll(onPear, `"`, "") + modified: pear(StaleVersion, ""),
+		"making it: config\nmaps \"a\" already exists": {Type: AlreadyExists, Resource: "configmaps", Name: "a"},
+		onPear + "St...":                               pear(Other, ""),
 		`Operation cannot be fulfilled on widgets.shop.example.com “pear”: ` + modified: pear(StaleVersion, ""),
 		`conflict with "manager": .status`:                                              {Type: FieldOwnership, Owners: []Owner{{Manager: "manager", Fields: []string{".status"}}}},
 	} {
@@ -140,20 +143,23 @@ func TestRepeatedRecordsAreEachCounted(t *testing.T) {
 	const times = 3000
 	quoted := strconv.Quote(onPear + modified)
 	for name, record := range map[string]string{
-		"bare":                  onPear + modified,
-		"indented":              "    " + onPear + modified,
-		"with a suffix":         "sync: " + onPear + modified + " (will retry)",
-		"wrapped":               strings.Join(fold("error: "+onPear+modified, 60), "\n"),
-		"apply":                 "error: Apply failed with 2 conflicts: conflicts with \"m\":\n- .spec.a\n- .spec.b",
-		"Go's log":              "2026/03/04 10:15:01 " + onPear + modified,
-		"Python's logging":      "ERROR:root:" + onPear + modified,
-		"JSON without keys":     `{"e":` + quoted + `}`,
-		"Status":                `{"kind":"Status","message":` + quoted + `}`,
-		"Java trace":            "a.b.ClientException: " + onPear + modified + "\n\tat a.b.C.d(C.java:1)\nCaused by: a.b.ClientException: " + onPear + modified + "\n\t... 9 more",
-		"Python trace":          "Traceback (most recent call last):\n  File \"a.py\", line 1\nApiException: (409)\nReason: Conflict\nHTTP response body: " + quoted,
-		"journald's multi-line": "Mar 04 10:15:01 n op[8]: Apply failed with 2 conflicts: conflicts with \"m\":\n          - .spec.a\n          - .spec.b",
-		"go test":               "    widget_test.go:12: " + onPear + modified,
-		"Event row":             "  Warning  Failed  4s  widget  " + onPear + modified,
+		"bare":                      onPear + modified,
+		"indented":                  "    " + onPear + modified,
+		"with a suffix":             "sync: " + onPear + modified + " (will retry)",
+		"wrapped":                   strings.Join(fold("error: "+onPear+modified, 60), "\n"),
+		"apply":                     "error: Apply failed with 2 conflicts: conflicts with \"m\":\n- .spec.a\n- .spec.b",
+		"Go's log":                  "2026/03/04 10:15:01 " + onPear + modified,
+		"Python's logging":          "ERROR:root:" + onPear + modified,
+		"JSON without keys":         `{"e":` + quoted + `}`,
+		"Status":                    `{"kind":"Status","message":` + quoted + `}`,
+		"Java trace":                "a.b.ClientException: " + onPear + modified + "\n\tat a.b.C.d(C.java:1)\nCaused by: a.b.ClientException: " + onPear + modified + "\n\t... 9 more",
+		"Python trace":              "Traceback (most recent call last):\n  File \"a.py\", line 1\nApiException: (409)\nReason: Conflict\nHTTP response body: " + quoted,
+		"journald's multi-line":     "Mar 04 10:15:01 n op[8]: Apply failed with 2 conflicts: conflicts with \"m\":\n          - .spec.a\n          - .spec.b",
+		"slf4j's simple logger":     "[main] ERROR a.b.C - " + onPear + modified + "\na.b.ClientException: " + onPear + modified + "\n\tat a.b.C.d(C.java:1)",
+		"an unknown prefix":         "<7> a.b.ClientException: " + onPear + modified + "\n<7> \tat a.b.C.d(C.java:1)\n<7> Caused by: " + onPear + modified,
+		"Docker without line feeds": toJSON(object{"log": "E0304 10:15:01.120034 1 a.go:1] " + onPear + modified, "stream": "stderr"}, ""),
+		"go test":                   "    widget_test.go:12: " + onPear + modified,
+		"Event row":                 "  Warning  Failed  4s  widget  " + onPear + modified,
 	} {
 		t.Run(name, func(t *testing.T) {
 			got := scanAll(t, []byte(strings.Repeat(record+"\n", times)))
