@@ -50,8 +50,9 @@ func newApplySettings(desired client.Object, opts []client.ApplyOption) (*applyS
 			}
 		}
 	}
-	if isForced(&s.options) && len(s.rules.Leave)+len(s.rules.LeaveTo) > 0 {
-		s.options.Force, s.rules.TakeRest = new(false), true
+	if len(s.rules.Leave)+len(s.rules.LeaveTo) > 0 {
+		// Said outright, so that it overrules a wrapper that forces by default.
+		s.rules.TakeRest, s.options.Force = isForced(&s.options), new(false)
 	}
 	return s, nil
 }

@@ -17,7 +17,7 @@ func TestOnAFakeClient(t *testing.T) {
 	must(t, c.Create(ctx, &Gadget{ObjectMeta: name, Spec: Spec{Color: "blue", Notes: map[string]string{"a": "b"}}}, client.FieldOwner("manager")))
 
 	desired := &Gadget{ObjectMeta: name, Spec: Spec{Color: "red"}, Status: Status{Phase: "Up"}}
-	ownershipError(t, truce.Apply(ctx, c, desired, us))
+	_ = ownershipError(t, truce.Apply(ctx, c, desired, us))
 	must(t, truce.Apply(ctx, c, desired, us, truce.Inherit("manager")))
 	var got Gadget
 	must(t, truce.ApplyStatus(ctx, c, desired, us, truce.TakeFrom("manager"), truce.Into(&got)))

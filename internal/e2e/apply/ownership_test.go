@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
@@ -137,6 +138,20 @@ func TestNoMoreIsForcedThanWasAsked(t *testing.T) {
 	})
 }
 
+type forcingByDefault struct{ client.Client }
+
+func (f forcingByDefault) Apply(ctx context.Context, config runtime.ApplyConfiguration, opts ...client.ApplyOption) error {
+	return f.Client.Apply(ctx, config, append([]client.ApplyOption{client.ForceOwnership}, opts...)...)
+}
+
+func TestLeaveOverrulesAWrapperThatForcesByDefault(t *testing.T) {
+	o := newOperator(t)
+	o.c = forcingByDefault{o.c}
+	o.Create(o.gadget(Spec{Size: 9}))
+	o.apply(o.gadget(Spec{Size: 1}), truce.Leave("spec.size"))
+	equal(t, stored[Gadget](o).Spec.Size, 9)
+}
+
 // A take is three patches with no informer: the apply, its repeat after a read, and the force.
 func TestAFieldClaimedDuringATakeIsNotForced(t *testing.T) {
 	t.Parallel()
@@ -206,7 +221,7 @@ func TestADroppedFieldGoesOnlyAfterItsWriterIsInherited(t *testing.T) {
 		must(t, truce.Apply(t.Context(), o.c, desired))
 		equal(t, stored[Plain](o).Spec.Size, 3)
 		desired.Spec.Color = "blue"
-		ownershipError(t, truce.Apply(t.Context(), o.c, desired)) // The same name proves nothing.
+		_ = ownershipError(t, truce.Apply(t.Context(), o.c, desired)) // The same name proves nothing.
 
 		before := stored[Plain](o)
 		must(t, truce.Apply(t.Context(), o.c, desired, truce.Inherit("manager"), client.DryRunAll))

@@ -174,7 +174,7 @@ func TestOtherRulesAreAnotherIntent(t *testing.T) {
 	o.Create(o.gadget(Spec{Color: "blue"}))
 	desired := o.gadget(Spec{Color: "red", Notes: map[string]string{"a": "b"}})
 	o.apply(desired, truce.Leave("spec.color"))
-	ownershipError(t, o.try(desired))
+	_ = ownershipError(t, o.try(desired))
 	o.apply(desired, client.ForceOwnership)
 	equal(t, stored[Gadget](o).Spec.Color, "red")
 }
