@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -13,21 +14,22 @@ import (
 
 func newDemoCommand() *cobra.Command {
 	var output string
-	long := `Run the same reconcilers on stock controller-runtime, on its experimental
+	var long strings.Builder
+	long.WriteString(`Run the same reconcilers on stock controller-runtime, on its experimental
 read-your-writes client and on Truce, through forced races on a throwaway API
 server. Your own clusters are not touched. The exit status is 1 if Truce gets a
 scenario wrong.
 
-Scenarios:`
+Scenarios:`)
 	var completions []cobra.Completion
 	for _, s := range demo.Scenarios() {
-		long += fmt.Sprintf("\n  %-10s %s", s.Name, s.Summary)
+		fmt.Fprintf(&long, "\n  %-10s %s", s.Name, s.Summary)
 		completions = append(completions, cobra.CompletionWithDesc(s.Name, s.Summary))
 	}
 	cmd := &cobra.Command{
 		Use:       "demo [scenario]...",
 		Short:     "Compare Truce with stock controller-runtime on a real API server",
-		Long:      long,
+		Long:      long.String(),
 		Example:   "  truce demo\n  truce demo long-task -o json",
 		ValidArgs: completions,
 		Args:      cobra.ArbitraryArgs,

@@ -39,7 +39,7 @@ var contenders = []contender{
 	{
 		name:       truceName,
 		newManager: func(cfg *rest.Config, opts ctrl.Options) (ctrl.Manager, error) { return truce.NewManager(cfg, opts) },
-		wrap:       func(r reconcile.Reconciler) reconcile.Reconciler { return truce.Reconciler(r) },
+		wrap:       truce.Reconciler[reconcile.Request],
 		apply:      truce.Apply,
 	},
 }
