@@ -70,6 +70,12 @@ type GadgetList struct {
 	Items []Gadget `json:"items"`
 }
 
+// GetConditions is how libraries such as Flux's find the conditions.
+func (w *Widget) GetConditions() []metav1.Condition { return w.Status.Conditions }
+
+// SetConditions is the twin of GetConditions.
+func (w *Widget) SetConditions(conditions []metav1.Condition) { w.Status.Conditions = conditions }
+
 // DeepCopy returns a copy that shares no memory with w.
 func (w *Widget) DeepCopy() *Widget {
 	out := *w

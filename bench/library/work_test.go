@@ -1,0 +1,28 @@
+package main
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+)
+
+func TestMediansAreByColumn(t *testing.T) {
+	if diff := cmp.Diff([]float64{2, 20}, medians([][]float64{{9, 10}, {1, 20}, {2, 90}})); diff != "" {
+		t.Error(diff)
+	}
+	if diff := cmp.Diff([]float64{2}, medians([][]float64{{3}, {1}})); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestAPeerThatLosesUpdatesIsNotTheBest(t *testing.T) {
+	report := table{work: counterWork, rounds: 1, medians: map[contender][]float64{
+		stock: {10, 7, 0}, upstream: {20, 7, 0}, uncached: {40, 7, 0}, flux: {900, 1, 800}, truceMutate: {1000, 0.04, 0},
+	}}.markdown()
+	for _, want := range []string{"loses none: 25 (target: at least 50, missed)", "Requests a commit: 0.04 (target: at most 0.05, met)"} {
+		if !strings.Contains(report, want) {
+			t.Errorf("the report lacks %q:\n%s", want, report)
+		}
+	}
+}
