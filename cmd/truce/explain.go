@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"runtime/debug"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -12,8 +14,13 @@ import (
 	"github.com/truce-k8s/truce/internal/safe"
 )
 
-// explainTimeout keeps a cluster that does not answer from holding up the report.
-const explainTimeout = 10 * time.Second
+const (
+	// explainTimeout keeps a cluster that does not answer from holding up the report.
+	explainTimeout = 10 * time.Second
+	// explainMemory makes the collector work harder rather than let the heap grow
+	// to twice what an analysis holds.
+	explainMemory = 36 << 20
+)
 
 type explainCommand struct {
 	kube    kubeFlags
@@ -69,6 +76,9 @@ func (c *explainCommand) run(cmd *cobra.Command, args []string) error {
 		return fmt.Errorf("%w (--offline needs none)", err)
 	}
 
+	if os.Getenv("GOMEMLIMIT") == "" {
+		defer debug.SetMemoryLimit(debug.SetMemoryLimit(explainMemory))
+	}
 	out := newScreen(cmd.OutOrStdout())
 	analysis := diagnose.Analysis{Manager: c.manager}
 	stream := jsonReport{out: out}

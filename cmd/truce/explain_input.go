@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"runtime/debug"
 	"strings"
 	"time"
 
@@ -50,15 +49,8 @@ func inputsOf(args []string, stdin io.Reader, stderr io.Writer) ([]input, error)
 	return inputs, nil
 }
 
-// readingMemory makes the collector work harder rather than let the heap grow to
-// twice what an analysis holds.
-const readingMemory = 56 << 20
-
 // readInputs goes on past an input that fails, so that the rest still count.
 func readInputs(analysis *diagnose.Analysis, inputs []input, stderr io.Writer) []error {
-	if os.Getenv("GOMEMLIMIT") == "" {
-		defer debug.SetMemoryLimit(debug.SetMemoryLimit(readingMemory))
-	}
 	_, showProgress := terminal(stderr)
 	read := func(in input) error {
 		if in.reader == nil {

@@ -13,7 +13,7 @@ import (
 
 const (
 	// MaxGroups is the number of groups past which further objects are counted together.
-	MaxGroups = 10_000
+	MaxGroups = 5000
 	// Others is the name of those objects.
 	Others = "(others)"
 

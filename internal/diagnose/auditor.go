@@ -13,12 +13,12 @@ import (
 const (
 	lateWrites      = 8
 	maxWaiting      = 4096
-	maxWaitingBytes = 8 << 20
+	maxWaitingBytes = 4 << 20
 
 	writesPerObject = 2 * lateWrites
 	// maxWriteBytes bounds the writes that are kept. Past it the objects that were
 	// written longest ago are forgotten.
-	maxWriteBytes = 16 << 20
+	maxWriteBytes = 12 << 20
 	// requestOverhead is about what a request takes without its bodies.
 	requestOverhead = 700
 )
@@ -145,4 +145,7 @@ func (a *auditor) release(all bool) {
 	}
 }
 
-func (a *auditor) finish() { a.release(true) }
+func (a *auditor) finish() {
+	a.release(true)
+	*a = auditor{}
+}

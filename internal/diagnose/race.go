@@ -69,11 +69,19 @@ func (p *past) outOfReach(at logscan.Stamp) Finding {
 	f := undecided("History has no write that could have won at that time. The log may be from another cluster, or one of the clocks wrong.")
 	switch p.End {
 	case history.Unsupported:
-		return undecided("The server keeps no earlier versions of this resource.")
+		f = undecided("The server keeps no earlier versions of this resource.")
 	case history.Limit:
 		f = undecided("The object has been written more than %d times since, which is as far as history is read.", maxSteps)
 	case history.Compacted:
 		f = undecided("The server no longer holds the versions from that time: it compacts them after 5 to 10 minutes.")
+	}
+	// Each manager's last write outlives compaction.
+	if p.Current != nil {
+		for _, entry := range p.Current.GetManagedFields() {
+			if entry.Time != nil && entry.Time.Sub(at.Time).Abs() <= retryWindow {
+				f = f.and("%q last wrote at about that time, %s.", entry.Manager, clock(entry.Time.Time))
+			}
+		}
 	}
 	if at.Zoneless {
 		f = f.and("The log names no time zone, and was read as UTC.")
@@ -96,7 +104,7 @@ func agreed(findings []Finding) Finding {
 	if !slices.ContainsFunc(findings, func(f Finding) bool { return f.Cause != last.Cause }) {
 		return last
 	}
-	return undecided("Any of %d writes may have won, and they point to different causes: %s. An audit log would tell.", len(findings), strings.Join(names, ", ")).between(causes...)
+	return undecided("Any of %d writes may have won, which leaves these causes open: %s. An audit log would tell.", len(findings), strings.Join(names, ", ")).between(causes...)
 }
 
 // namedIn returns the program's field manager, and why it is only assumed if it is.
@@ -180,6 +188,8 @@ func (s suspect) against(p *past, i, retry int, self string) Finding {
 		next := p.Steps[retry]
 		review := merge.Write{Part: partOf(next.Subresource), Base: next.Before, Ours: next.After, Unseen: step.Changes}.Review()
 		f = judge(review, &winner, "The program's next write, taken for its retry,", Likely)
+	case step.Time.IsZero():
+		f = undecided("%s changed %s, but when is not recorded: it may have been later.", winner.writer(), orNothing(winner.Fields)).between(OtherWriter)
 	case self != "" || isTool(step.Manager):
 		f = otherWriter(&winner, Likely).and("No retry followed, so what the failed write changed is unknown.")
 	default:

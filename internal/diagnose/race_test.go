@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/truce-k8s/truce/internal/diagnose/logscan"
 	"github.com/truce-k8s/truce/internal/history"
@@ -30,7 +32,9 @@ func pastOf(t *testing.T, end history.End, writes ...string) *past {
 			after = merge.Fill(merge.Object{"metadata": merge.Object{"labels": merge.Object{"x": write}}}, before)
 		}
 		step := history.Step{Event: history.Changed, Before: before, After: after, Changes: merge.Diff(before, after)}
-		if words[1] != "-" {
+		if words[1] == "scaler" {
+			step.Manager = words[1] // the server gives a write of scale no time
+		} else if words[1] != "-" {
 			step.Manager, step.Time = words[1], conflictTime.Add(offset).Truncate(time.Second)
 		}
 		p.Steps, before = append(p.Steps, step), after
@@ -45,24 +49,25 @@ func TestWhatHistoryDecides(t *testing.T) {
 		manager string
 		others  []logscan.Controller
 		writes  []string
-		want    []Cause // one if it is decided
+		want    []Cause // the cause, then any candidates
 	}{
 		{"a slow reconcile misses a label from minutes before", "op", nil, []string{"-4m ci labels", "0s op status"}, []Cause{OtherFields}},
 		{"an old edit gives way to a write next to the retry", "op", nil, []string{"-1m ci spec", "0s ci labels", "0s op status"}, []Cause{OtherFields}},
 		{"a later edit is no candidate", "op", nil, []string{"0s op status", "0s op status", "3s ci spec"}, []Cause{OwnCache}},
 		{"the next writer is taken for the program", "", nil, []string{"0s ci spec", "0s op status"}, []Cause{Overtaken}},
 		{"a write long after is no retry", "op", nil, []string{"0s ci spec", "1m op status"}, []Cause{OtherWriter}},
-		{"two rivals in one second disagree", "op", nil, []string{"0s ci spec", "0s ci labels", "0s op status"}, []Cause{Overtaken, OtherFields}},
-		{"an edit and two own writes in one second fit two stories", "op", nil, []string{"0s ci spec", "0s op status", "0s op status"}, []Cause{Overtaken, OwnCache}},
-		{"a writer without a trace may be anyone", "op", nil, []string{"0s - labels", "0s op status"}, []Cause{OwnCache, Sibling, OtherWriter}},
-		{"two controllers of one kind cannot be told apart", "op", []logscan.Controller{{Name: "audit", Kind: "Widget"}}, []string{"0s op status", "0s op status"}, []Cause{OwnCache, Sibling}},
+		{"two rivals in one second disagree", "op", nil, []string{"0s ci spec", "0s ci labels", "0s op status"}, []Cause{Unknown, Overtaken, OtherFields}},
+		{"an edit and two own writes in one second fit two stories", "op", nil, []string{"0s ci spec", "0s op status", "0s op status"}, []Cause{Unknown, Overtaken, OwnCache}},
+		{"a writer without a trace may be anyone", "op", nil, []string{"0s - labels", "0s op status"}, []Cause{Unknown, OwnCache, Sibling, OtherWriter}},
+		{"a write without a time may have come later", "op", nil, []string{"0s scaler spec"}, []Cause{Unknown, OtherWriter}},
+		{"two controllers of one kind cannot be told apart", "op", []logscan.Controller{{Name: "audit", Kind: "Widget"}}, []string{"0s op status", "0s op status"}, []Cause{Unknown, OwnCache, Sibling}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			s := suspect{bucket: &bucket{}, neighbours: neighbours{self: widget, all: c.others}, manager: c.manager}
 			f := s.race(pastOf(t, history.Beginning, c.writes...), logscan.Stamp{Time: conflictTime})
 			got, certainty := []Cause{f.Cause}, Likely
 			if f.Cause == Unknown {
-				got, certainty = f.Candidates, Undecided
+				got, certainty = append(got, f.Candidates...), Undecided
 			}
 			if !cmp.Equal(got, c.want) || f.Certainty != certainty {
 				t.Errorf("got %v (%s), want %v: %v", got, f.Certainty, c.want, f.Evidence)
@@ -73,8 +78,14 @@ func TestWhatHistoryDecides(t *testing.T) {
 
 func TestAConflictBeyondHistorySaysWhy(t *testing.T) {
 	for end, want := range map[history.End]string{history.Compacted: "compacts", history.Limit: "more than 100 times", history.Unsupported: "keeps no earlier"} {
-		f := suspect{bucket: &bucket{}}.race(pastOf(t, end, "1m op status"), logscan.Stamp{Time: conflictTime})
-		if f.Certainty != Undecided || !strings.Contains(f.Evidence[0], want) {
+		p := pastOf(t, end, "1m op status")
+		p.Current = &unstructured.Unstructured{}
+		p.Current.SetManagedFields([]metav1.ManagedFieldsEntry{
+			{Manager: "near", Time: &metav1.Time{Time: conflictTime}},
+			{Manager: "far", Time: &metav1.Time{Time: conflictTime.Add(-time.Hour)}},
+		})
+		f := suspect{bucket: &bucket{}}.race(p, logscan.Stamp{Time: conflictTime})
+		if f.Certainty != Undecided || len(f.Evidence) != 2 || !strings.Contains(f.Evidence[0], want) || !strings.Contains(f.Evidence[1], "near") {
 			t.Errorf("%s: got %+v", end, f)
 		}
 	}

@@ -78,15 +78,24 @@ func (a *assembler) add(u unit) {
 	if s.text = s.text[:0]; !s.spent {
 		s.text = append(s.text, u.text...)
 	}
-	if hot := hasAnchor(u.text); hot || len(a.queue) > 0 {
+	if hot := hasAnchor(u.text); hot || len(a.queue) > 0 && a.mayGoOn(u) {
 		l := a.peel(u, a.count)
 		if !s.spent {
 			s.peeled = l
 		}
 		s.spent = a.place(l, hot) || s.spent
-		a.drain()
 	}
+	a.drain()
 	a.count++
+}
+
+// mayGoOn reports whether u can belong to an open passage. It spares peeling the
+// lines of all the other pods while one pod's record is open.
+func (a *assembler) mayGoOn(u unit) bool {
+	const worthAsking = 4
+	return len(a.queue) > worthAsking || slices.ContainsFunc(a.queue, func(p *passage) bool {
+		return !p.closed && (p.lastSeen == a.count-1 || !isName(p.source) || bytes.Contains(u.text, []byte(p.source)))
+	})
 }
 
 // place puts l into its stream's passage, and reports whether there was one.
@@ -106,7 +115,7 @@ func (a *assembler) place(l *line, hot bool) bool {
 		if !a.extend(p, l, true) {
 			a.restart(p, l, true)
 		}
-		a.open[l.stream] = p
+		p.source, a.open[l.stream] = l.source, p
 		a.queue = append(a.queue, p)
 	}
 	if p != nil && p.complete {

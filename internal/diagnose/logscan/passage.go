@@ -27,6 +27,7 @@ const hardBreak = '\r'
 // decides only which repetitions count.
 type passage struct {
 	stream  string
+	source  string // a part of stream, which each of its prefixes spells out
 	text    []byte
 	records []record
 	current paragraph
