@@ -1,0 +1,132 @@
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	stdlog "log"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/klog/v2"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/log/zap"
+
+	"github.com/truce-k8s/truce/internal/operator"
+	"github.com/truce-k8s/truce/internal/operator/helm"
+)
+
+// operatorNames are operator-sdk's programs, which a link to truce stands in for.
+var operatorNames = []string{"helm-operator"}
+
+// commandFor returns the command that a program's path calls for.
+func commandFor(program string) *cobra.Command {
+	root := newRootCommand()
+	name := strings.TrimSuffix(filepath.Base(program), ".exe")
+	if !slices.Contains(operatorNames, name) {
+		return root
+	}
+	root.ResetCommands()
+	root.Use, root.Short = name, "truce operator, in the place of operator-sdk's "+name
+	run := newOperatorCommand()
+	run.Use, run.Example = "run", ""
+	root.AddCommand(run, &cobra.Command{
+		Use:   "version",
+		Short: "Print the version",
+		Args:  cobra.NoArgs,
+		Run: func(cmd *cobra.Command, _ []string) {
+			version, commit := operator.BuildInfo()
+			fmt.Fprintf(cmd.OutOrStdout(), "%s is truce %s, commit %s\n", name, version, commit)
+		},
+	})
+	return root
+}
+
+func newOperatorCommand() *cobra.Command {
+	var (
+		options     operator.Options
+		helmOptions helm.Options
+		logOptions  zap.Options
+		check       bool
+		kubeconfig  = clientcmd.NewDefaultClientConfigLoadingRules()
+		overrides   clientcmd.ConfigOverrides
+	)
+	cmd := &cobra.Command{
+		Use:   "operator",
+		Short: "Run an operator that a watches file describes",
+		Long: `Run the watches of an operator-sdk watches.yaml: keep one Helm release for each
+custom resource of a kind.
+
+WATCH_NAMESPACE limits it to some namespaces, separated by commas. The cluster is
+that of --kubeconfig, KUBECONFIG or ~/.kube/config, or else the one it runs in.`,
+		Example: `  truce operator --check
+  truce operator --metrics-bind-address 127.0.0.1:8080 --health-probe-bind-address 127.0.0.1:8081`,
+		Args:              cobra.NoArgs,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := options.Complete(cmd.Flags(), os.Getenv); err != nil {
+				return err
+			}
+			// Helm prints values there when it cannot merge them, and they may be secret.
+			stdlog.SetOutput(io.Discard)
+			file, err := operator.Load(options.WatchesFile, helm.Runtime(helmOptions))
+			if err != nil {
+				return err
+			}
+			if check {
+				return printWatches(cmd, file)
+			}
+			logger := zap.New(zap.UseFlagOptions(&logOptions), zap.WriteTo(cmd.ErrOrStderr()))
+			log.SetLogger(logger)
+			klog.SetLogger(logger)
+			cfg, err := operatorConfig(clientcmd.NewNonInteractiveDeferredLoadingClientConfig(kubeconfig, &overrides), &options)
+			if err != nil {
+				return err
+			}
+			return operator.Run(cmd.Context(), cfg, file, options, logger)
+		},
+	}
+	flags := cmd.Flags()
+	options.AddFlags(flags)
+	flags.BoolVar(&check, "check", false, "check the watches file and what it names, with no cluster, and exit")
+	flags.BoolVar(&helmOptions.SuppressOverrideValues, "suppress-override-values", false, "keep the values of overrideValues out of Events")
+	flags.StringVar(&kubeconfig.ExplicitPath, "kubeconfig", "", "the kubeconfig `FILE` to use")
+	flags.StringVar(&overrides.CurrentContext, "context", "", "the kubeconfig's context to use")
+	logFlags := flag.NewFlagSet("", flag.ContinueOnError)
+	logOptions.BindFlags(logFlags)
+	flags.AddGoFlagSet(logFlags)
+	return cmd
+}
+
+// operatorConfig finds the cluster, and fills in the Lease's namespace. Unlike
+// kubectl, it does not fall back on a local port.
+func operatorConfig(loader clientcmd.ClientConfig, options *operator.Options) (*rest.Config, error) {
+	cfg, err := loader.ClientConfig()
+	if clientcmd.IsEmptyConfig(err) {
+		return nil, errors.New("no cluster is configured: set KUBECONFIG or pass --kubeconfig; truce sandbox starts one to try things on")
+	}
+	if err == nil && options.LeaseNamespace == "" {
+		options.LeaseNamespace, _, err = loader.Namespace()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("reading the kubeconfig: %w", err)
+	}
+	return cfg, nil
+}
+
+func printWatches(cmd *cobra.Command, file *operator.File) error {
+	for _, warning := range file.Warnings {
+		fmt.Fprintln(cmd.ErrOrStderr(), "warning:", warning)
+	}
+	out := newScreen(cmd.OutOrStdout())
+	for _, watch := range file.Watches {
+		out.linef("%s", watch)
+	}
+	return out.Flush()
+}
