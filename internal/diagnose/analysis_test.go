@@ -59,6 +59,12 @@ func TestAWinnerLoggedLateKeepsTheOrderOfEntries(t *testing.T) {
 	check(t, "the audit log", Report{Groups: report.Groups[:1]}, verdict{OtherWriter, Certain, "winner", "differ in data.a"})
 }
 
+func TestOneClientsRequestsInFlightAtOnceAreSiblings(t *testing.T) {
+	slow := strings.Replace(auditEvent("op", "c", "7", 5, 409, "x"), "10:15:05", "10:15:01", 1)
+	_, report := explain(t, auditEvent("op", "c", "7", 2, 200, "y")+slow, nil)
+	check(t, "the audit log", report, verdict{Sibling, Likely, "op", "in flight at once"})
+}
+
 func TestTheWriteThatMadeTheBaseIsNoWinner(t *testing.T) {
 	_, report := explain(t, auditEvent("earlier", "c", "6", 1, 200, "x")+auditEvent("loser", "c", "7", 2, 409, "y"), nil)
 	check(t, "the audit log", report, verdict{Unknown, Undecided, "", "does not have the write that won"})

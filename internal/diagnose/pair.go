@@ -205,11 +205,12 @@ func (o *occurrence) blame(cs commits, i int) Finding {
 		// Each run of a tool is a process of its own, with no cache.
 	case isSameClient(failed, won) && (failed.Manager != won.Manager || failed.Agent != won.Agent):
 		return found(Sibling, Likely, "Both requests came from one user, address and program, but as %q and %q.", failed.Manager, cmp.Or(won.Manager, won.Agent))
-	case isSameClient(failed, won) && failed.Received.Before(won.Completed):
+	case isSameClient(failed, won) && failed.Received.Before(won.Received.Add(won.Completed.Sub(won.Received)/2)):
+		// Halfway, since a client can have its answer before the server notes the end.
 		return found(Sibling, Likely, "Both requests came from one client and were in flight at once, which one reconcile never has.")
 	case isSameClient(failed, won):
 		return found(OwnCache, Likely, "The same client made the write that won, and sent this one %s after it ended. A sibling controller would look the same.",
-			failed.Received.Sub(won.Completed))
+			max(0, failed.Received.Sub(won.Completed)))
 	}
 	if review != nil {
 		all := *winner

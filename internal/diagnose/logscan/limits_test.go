@@ -2,6 +2,7 @@ package logscan
 
 import (
 	"bytes"
+	"encoding/base64"
 	"errors"
 	"io"
 	"runtime"
@@ -66,6 +67,14 @@ func TestReadErrorsKeepWhatCameBefore(t *testing.T) {
 		if err := Scan(c.in, testNow, Sink{Conflict: func(Conflict) { found++ }}); !errors.Is(err, c.want) || found != 1 {
 			t.Errorf("%s: found %d with error %v", name, found, err)
 		}
+	}
+}
+
+func TestBzip2(t *testing.T) {
+	// The standard library cannot compress this way.
+	log, err := base64.StdEncoding.DecodeString("QlpoOTFBWSZTWWbj9VUAAAhRgAAQUAAmJNxgIAAih6g9R6nlCmAAFQRZNkfCDR645GPi7kinChIM3H6qoA==")
+	if got := scanAll(t, log); err != nil || len(got) != 1 || got[0].Name != "p" {
+		t.Errorf("got %+v, %v", got, err)
 	}
 }
 
