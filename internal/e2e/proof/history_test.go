@@ -1,0 +1,94 @@
+package proof
+
+import (
+	"strconv"
+	"sync"
+	"sync/atomic"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/truce-k8s/truce/internal/testapi"
+)
+
+type widget = testapi.Widget
+
+type verb string
+
+const (
+	read      verb = "read"      // a cached Get, or one key of a cached List
+	increment verb = "increment" // by Mutate, or by the rival under a lock
+	peek      verb = "peek"      // a Mutate that changes nothing
+	stamp     verb = "stamp"     // an Update of the writer's own condition
+	create    verb = "create"
+	remove    verb = "delete"
+)
+
+type outcome int
+
+const (
+	failed outcome = iota // It had no effect.
+	succeeded
+	unknown
+)
+
+// An op is one call on one object.
+type op struct {
+	process, name string
+	verb          verb
+	outcome       outcome
+	// began and ended are ticks of the history's clock.
+	began, ended int64
+	// saw is the object that a successful op read or wrote, or nil if it was absent.
+	saw *version
+	// count is the counter that an increment or a peek found.
+	count int64
+	// writer and serial are what a stamp wrote.
+	writer string
+	serial int
+}
+
+// A version is what the checks need of an object.
+type version struct {
+	uid     types.UID
+	number  int64
+	count   int64
+	serials map[string]int
+}
+
+func versionOf(w *widget) *version {
+	v := &version{uid: w.UID, count: w.Status.Count, serials: map[string]int{}}
+	v.number, _ = strconv.ParseInt(w.ResourceVersion, 10, 64)
+	for _, c := range w.Status.Conditions {
+		v.serials[c.Type], _ = strconv.Atoi(c.Message)
+	}
+	return v
+}
+
+func (o op) before(other op) bool { return o.ended < other.began }
+
+// history is the ops of one epoch.
+type history struct {
+	clock atomic.Int64
+
+	mu  sync.Mutex
+	ops []op
+}
+
+func (h *history) now() int64 { return h.clock.Add(1) }
+
+func (h *history) add(o op) {
+	o.ended = h.now()
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.ops = append(h.ops, o)
+}
+
+func (h *history) byName() map[string][]op {
+	ops := map[string][]op{}
+	for _, o := range h.ops {
+		if o.outcome != failed {
+			ops[o.name] = append(ops[o.name], o)
+		}
+	}
+	return ops
+}
