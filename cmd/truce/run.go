@@ -1,0 +1,242 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"sync/atomic"
+	"time"
+
+	"github.com/spf13/cobra"
+	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/rest"
+
+	"github.com/truce-k8s/truce/internal/fault"
+	"github.com/truce-k8s/truce/internal/proxy"
+	"github.com/truce-k8s/truce/internal/proxy/chaos"
+	"github.com/truce-k8s/truce/internal/proxy/child"
+	"github.com/truce-k8s/truce/internal/proxy/record"
+)
+
+// exitCode is the error of a command that ends with a code of its choosing, and
+// has said all that there is to say.
+type exitCode int //nolint:errname // It reads as what it is.
+
+func (c exitCode) Error() string { return fmt.Sprintf("exit status %d", int(c)) }
+
+type runFlags struct {
+	kube                      kubeFlags
+	merge, chaosWrites, quiet bool
+	hold, lag                 time.Duration
+	seed                      uint64
+	metricsPort               int
+	report                    string
+	inCluster, serviceAccount string
+}
+
+func newRunCommand() *cobra.Command {
+	var f runFlags
+	cmd := &cobra.Command{
+		Use:   "run [flags] -- COMMAND [ARG...]",
+		Short: "Run an operator in any language behind a proxy that explains its conflicts",
+		Long: `Run a command with KUBECONFIG pointing at a local proxy to your cluster. Signals
+are forwarded, and the exit code is the command's.
+
+By default no write is changed. The response to a write waits until the command's
+own watches have been passed its event, so that its cache is seldom stale, and
+each 409 is told who the other writer was and which fields it changed.`,
+		Example: `  truce run -- kopf run operator.py
+  truce run --merge --report conflicts.html -- ./manager
+  truce run --hold 0 --lag 200ms --chaos 7 -- ./manager`,
+		DisableFlagsInUseLine: true,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := f.check(cmd, args); err != nil {
+				return err
+			}
+			silenceLibraries()
+			return f.run(cmd, args)
+		},
+	}
+	flags := cmd.Flags()
+	flags.SetInterspersed(false) // What follows the command's name is the command's.
+	flags.BoolVar(&f.merge, "merge", false, "merge an update that lost to another writer, where the two do not meet")
+	flags.DurationVar(&f.hold, "hold", time.Second, "the longest that a write's response waits for its event; 0 for no wait")
+	flags.StringVar(&f.report, "report", "", "at exit, write each object's timeline to `FILE.html`")
+	flags.BoolVarP(&f.quiet, "quiet", "q", false, "print no conflicts, faults or summary")
+	flags.DurationVar(&f.lag, "lag", 0, "deliver every watch event this much later")
+	flags.Uint64Var(&f.seed, "chaos", 0, "lose, fail and stall one write in four, as picked by `SEED`")
+	flags.BoolVar(&f.chaosWrites, "chaos-writes", false, "with --chaos, also race the command by annotating its objects IN THE CLUSTER")
+	flags.IntVar(&f.metricsPort, "metrics-port", 0, "serve Prometheus metrics on this loopback `PORT`")
+	flags.StringVar(&f.inCluster, "in-cluster", "", "also pose as the in-cluster server, with credentials in the empty folder `DIR`")
+	flags.Lookup("in-cluster").NoOptDefVal = child.InClusterDir
+	flags.StringVar(&f.serviceAccount, "service-account", "", "reach the cluster with the Pod's credentials mounted at `DIR`")
+	f.kube = addKubeFlags(flags)
+	cmd.MarkFlagsMutuallyExclusive("service-account", "kubeconfig")
+	cmd.MarkFlagsMutuallyExclusive("service-account", "context")
+	return cmd
+}
+
+func (f *runFlags) check(cmd *cobra.Command, args []string) error {
+	switch {
+	case len(args) == 0:
+		return errors.New(`name the command to run, as in "truce run -- ./manager"`)
+	case f.hold < 0 || f.lag < 0:
+		return errors.New("--hold and --lag cannot be negative")
+	case f.chaosWrites && !cmd.Flags().Changed("chaos"):
+		return errors.New("--chaos-writes needs --chaos SEED")
+	}
+	return nil
+}
+
+func (f *runFlags) run(cmd *cobra.Command, args []string) error {
+	signals := child.Notify()
+	defer signals.Stop()
+	// The proxy must outlive a signal, for the command's orderly end.
+	ctx, cancel := context.WithCancel(context.WithoutCancel(cmd.Context()))
+	defer cancel()
+	out := &runPrinter{screen: newScreen(cmd.ErrOrStderr()), quiet: f.quiet}
+
+	cluster, err := f.cluster()
+	if err != nil {
+		return err
+	}
+	report, err := newReportFile(f.report)
+	if err != nil {
+		return err
+	}
+	defer report.discard()
+	upstream, err := f.withFaults(ctx, cmd, cluster.config, out)
+	if err != nil {
+		return err
+	}
+	p, recorder, err := f.startProxy(upstream, out)
+	if err != nil {
+		return err
+	}
+	defer p.Close() //nolint:errcheck // The process is ending.
+	if cmd.Flags().Changed("metrics-port") {
+		if err := serveRunMetrics(ctx, f.metricsPort, recorder, out); err != nil {
+			return err
+		}
+	}
+
+	code, err := f.runChild(cmd, args, p, cluster, signals)
+	switch {
+	case err != nil && code == 0:
+		return err
+	case err != nil:
+		out.problem(err)
+		return exitCode(code)
+	}
+	out.summary(recorder.Summary())
+	if err := report.write(recorder, filepath.Base(args[0])); err != nil {
+		out.problem(err)
+		code = cmp.Or(code, 1)
+	} else if report != nil {
+		out.notef("the report is in %s", f.report)
+	}
+	if code != 0 {
+		return exitCode(code)
+	}
+	return nil
+}
+
+func (f *runFlags) withFaults(ctx context.Context, cmd *cobra.Command, cfg *rest.Config, out *runPrinter) (*rest.Config, error) {
+	chaotic := cmd.Flags().Changed("chaos")
+	if f.lag == 0 && !chaotic {
+		return cfg, nil
+	}
+	injector := &fault.Injector{}
+	injector.Delay("", f.lag)
+	if f.lag > 0 && f.lag < f.hold {
+		out.notef("writes wait out the lag; add --hold 0 to see how the command fares alone")
+	}
+	if chaotic {
+		opts := chaos.Options{Seed: f.seed, OnFault: out.fault}
+		if f.chaosWrites {
+			var err error
+			if opts.Rival, err = metadata.NewForConfig(cfg); err != nil {
+				return nil, err
+			}
+		}
+		chaos.Start(ctx, injector, opts)
+	}
+	return injector.Config(cfg), nil
+}
+
+func (f *runFlags) startProxy(upstream *rest.Config, out *runPrinter) (*proxy.Proxy, *record.Recorder, error) {
+	// Each needs the other, and nothing is recorded before there is a grant.
+	var started atomic.Pointer[proxy.Proxy]
+	var history func(proxy.Key) []proxy.Step
+	if f.report != "" {
+		history = func(key proxy.Key) []proxy.Step { return started.Load().History(key) }
+	}
+	recorder := record.New(history)
+	p, err := proxy.Start(proxy.Options{
+		Upstream: upstream, Hold: f.hold, Trace: f.report != "",
+		OnRequest: recorder.Request, OnWrite: recorder.Write,
+		OnConflict: func(c proxy.Conflict) {
+			out.conflict(c)
+			recorder.Conflict(c)
+		},
+	})
+	started.Store(p)
+	return p, recorder, err
+}
+
+// runChild returns a code with its error if the command could not be started.
+func (f *runFlags) runChild(cmd *cobra.Command, args []string, p *proxy.Proxy, cluster runCluster, signals child.Signals) (int, error) {
+	var middleware []proxy.Middleware
+	if f.merge {
+		middleware = append(middleware, proxy.MergeUpdates)
+	}
+	grant := p.Grant(middleware...)
+	defer grant.Revoke()
+
+	var address, parent string
+	if f.inCluster != "" {
+		remove, err := child.WriteServiceAccount(f.inCluster, grant.Config(), cluster.namespace)
+		if err != nil {
+			return 0, fmt.Errorf("--in-cluster: %w", err)
+		}
+		defer remove()
+		// In a Pod, this may be the only folder that can be written.
+		address, parent = p.Address(), f.inCluster
+	}
+	dir, err := os.MkdirTemp(parent, "truce-run-")
+	if err != nil {
+		return 0, fmt.Errorf("making a folder for the kubeconfig (set TMPDIR to one that is writable): %w", err)
+	}
+	defer os.RemoveAll(dir)
+	kubeconfig, err := filepath.Abs(filepath.Join(dir, "kubeconfig"))
+	if err == nil {
+		err = grant.WriteKubeconfig(kubeconfig, cluster.context, cluster.namespace)
+	}
+	if err != nil {
+		return 0, err
+	}
+
+	command := exec.Command(args[0], args[1:]...) //nolint:noctx // It ends by the signals that it is passed.
+	command.Stdin, command.Stdout, command.Stderr = cmd.InOrStdin(), cmd.OutOrStdout(), cmd.ErrOrStderr()
+	command.Env = child.Environment(os.Environ(), kubeconfig, address)
+	return child.Run(command, signals)
+}
+
+func serveRunMetrics(ctx context.Context, port int, recorder *record.Recorder, out *runPrinter) error {
+	listener, err := proxy.Listen(port)
+	if err != nil {
+		return fmt.Errorf("--metrics-port: %w", err)
+	}
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", recorder.Metrics())
+	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
+	context.AfterFunc(ctx, func() { _ = server.Close() })
+	go server.Serve(listener) //nolint:errcheck // It ends with Close.
+	out.notef("metrics are at http://%s/metrics", listener.Addr())
+	return nil
+}

@@ -1,0 +1,87 @@
+package main
+
+import (
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/truce-k8s/truce/internal/proxy"
+	"github.com/truce-k8s/truce/internal/proxy/chaos"
+	"github.com/truce-k8s/truce/internal/proxy/record"
+	"github.com/truce-k8s/truce/internal/wire"
+)
+
+// runPrinter shares standard error with the command, so it writes whole lines,
+// each under truce's name.
+type runPrinter struct {
+	quiet bool
+
+	mu     sync.Mutex
+	screen *screen
+}
+
+func (p *runPrinter) linef(format string, args ...any) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.screen.linef("truce: "+format, args...)
+	_ = p.screen.Flush() // There is nowhere else to say so.
+}
+
+func (p *runPrinter) notef(format string, args ...any) {
+	if !p.quiet {
+		p.linef(format, args...)
+	}
+}
+
+func (p *runPrinter) problem(err error) { p.linef("%s", err) }
+
+func (p *runPrinter) conflict(c proxy.Conflict) {
+	label := styled{red, "409"}
+	if c.Cause == proxy.Merged {
+		label = styled{green, "conflict"}
+	}
+	p.notef("%s on %s of %s: %s", label, strings.TrimSpace(fmt.Sprint(c.Verb, " ", c.Subresource)), c.Key, c.Detail)
+}
+
+func (p *runPrinter) fault(t wire.Target, f chaos.Fault, err error) {
+	outcome := string(f)
+	if err != nil {
+		outcome = "the rival could not write: " + err.Error()
+	}
+	p.notef("%s on %s %s %s: %s", styled{yellow, "chaos"}, t.Verb, path.Join(t.Resource.Resource, t.Subresource), path.Join(t.Namespace, t.Name), outcome)
+}
+
+func (p *runPrinter) summary(s record.Summary) {
+	if s.Requests == 0 {
+		p.notef("no request came through the proxy; if the command uses the cluster, it does not read KUBECONFIG")
+		return
+	}
+	counted := func(n int, noun string) string {
+		if n != 1 {
+			noun += "s"
+		}
+		return fmt.Sprint(n, " ", noun)
+	}
+	p.notef("%s, %s (%d held for a watch, %d of them in vain), %s (%d merged)",
+		counted(s.Requests, "request"), counted(s.Writes, "write"), s.Held, s.GaveUp, counted(s.Conflicts, "conflict"), s.Merged)
+
+	const maxRows = 10
+	rows, rest := s.Tallies[:min(len(s.Tallies), maxRows)], s.Conflicts
+	objects, causes := 0, 0
+	for _, t := range rows {
+		objects, causes = max(objects, len(t.Key.String())), max(causes, len(t.Cause))
+	}
+	for _, t := range rows {
+		rest -= t.Count
+		line := fmt.Sprintf("%5d  %-*s  %-*s  %s", t.Count, objects, t.Key, causes, t.Cause, strings.Join(t.Rivals, ", "))
+		p.notef("%s", strings.TrimRight(line, " "))
+	}
+	if rest > 0 {
+		p.notef("%5d  more", rest)
+	}
+	if slices.ContainsFunc(s.Tallies, func(t record.Tally) bool { return t.Cause == proxy.WouldMerge }) {
+		p.notef("--merge would have stored the writes marked %s", proxy.WouldMerge)
+	}
+}
