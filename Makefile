@@ -7,7 +7,7 @@ MODULES := $(sort $(patsubst %/go.mod,%,$(shell find . -name go.mod -not -path '
 # Runs a command in every module, and fails at the end if any run did.
 each = @status=0; for module in $(MODULES); do (cd $$module && $(1)) || status=1; done; exit $$status
 
-.PHONY: build test assets vet lint
+.PHONY: build test assets vet lint bench soak
 
 build:
 	$(GO) build -o bin/ ./cmd/truce
@@ -24,3 +24,12 @@ vet:
 
 lint:
 	$(call each,$(GOLANGCI_LINT) run --config '$(CURDIR)/.golangci.yml' ./...)
+
+# Added to the benchmark's flags, as in: make bench BENCHFLAGS='-work counter -rounds 3'
+BENCHFLAGS ?=
+
+bench:
+	cd bench && $(GO) run ./library $(BENCHFLAGS)
+
+soak: assets
+	$(GO) test ./internal/e2e/proof -run TestHistories -count=1 -v -timeout 2h -soak -calls 100000
