@@ -230,7 +230,7 @@ func equal[T any](t *testing.T, what string, got, want T) {
 }
 
 // refused checks that err is a conflict by rule, in every way that callers look for one.
-func refused(t *testing.T, err error, rule string) *truce.ConflictError {
+func refused(t *testing.T, err error, rule string) truce.ConflictError {
 	t.Helper()
 	conflict, ok := errors.AsType[*truce.ConflictError](err)
 	if !ok {
@@ -242,7 +242,7 @@ func refused(t *testing.T, err error, rule string) *truce.ConflictError {
 	if conflict.Rule != rule || !strings.HasPrefix(err.Error(), "Operation cannot be fulfilled on ") || !strings.Contains(err.Error(), "("+rule+")") {
 		t.Fatalf("got %q, want the server's words and then the rule %s", err, rule)
 	}
-	return conflict
+	return *conflict
 }
 
 // metric sums the samples that have all the given label values. Metrics are per

@@ -3,6 +3,7 @@ package truce_test
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"net/http"
 	"strings"
@@ -480,9 +481,7 @@ func TestIndependentPaths(t *testing.T) {
 			}
 			theirNodes := want.Status.Nodes
 			tt.ours(want)
-			for name, state := range theirNodes {
-				want.Status.Nodes[name] = state
-			}
+			maps.Copy(want.Status.Nodes, theirNodes)
 			got := o.stored("w")
 			equal(t, "the content", fmt.Sprint(got.Annotations, got.Spec, got.Status), fmt.Sprint(want.Annotations, want.Spec, want.Status))
 		})

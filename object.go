@@ -30,7 +30,7 @@ func clone[T client.Object](obj T) T {
 
 // emptyLike returns a new object of like's Go type and kind.
 func emptyLike[T client.Object](like T) T {
-	empty, _ := reflect.New(reflect.TypeOf(like).Elem()).Interface().(T)
+	empty, _ := reflect.TypeAssert[T](reflect.New(reflect.TypeOf(like).Elem()))
 	empty.GetObjectKind().SetGroupVersionKind(like.GetObjectKind().GroupVersionKind())
 	return empty
 }

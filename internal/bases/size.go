@@ -22,7 +22,7 @@ func indirectSize(v reflect.Value, depth int) int {
 			size = int(v.Elem().Type().Size()) + indirectSize(v.Elem(), depth+1)
 		}
 	case reflect.Struct:
-		for i := range v.NumField() {
+		for i := range v.NumField() { //nolint:modernize // Fields allocates a description of each.
 			// Unexported pointers lead to shared things, such as a time zone.
 			if field := v.Field(i); field.CanInterface() || field.Kind() != reflect.Pointer {
 				size += indirectSize(field, depth+1)

@@ -26,7 +26,7 @@ func changedParts(before, after client.Object) parts {
 	}
 	rest := reflect.New(reflect.TypeOf(after).Elem())
 	rest.Elem().Set(reflect.ValueOf(after).Elem())
-	masked, _ := rest.Interface().(client.Object)
+	masked, _ := reflect.TypeAssert[client.Object](rest)
 	SetStatus(masked, before)
 	if !reflect.DeepEqual(before, masked) {
 		changed |= mainPart

@@ -8,7 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// StoreOnlyField, as the first term of a field selector, makes a List of
+// StoreOnlyField as the first term of a field selector makes a List of
 // controller-runtime's cache pass the overlay by. The term's value is the
 // namespace to list. An indexer is handed no context, so the request has to
 // travel as an index name.

@@ -27,7 +27,7 @@ func NewScheme() *runtime.Scheme {
 // Widget has the status and scale subresources.
 type Widget struct {
 	metav1.TypeMeta   `json:",inline"`
-	metav1.ObjectMeta `json:"metadata,omitempty"`
+	metav1.ObjectMeta `json:"metadata,omitzero"`
 
 	Spec   Spec   `json:"spec"`
 	Status Status `json:"status"`
@@ -57,7 +57,7 @@ type Status struct {
 // WidgetList is a list of Widgets.
 type WidgetList struct {
 	metav1.TypeMeta `json:",inline"`
-	metav1.ListMeta `json:"metadata,omitempty"`
+	metav1.ListMeta `json:"metadata,omitzero"`
 
 	Items []Widget `json:"items"`
 }
@@ -65,7 +65,7 @@ type WidgetList struct {
 // GadgetList is a list of Gadgets.
 type GadgetList struct {
 	metav1.TypeMeta `json:",inline"`
-	metav1.ListMeta `json:"metadata,omitempty"`
+	metav1.ListMeta `json:"metadata,omitzero"`
 
 	Items []Gadget `json:"items"`
 }

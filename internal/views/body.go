@@ -98,7 +98,7 @@ func (b *body) item(v *View, resource schema.GroupVersionResource) item {
 	if !whole && (b.kind != metadataKind || v.form.Shape != Metadata || resource != v.resource) {
 		return nil
 	}
-	object, _ := reflect.New(v.itemType).Interface().(item)
+	object, _ := reflect.TypeAssert[item](reflect.New(v.itemType))
 	if b.decode(object) != nil {
 		return nil
 	}

@@ -45,7 +45,7 @@ func (v *View) Originals(list runtime.Object) []any {
 	}
 	for _, i := range [...]int{0, len(items) / 2, len(items) - 1} {
 		original, _ := items[i].(metav1.Object)
-		copied, ok := reflect.Indirect(copies.Index(i)).Addr().Interface().(metav1.Object)
+		copied, ok := reflect.TypeAssert[metav1.Object](reflect.Indirect(copies.Index(i)).Addr())
 		if !ok || copied.GetUID() != original.GetUID() || copied.GetResourceVersion() != original.GetResourceVersion() {
 			return nil
 		}
