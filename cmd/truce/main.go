@@ -27,7 +27,10 @@ func run() int {
 	// The first signal asks for an orderly end; a second one is not caught.
 	context.AfterFunc(ctx, stop)
 
-	err := newRootCommand().ExecuteContext(ctx)
+	err := commandFor(os.Args[0]).ExecuteContext(ctx)
+	if code, ok := errors.AsType[exitCode](err); ok {
+		return int(code)
+	}
 	switch {
 	case err == nil:
 		return 0
@@ -51,9 +54,11 @@ func newRootCommand() *cobra.Command {
 		return fmt.Errorf("%w (see \"%s --help\")", err, cmd.CommandPath())
 	})
 	root.AddCommand(newDemoCommand())
+	root.AddCommand(newRunCommand())
 	root.AddCommand(newSandboxCommand())
 	root.AddCommand(newExplainCommand())
 	root.AddCommand(newHistoryCommand())
+	root.AddCommand(newOperatorCommand())
 	return root
 }
 
