@@ -28,4 +28,6 @@ jobs:
         with:
           path: ~/.cache/truce
           key: controlplane-${{ runner.os }}-${{ runner.arch }}-${{ hashFiles('internal/controlplane/module/*', 'internal/controlplane/build.go') }}
+      # Chromium's sandbox and the test of a Pod's mounts need user namespaces.
+      - run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run

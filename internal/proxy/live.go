@@ -95,7 +95,7 @@ func (l *live) base(ctx context.Context, version, newest string) (payload.Object
 	case err == nil && obj != nil && obj.GetResourceVersion() == version:
 		l.keep(obj)
 		return payload.FromContent(obj.Object), true
-	case apierrors.IsResourceExpired(err):
+	case apierrors.IsResourceExpired(err) || apierrors.IsGone(err):
 		// An object that lay still for long has a version that etcd has compacted,
 		// but the moment before the next write is recent.
 		l.walk(ctx, version, newest)

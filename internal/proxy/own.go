@@ -28,7 +28,8 @@ const (
 type ownWrites struct {
 	mu    sync.Mutex
 	marks *lru.Cache // Key to mark
-	// floors stand in for the marks that were evicted.
+	// floors stand in for the marks that were evicted. A doubt among those can
+	// no longer be settled, as its object is not known.
 	floors map[schema.GroupResource]mark
 	// flights has a channel for each write on its way, closed once it is in marks.
 	flights map[Key][]chan struct{}
@@ -106,13 +107,14 @@ func (o *ownWrites) between(ctx context.Context, key Key, base, newest string, a
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	m := o.markOf(key).settled(newest, asked)
-	o.marks.Add(key, m)
-	floor := o.floors[key.Resource].settled(newest, asked)
-	o.floors[key.Resource] = floor
+	if m != (mark{}) {
+		o.marks.Add(key, m)
+	}
+	floor := o.floors[key.Resource]
 	switch {
 	case later(m.version, base):
 		return merge.OwnWrite
-	case !answered || later(m.suspect, base):
+	case !answered || later(m.suspect, base) || !floor.doubt.IsZero():
 		return merge.UnknownOutcome
 	case later(floor.suspect, base) || !overlay.Ordered(base) || !overlay.Ordered(newest):
 		return merge.NoBase

@@ -33,19 +33,29 @@ func (o Object) Lock() string {
 }
 
 func (o Object) protobufLock() string {
+	options := o.protobufDeleteOptions()
+	if options.Preconditions == nil || options.Preconditions.ResourceVersion == nil {
+		return o.Version
+	}
+	return *options.Preconditions.ResourceVersion
+}
+
+// DryRun reports whether the options of a delete, or of an eviction, ask for one.
+func (o Object) DryRun() bool {
+	if o.Protobuf {
+		return len(o.protobufDeleteOptions().DryRun) > 0
+	}
+	return gjson.GetBytes(o.data, "dryRun.0").Exists() || gjson.GetBytes(o.data, "deleteOptions.dryRun.0").Exists()
+}
+
+func (o Object) protobufDeleteOptions() *metav1.DeleteOptions {
 	// What the server cannot decode it refuses, so errors need no handling here.
 	options := &metav1.DeleteOptions{}
 	switch o.Kind.Kind {
 	case "DeleteOptions":
 		_ = options.Unmarshal(o.data)
 	case "Eviction":
-		eviction := policyv1.Eviction{DeleteOptions: options}
-		_ = eviction.Unmarshal(o.data)
-	default:
-		return o.Version
+		_ = (&policyv1.Eviction{DeleteOptions: options}).Unmarshal(o.data)
 	}
-	if options.Preconditions == nil || options.Preconditions.ResourceVersion == nil {
-		return ""
-	}
-	return *options.Preconditions.ResourceVersion
+	return options
 }
