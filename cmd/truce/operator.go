@@ -19,11 +19,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log/zap"
 
 	"github.com/truce-k8s/truce/internal/operator"
+	"github.com/truce-k8s/truce/internal/operator/ansible"
 	"github.com/truce-k8s/truce/internal/operator/helm"
 )
 
 // operatorNames are operator-sdk's programs, which a link to truce stands in for.
-var operatorNames = []string{"helm-operator"}
+var operatorNames = []string{"helm-operator", "ansible-operator"}
 
 // commandFor returns the command that a program's path calls for.
 func commandFor(program string) *cobra.Command {
@@ -50,18 +51,19 @@ func commandFor(program string) *cobra.Command {
 
 func newOperatorCommand() *cobra.Command {
 	var (
-		options     operator.Options
-		helmOptions helm.Options
-		logOptions  zap.Options
-		check       bool
-		kubeconfig  = clientcmd.NewDefaultClientConfigLoadingRules()
-		overrides   clientcmd.ConfigOverrides
+		options        operator.Options
+		helmOptions    helm.Options
+		ansibleOptions ansible.Options
+		logOptions     zap.Options
+		check          bool
+		kubeconfig     = clientcmd.NewDefaultClientConfigLoadingRules()
+		overrides      clientcmd.ConfigOverrides
 	)
 	cmd := &cobra.Command{
 		Use:   "operator",
 		Short: "Run an operator that a watches file describes",
-		Long: `Run the watches of an operator-sdk watches.yaml: keep one Helm release for each
-custom resource of a kind.
+		Long: `Run the watches of an operator-sdk watches.yaml: for each custom resource of a
+kind, keep one Helm release, or run an Ansible role or playbook.
 
 WATCH_NAMESPACE limits it to some namespaces, separated by commas. The cluster is
 that of --kubeconfig, KUBECONFIG or ~/.kube/config, or else the one it runs in.`,
@@ -75,7 +77,7 @@ that of --kubeconfig, KUBECONFIG or ~/.kube/config, or else the one it runs in.`
 			}
 			// Helm prints values there when it cannot merge them, and they may be secret.
 			stdlog.SetOutput(io.Discard)
-			file, err := operator.Load(options.WatchesFile, helm.Runtime(helmOptions))
+			file, err := operator.Load(options.WatchesFile, helm.Runtime(helmOptions), ansible.Runtime(ansibleOptions))
 			if err != nil {
 				return err
 			}
@@ -94,6 +96,7 @@ that of --kubeconfig, KUBECONFIG or ~/.kube/config, or else the one it runs in.`
 	}
 	flags := cmd.Flags()
 	options.AddFlags(flags)
+	ansibleOptions.AddFlags(flags)
 	flags.BoolVar(&check, "check", false, "check the watches file and what it names, with no cluster, and exit")
 	flags.BoolVar(&helmOptions.SuppressOverrideValues, "suppress-override-values", false, "keep the values of overrideValues out of Events")
 	flags.StringVar(&kubeconfig.ExplicitPath, "kubeconfig", "", "the kubeconfig `FILE` to use")

@@ -52,7 +52,9 @@ type Controller struct {
 	// Events are from "<kind>-controller".
 	Events record.EventRecorder
 
-	policy Policy
+	*process
+	policy    Policy
+	hasStatus bool
 	// queue is nil until the controller starts.
 	queue atomic.Pointer[queue]
 
@@ -60,7 +62,7 @@ type Controller struct {
 	written map[types.NamespacedName]statusWrite
 }
 
-func addController(ctx context.Context, mgr manager.Manager, kinds *discovery.DiscoveryClient, watch Watch, o Options) error {
+func addController(ctx context.Context, p *process, mgr manager.Manager, kinds *discovery.DiscoveryClient, watch Watch, o Options) error {
 	resource, hasStatus, err := findResource(ctx, kinds, watch.Kind)
 	if err != nil {
 		return err
@@ -72,6 +74,8 @@ func addController(ctx context.Context, mgr manager.Manager, kinds *discovery.Di
 	watch.period = max(0, cmp.Or(watch.period, o.ReconcilePeriod, watch.runtime.ReconcilePeriod))
 	c := &Controller{
 		Watch:      watch,
+		process:    p,
+		hasStatus:  hasStatus,
 		Manager:    mgr,
 		Options:    o,
 		Namespaced: resource.Namespaced,

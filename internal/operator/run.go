@@ -43,7 +43,11 @@ func Run(ctx context.Context, cfg *rest.Config, file *File, o Options, log logr.
 		cfg.QPS = -1 // The server's own fairness rules are the limit.
 	}
 
-	mgr, err := truce.NewManager(cfg, managerOptions(o, file.Watches[0].runtime, log))
+	p := &process{}
+	defer p.exit()
+	options := managerOptions(o, file.Watches[0].runtime, log)
+	options.NewClient = p.newClient
+	mgr, err := truce.NewManager(cfg, options)
 	if err != nil {
 		return err
 	}
@@ -59,7 +63,7 @@ func Run(ctx context.Context, cfg *rest.Config, file *File, o Options, log logr.
 		return err
 	}
 	for _, watch := range file.Watches {
-		if err := addController(ctx, mgr, kinds, watch, o); err != nil {
+		if err := addController(ctx, p, mgr, kinds, watch, o); err != nil {
 			return fmt.Errorf("%s: %w", safe.Text(watch.place), safe.Error(err))
 		}
 	}

@@ -115,6 +115,15 @@ func (c *Controller) WriteStatus(ctx context.Context, cr *unstructured.Unstructu
 	if c.policy.NoStatus {
 		return nil
 	}
+	return c.ForceStatus(ctx, cr, edit)
+}
+
+// ForceStatus is [Controller.WriteStatus] in spite of Policy.NoStatus, if the
+// kind has a status subresource.
+func (c *Controller) ForceStatus(ctx context.Context, cr *unstructured.Unstructured, edit func(Status)) error {
+	if !c.hasStatus {
+		return nil
+	}
 	key := client.ObjectKeyFromObject(cr)
 	c.mu.Lock()
 	last := c.written[key]

@@ -1,0 +1,56 @@
+package ansible
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"time"
+)
+
+const (
+	privateDir  = 0o700
+	privateFile = 0o600
+)
+
+// A folder holds what the runs of one resource leave:
+//
+//	artifacts/<run>/{stdout,rc}
+//	artifacts/latest -> <run>
+//	input/                         only during a run
+type folder string
+
+// newRunID sorts by time.
+func newRunID() string { return time.Now().UTC().Format("20060102T150405.000000000") }
+
+func (f folder) input(name string) string { return filepath.Join(string(f), "input", name) }
+
+// begin makes an empty input folder.
+func (f folder) begin() error {
+	return errors.Join(f.end(), os.MkdirAll(f.input(""), privateDir))
+}
+
+// end removes the run's token and variables, and whatever a killed Ansible left.
+func (f folder) end() error { return os.RemoveAll(f.input("")) }
+
+// record stores a run's output, and keeps the newest keep runs, or all for zero.
+func (f folder) record(id, output string, code, keep int) error {
+	artifacts := filepath.Join(string(f), "artifacts")
+	run, latest := filepath.Join(artifacts, id), filepath.Join(artifacts, "latest")
+	if err := os.MkdirAll(run, privateDir); err != nil {
+		return err
+	}
+	os.Remove(latest)
+	entries, err := os.ReadDir(artifacts)
+	problems := []error{err}
+	entries = slices.DeleteFunc(entries, func(e os.DirEntry) bool { return e.Name() == id })
+	for ; keep > 0 && len(entries) >= keep; entries = entries[1:] {
+		problems = append(problems, os.RemoveAll(filepath.Join(artifacts, entries[0].Name())))
+	}
+	return errors.Join(append(problems,
+		os.WriteFile(filepath.Join(run, "stdout"), []byte(output), privateFile),
+		os.WriteFile(filepath.Join(run, "rc"), []byte(strconv.Itoa(code)), privateFile),
+		os.Symlink(id, latest),
+	)...)
+}

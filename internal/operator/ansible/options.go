@@ -1,0 +1,102 @@
+package ansible
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/spf13/pflag"
+)
+
+const (
+	maxVerbosity = 7
+	// sidecarPort is where sidecars written for operator-sdk look for the proxy.
+	sidecarPort = 8888
+
+	logTasks      = "tasks"
+	logEverything = "everything"
+	logNothing    = "nothing"
+)
+
+// Options are the settings of all Ansible watches. [Options.AddFlags] says what
+// each means, and sets the defaults.
+type Options struct {
+	InjectOwner                bool
+	Verbosity                  int
+	RolesPath, CollectionsPath string
+	Args                       string
+	LogEvents                  string
+	RunTimeout                 time.Duration
+	RunnerDir                  string
+	ProxyPort, MetricPort      int
+	Tokenless                  bool
+
+	// program stands in for ansible-playbook in tests.
+	program string
+}
+
+// AddFlags adds the flags of operator-sdk's ansible-operator, and those it lacks.
+func (o *Options) AddFlags(flags *pflag.FlagSet) {
+	flags.BoolVar(&o.InjectOwner, "inject-owner-ref", true, "mark what a playbook creates as its custom resource's")
+	flags.IntVar(&o.Verbosity, "ansible-verbosity", 2, "how many -v to give ansible-playbook, from 0 to 7")
+	flags.StringVar(&o.RolesPath, "ansible-roles-path", "", "replace ANSIBLE_ROLES_PATH by `PATHS`")
+	flags.StringVar(&o.CollectionsPath, "ansible-collections-path", "", "replace ANSIBLE_COLLECTIONS_PATH by `PATHS`")
+	flags.StringVar(&o.Args, "ansible-args", "", "further `ARGUMENTS` for ansible-playbook, quoted as in a shell")
+	flags.StringVar(&o.LogEvents, "ansible-log-events", logTasks, "what to log of a playbook: tasks, everything or nothing")
+	flags.DurationVar(&o.RunTimeout, "run-timeout", time.Hour, "end a playbook that runs for longer; 0 is never")
+	flags.StringVar(&o.RunnerDir, "runner-dir", "", "keep playbooks' output under `FOLDER` (default: a temporary one, removed at exit)")
+	flags.IntVar(&o.ProxyPort, "proxy-port", 0, "the loopback `PORT` of the playbooks' API proxy (default: a free one, or 8888 with --proxy-without-token)")
+	flags.BoolVar(&o.Tokenless, "proxy-without-token", false, "lend the operator's rights to every process that can reach --proxy-port, in plain HTTP")
+	flags.IntVar(&o.MetricPort, "osdk-metric-port", 5050, "the loopback `PORT` that osdk_metric posts to; 0 picks a free one")
+}
+
+func (o *Options) check() error {
+	switch {
+	case o.Verbosity < 0 || o.Verbosity > maxVerbosity:
+		return fmt.Errorf("--ansible-verbosity must be from 0 to %d", maxVerbosity)
+	case !slices.Contains([]string{logTasks, logEverything, logNothing}, strings.ToLower(o.LogEvents)):
+		return errors.New("--ansible-log-events must be tasks, everything or nothing")
+	case o.RunTimeout < 0:
+		return errors.New("--run-timeout cannot be negative")
+	}
+	return nil
+}
+
+// splitWords reads quotes and backslashes as a shell does, and expands nothing.
+func splitWords(line string) ([]string, error) {
+	var (
+		words          []string
+		word           strings.Builder
+		quote          rune
+		begun, escaped bool
+	)
+	for _, r := range line + " " {
+		switch {
+		case escaped:
+			if quote == '"' && r != '"' && r != '\\' {
+				word.WriteRune('\\')
+			}
+			word.WriteRune(r)
+			escaped = false
+		case r == '\\' && quote != '\'':
+			escaped, begun = true, true
+		case quote != 0 && r == quote:
+			quote = 0
+		case quote == 0 && (r == '"' || r == '\''):
+			quote, begun = r, true
+		case quote != 0 || !unicode.IsSpace(r):
+			word.WriteRune(r)
+			begun = true
+		case begun:
+			words, begun = append(words, word.String()), false
+			word.Reset()
+		}
+	}
+	if begun {
+		return nil, errors.New("it ends inside quotes, or in a backslash")
+	}
+	return words, nil
+}

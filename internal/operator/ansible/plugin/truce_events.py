@@ -1,0 +1,103 @@
+"""Tells truce operator what a playbook does, as lines of JSON on a pipe."""
+
+import json
+import os
+import signal
+
+from ansible.plugins.callback import CallbackBase
+
+DOCUMENTATION = """
+name: truce_events
+type: notification
+short_description: reports tasks to truce operator
+description: Loaded by truce operator, and idle without it.
+"""
+
+MAX_TEXT = 16384
+REQUEUE = ("requeue_after", "operator_sdk.util.requeue_after")
+DEBUG = ("debug", "ansible.builtin.debug", "ansible.legacy.debug")
+
+
+def text(value):
+    if not isinstance(value, str):
+        value = json.dumps(value, default=str)
+    return value[:MAX_TEXT]
+
+
+def parts(result):
+    """Returns the host, task and outcome. Ansible has censored that under no_log."""
+    if hasattr(result, "result"):  # From ansible-core 2.19.
+        return result.host, result.task, result.result
+    return result._host, result._task, result._result
+
+
+def items(outcome):
+    """Returns the outcomes of a loop, or else the task's one."""
+    looped = outcome.get("results")
+    return [i for i in looped if isinstance(i, dict)] if isinstance(looped, list) else [outcome]
+
+
+def failure(outcome):
+    if "censored" in outcome:
+        return "the message is hidden by no_log"
+    own = [text(i["msg"]) for i in items(outcome) if i.get("failed") and i.get("msg")]
+    return "; ".join(own) or outcome.get("msg") or outcome.get("reason") or "unknown playbook failure"
+
+
+class CallbackModule(CallbackBase):
+    CALLBACK_VERSION = 2.0
+    CALLBACK_TYPE = "notification"
+    CALLBACK_NAME = "truce_events"
+    CALLBACK_NEEDS_ENABLED = False
+
+    def __init__(self):
+        super().__init__()
+        # Removed, so that a playbook which a task starts does not report too.
+        descriptor = os.environ.pop("TRUCE_EVENTS_FD", None)
+        self.disabled = descriptor is None
+        if not self.disabled:
+            os.set_inheritable(int(descriptor), False)
+            self.pipe = os.fdopen(int(descriptor), "w")
+
+    def send(self, event, **fields):
+        try:
+            self.pipe.write(json.dumps(dict(fields, event=event)) + "\n")
+            self.pipe.flush()
+        except BrokenPipeError:
+            # The operator has died, and its successor may be running this resource.
+            os.killpg(0, signal.SIGKILL)
+
+    def report(self, event, result, message=""):
+        host, task, _ = parts(result)
+        self.send(event, host=text(host.get_name()), task=text(task.get_name()), message=text(message))
+
+    def v2_playbook_on_task_start(self, task, is_conditional=False):
+        self.send("task", task=text(task.get_name()))
+
+    v2_playbook_on_handler_task_start = v2_playbook_on_task_start
+
+    def v2_runner_on_ok(self, result):
+        _, task, outcome = parts(result)
+        self.report("changed" if outcome.get("changed") else "ok", result)
+        for item in items(outcome) if task.action in REQUEUE + DEBUG else ():
+            if item.get("skipped"):
+                continue
+            if task.action in REQUEUE:
+                self.report("requeue", result, item.get("period", ""))
+            else:
+                shown = {key: value for key, value in item.items() if not key.startswith("_ansible")}
+                self.report("debug", result, shown.get("msg", shown))
+
+    def v2_runner_on_skipped(self, result):
+        self.report("skipped", result)
+
+    def v2_runner_on_failed(self, result, ignore_errors=False):
+        self.report("ignored" if ignore_errors else "failed", result, failure(parts(result)[2]))
+
+    def v2_runner_on_unreachable(self, result):
+        self.report("unreachable", result, failure(parts(result)[2]))
+
+    def v2_playbook_on_stats(self, stats):
+        for host in stats.processed:
+            self.send("host", host=text(host), counts=stats.summarize(host))
+        self.send("end")

@@ -1,0 +1,15 @@
+//go:build !unix
+
+package ansible
+
+import (
+	"os"
+	"os/exec"
+	"syscall"
+)
+
+// Ansible runs only on Unix. These let the rest of the command build elsewhere.
+
+func isolate(*exec.Cmd) {}
+
+func signalGroup(leader *os.Process, _ syscall.Signal) error { return leader.Kill() }

@@ -1,0 +1,31 @@
+package operator
+
+import (
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// A process is what the controllers of one [Run] share.
+type process struct {
+	clientConfig *rest.Config
+	atExit       []func()
+}
+
+// ClientConfig returns what the manager's client is made from. The cache shows
+// writes that are sent with it as it shows that client's.
+func (p *process) ClientConfig() *rest.Config { return p.clientConfig }
+
+// AtExit, called in Handler.Setup, has [Run] call cleanup before it returns. The
+// time for a graceful shutdown is then over, or the Lease is lost.
+func (p *process) AtExit(cleanup func()) { p.atExit = append(p.atExit, cleanup) }
+
+func (p *process) newClient(cfg *rest.Config, options client.Options) (client.Client, error) {
+	p.clientConfig = cfg
+	return client.New(cfg, options)
+}
+
+func (p *process) exit() {
+	for _, cleanup := range p.atExit {
+		cleanup()
+	}
+}
