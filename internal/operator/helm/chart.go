@@ -19,6 +19,7 @@ import (
 	"helm.sh/helm/v4/pkg/chart/loader/archive"
 	chartv2 "helm.sh/helm/v4/pkg/chart/v2"
 	"helm.sh/helm/v4/pkg/chart/v2/loader"
+	"helm.sh/helm/v4/pkg/engine"
 )
 
 // restat is how long a look at a chart's files holds for.
@@ -126,24 +127,28 @@ func (c *chart) open() (*chartv2.Chart, error) {
 // does not parse is an error. Any other failure is a warning, as a resource's
 // values or the real cluster may put it right.
 func (c *chart) rehearse(o overrides) (warning, err error) {
-	values := o.over(nil)
-	r := renderer{
-		chart: c, values: values, capabilities: common.DefaultCapabilities, name: "example", namespace: "default",
-		lookup: func(_, _, _, _ string) (map[string]any, error) { return map[string]any{}, nil },
-	}
-	rendered, err := r.render(context.Background(), 1, true, nil)
-	if err == nil {
-		_, err = parseManifest(rendered.Manifest, 1)
-	}
-	if err == nil {
-		return nil, nil
-	}
-	var s secrets
-	s.suspect(values, false)
-	if err = s.hideIn(err); strings.HasPrefix(err.Error(), "parse error") {
+	whole, err := c.open()
+	if err != nil {
 		return nil, err
 	}
-	return err, nil
+	// The engine parses every template before it runs one, which with no values may fail.
+	if _, err := (engine.Engine{}).RenderWithContext(context.Background(), whole, common.Values{"Values": map[string]any{}}); err != nil && strings.HasPrefix(err.Error(), "parse error") {
+		return nil, err
+	}
+	r := renderer{
+		chart: c, values: o.over(nil), capabilities: common.DefaultCapabilities, name: "example", namespace: "default",
+		lookup: func(_, _, _, _ string) (map[string]any, error) { return map[string]any{}, nil },
+	}
+	rendered, warning := r.render(context.Background(), 1, true, nil)
+	if warning == nil {
+		_, warning = parseManifest(rendered.Manifest, 1)
+	}
+	if warning != nil {
+		var s secrets
+		s.suspect(o.values, true)
+		warning = s.hideIn(warning)
+	}
+	return warning, nil
 }
 
 // digestOf is stored in releases: it must give the same result in every version.

@@ -60,6 +60,9 @@ func (p *pass) repairDrift(ctx context.Context) (unready []unreadiness, err erro
 			if err == nil {
 				err = p.repair(ctx, o, at, s)
 			}
+			if err != nil {
+				p.secrets.add(p.deployed.secrets...)
+			}
 			p.record(&s.repairs, err)
 		}
 		if s.repairs.err != nil {

@@ -104,7 +104,7 @@ func (p *pass) parse(r *revision) (err error) {
 	return err
 }
 
-// checkChart refuses a revision of another chart that no resource of ours controls.
+// checkChart refuses a revision of another chart.
 func (p *pass) checkChart(r *revision, chartName string) error {
 	if r.Chart.Name() == chartName {
 		return nil

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -23,7 +24,7 @@ import (
 const (
 	// syncWait is how long a pass waits for a new mirror, before it reads the server instead.
 	syncWait = 10 * time.Second
-	// retryWatch is how long a kind that could not be listed stays unwatched.
+	// retryWatch is how long a kind that may not be listed stays unwatched.
 	retryWatch = 5 * time.Minute
 	// unwatchedPoll is how often an unwatched thing is read while it is waited for.
 	unwatchedPoll = 10 * time.Second
@@ -55,7 +56,7 @@ type scope struct {
 type mirror struct {
 	informer  cache.SharedIndexInformer
 	startedAt time.Time
-	// stopped is closed if the first list fails.
+	// stopped is closed once the server has refused it.
 	stopped <-chan struct{}
 }
 
@@ -154,8 +155,13 @@ func (ms *mirrors) start(s scope, informer cache.SharedIndexInformer) *mirror {
 	_ = informer.SetWatchErrorHandlerWithContext(func(ctx context.Context, reflector *cache.Reflector, err error) {
 		switch {
 		case ctx.Err() != nil:
-		case informer.HasSynced() && !isRefusal(err):
+		case !isRefusal(err):
 			cache.DefaultWatchErrorHandler(ctx, reflector, err)
+		case apierrors.IsNotFound(err): // Its CRD is gone, and may be back for the next release.
+			stop()
+			ms.mu.Lock()
+			defer ms.mu.Unlock()
+			delete(ms.all, s)
 		default:
 			log.FromContext(ctx).Info("Warning: cannot watch "+s.resource.GroupResource().String()+", so their drift is found only once a period", "cause", err.Error())
 			stop()

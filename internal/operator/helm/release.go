@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"helm.sh/helm/v4/pkg/release/common"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // release makes the deployed revision the render of the inputs.
@@ -90,7 +91,7 @@ func (p *pass) settle(ctx context.Context, deployed *revision, attempts []*revis
 	if deployed.status() != common.StatusDeployed {
 		p.stamp(deployed)
 		err = p.setStatus(ctx, deployed, common.StatusDeployed, deployed.Info.Description)
-	} else if !deployed.ours() {
+	} else if !deployed.ours() || !metav1.IsControlledBy(deployed.secret, p.cr) {
 		p.stamp(deployed)
 		err = p.save(ctx, deployed)
 		p.log.Info("Adopted the release", "revision", deployed.Version)

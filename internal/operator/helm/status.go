@@ -59,12 +59,15 @@ type summary struct {
 	objects   []object
 	// notes and manifest have their secrets hidden.
 	notes, manifest string
+	// secrets are those that an error about one of objects could quote.
+	secrets []string
 }
 
 func (p *pass) summarize(r *revision) *summary {
 	return &summary{
 		number: r.Version, install: isInstall(r.Release), chartName: r.Chart.Name(), objects: r.objects,
 		notes: blank(r.Info.Notes, p.secrets.within(r.Info.Notes)), manifest: p.secrets.publicManifest(r),
+		secrets: p.secrets.within(r.Manifest),
 	}
 }
 

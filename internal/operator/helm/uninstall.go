@@ -5,18 +5,20 @@ import (
 	"errors"
 	"slices"
 
+	chartutil "helm.sh/helm/v4/pkg/chart/v2/util"
 	"helm.sh/helm/v4/pkg/release/common"
 	release "helm.sh/helm/v4/pkg/release/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/truce-k8s/truce/internal/operator"
 )
 
 // uninstall deletes the release and all that it has made. It needs no working chart.
 func (p *pass) uninstall(ctx context.Context) error {
-	if p.namespace == "" {
-		return nil // It never had a place to be installed in.
+	if len(validation.IsDNS1123Label(p.namespace)) > 0 || chartutil.ValidateReleaseName(p.cr.GetName()) != nil {
+		return nil // No release can have been stored.
 	}
 	if err := p.loadHistory(ctx); errors.Is(err, errNotOurs) {
 		return nil

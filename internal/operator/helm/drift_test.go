@@ -1,0 +1,158 @@
+package helm
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/truce-k8s/truce/trucetest"
+)
+
+// farChart has what no owner reference can reach.
+var farChart = files{"templates/far.yaml": `
+{apiVersion: v1, kind: ConfigMap, metadata: {name: far, namespace: "{{ .Values.far }}"}, data: {color: blue}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: "{{ .Release.Namespace }}"}
+rules: [{apiGroups: [""], resources: [pods], verbs: [get]}]
+`}
+
+// The period is an hour, so only a watch can bring the repair.
+func TestDriftIsRepairedByEvents(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, plus(webChart, farChart), "reconcilePeriod: 1h")
+	far := s.NewNamespace()
+	s.install(values{"far": far})
+	equal(t, "the marks of an object elsewhere", s.find(configMaps, far+"/far").GetAnnotations(), files{
+		"operator-sdk/primary-resource": s.Namespace + "/web", "operator-sdk/primary-resource-type": "Site.test.example.com",
+		releaseNameAnnotation: "web", releaseNamespaceAnnotation: s.Namespace,
+	})
+	for range 2 { // The second time, after a restart.
+		for _, drift := range []struct {
+			kind       schema.GroupVersionKind
+			name, path string
+			to         any
+		}{
+			{configMaps, "web", "data.color", "red"},
+			{configMaps, "web", "metadata.labels", values{}},
+			{configMaps, "web", "metadata.ownerReferences", []any{}},
+			{configMaps, far + "/far", "data.color", "red"},
+			{configMaps, far + "/far", "metadata.annotations", values{}},
+			{deployments, "web", "spec.replicas", int64(5)},
+			{clusterRoles, s.Namespace, "rules", []any{values{"apiGroups": []any{""}, "resources": []any{"pods"}, "verbs": []any{"get", "delete"}}}},
+		} {
+			obj := s.find(drift.kind, drift.name)
+			s.edit(obj, func(obj *untyped) {
+				must(t, unstructured.SetNestedField(obj.Object, drift.to, strings.Split(drift.path, ".")...))
+			})
+			s.awaitField(drift.kind, drift.name, drift.path, field(obj, drift.path))
+			must(t, s.Client.Delete(t.Context(), obj))
+			s.await(drift.kind, drift.name)
+		}
+		s.restart()
+		s.awaitPass()
+	}
+	s.wantRevisions("1 deployed")
+	s.uninstall()
+	equal(t, "objects elsewhere", []*untyped{s.find(configMaps, far+"/far"), s.find(clusterRoles, s.Namespace)}, []*untyped{nil, nil})
+	s.noErrors()
+}
+
+func TestFieldsThatTheChartDoesNotSetAreLeftAlone(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, webChart)
+	s.install(nil)
+	s.edit(s.find(configMaps, "web"), func(c *untyped) {
+		c.Object["data"] = values{"color": "red", "foreign": "x"}
+		c.SetLabels(with(c.GetLabels(), files{"team": "a"}))
+	})
+	s.awaitField(configMaps, "web", "data", "map[color:blue foreign:x]")
+	s.setSpec(values{"color": "green"})
+	s.awaitField(configMaps, "web", "data", "map[color:green foreign:x]")
+	s.awaitField(configMaps, "web", "metadata.labels.team", "a")
+}
+
+func TestALaggingWatchCausesNoSecondApply(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, webChart)
+	s.install(nil)
+	s.Events("configmaps").Hold()
+	s.Events("secrets").Hold()
+	s.setSpec(values{"color": "red"})
+	s.awaitRevision(2)
+	s.ResetRequests()
+	s.awaitPass()
+	equal(t, "requests", s.Requests(trucetest.Match{Verbs: traffic.Verbs, Resource: "configmaps"}), nil)
+	s.Events("configmaps").Release()
+	s.Events("secrets").Release()
+	s.wantRevisions("1 superseded", "2 deployed")
+}
+
+func TestWithoutWatchesDriftIsRepairedEachPeriod(t *testing.T) {
+	t.Parallel()
+	t.Run("when they are turned off", func(t *testing.T) {
+		t.Parallel()
+		s := newSite(t, webChart, "watchDependentResources: false", "reconcilePeriod: 1h")
+		s.cr.SetAnnotations(files{periodAnnotation: "100ms"})
+		s.install(nil)
+		must(t, s.Client.Delete(t.Context(), s.find(configMaps, "web")))
+		s.await(configMaps, "web")
+		equal(t, "watches", s.Count(trucetest.Match{Verbs: trucetest.Watch | trucetest.List, Resource: "configmaps"}), 0)
+	})
+	t.Run("when the role does not allow them", func(t *testing.T) {
+		t.Parallel()
+		s := newSite(t, webChart, "reconcilePeriod: 100ms")
+		s.Env = s.As(
+			rbacv1.PolicyRule{APIGroups: []string{sites.Group, ""}, Resources: []string{"sites", "sites/status", "sites/finalizers", "secrets"}, Verbs: []string{"*"}},
+			rbacv1.PolicyRule{APIGroups: []string{"", "apps"}, Resources: []string{"configmaps", "deployments"}, Verbs: []string{"get", "create", "patch", "delete"}},
+		)
+		s.install(nil)
+		must(t, s.Client.Delete(t.Context(), s.find(configMaps, "web")))
+		s.await(configMaps, "web")
+		equal(t, "warnings", len(s.logged("cannot watch configmaps")), 1)
+	})
+}
+
+func TestADeletedReleaseIsInstalledAgain(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, webChart, "reconcilePeriod: 1h")
+	s.install(nil)
+	deployment := s.find(deployments, "web")
+	must(t, s.Client.Delete(t.Context(), s.find(secretKind, "sh.helm.release.v1.web.v1")))
+	s.wantRevisions("1 deployed")
+	equal(t, "the Deployment", s.find(deployments, "web"), deployment)
+}
+
+func TestWhatACreateAcceptsCanBeApplied(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, files{"templates/all.yaml": `
+apiVersion: v1
+kind: Secret
+metadata: {name: web, creationTimestamp: null}
+stringData:
+  empty:
+  {{ .Values.entry }}: x
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {generateName: web-}}
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: web}
+spec:
+  nodeSelector:
+  containers: [{name: web, image: "web:1", env: [{name: A, value: first}, {name: B}, {name: A, value: last}]}]
+status: {phase: Running}
+`})
+	s.install(values{"entry": "a"})
+	containers, _, _ := unstructured.NestedSlice(s.find(podKind.WithVersion("v1"), "web").Object, "spec", "containers")
+	equal(t, "env", fmt.Sprint(containers[0].(values)["env"]), "[map[name:B] map[name:A value:last]]")
+	s.setSpec(values{"entry": "b"})
+	s.awaitField(secretKind, "web", "data", "map[b:eA== empty:]")
+	s.awaitRevision(2)
+	s.noErrors()
+}

@@ -1,0 +1,221 @@
+package helm
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	"helm.sh/helm/v4/pkg/release/common"
+	release "helm.sh/helm/v4/pkg/release/v1"
+	"helm.sh/helm/v4/pkg/storage"
+	"helm.sh/helm/v4/pkg/storage/driver"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/truce-k8s/truce/trucetest"
+)
+
+// helm3Path builds the real client, which Go then keeps in its cache.
+var helm3Path = sync.OnceValues(func() (string, error) {
+	cmd := exec.Command("go", "tool", "-n", "helm") //nolint:noctx // Tests share it.
+	cmd.Dir, cmd.Stderr = "testdata/helm3", os.Stderr
+	path, err := cmd.Output()
+	return strings.TrimSpace(string(path)), err
+})
+
+// helm3Command returns a command of Helm 3's for the site's namespace.
+func (s *site) helm3Command(args ...string) (*exec.Cmd, *bytes.Buffer) {
+	s.t.Helper()
+	path, err := helm3Path()
+	must(s.t, err)
+	kubeconfig := filepath.Join(s.dir, "kubeconfig")
+	must(s.t, clientcmd.WriteToFile(clientcmdapi.Config{
+		Clusters:       map[string]*clientcmdapi.Cluster{"test": {Server: s.Config.Host, CertificateAuthorityData: s.Config.CAData}},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{"test": {ClientCertificateData: s.Config.CertData, ClientKeyData: s.Config.KeyData, Token: s.Config.BearerToken}},
+		Contexts:       map[string]*clientcmdapi.Context{"test": {Cluster: "test", AuthInfo: "test", Namespace: s.Namespace}},
+		CurrentContext: "test",
+	}, kubeconfig))
+	var output bytes.Buffer
+	cmd := exec.CommandContext(s.t.Context(), path, args...)
+	cmd.Dir, cmd.Stdout, cmd.Stderr = s.dir, &output, &output
+	cmd.Env = []string{"HOME=" + s.dir, "KUBECONFIG=" + kubeconfig}
+	return cmd, &output
+}
+
+func (s *site) helm3(args ...string) string {
+	s.t.Helper()
+	cmd, output := s.helm3Command(args...)
+	if err := cmd.Run(); err != nil {
+		s.t.Fatalf("helm %s: %v\n%s", strings.Join(args, " "), err, output)
+	}
+	return output.String()
+}
+
+// markAsTheOriginal gives Helm's objects the marks and the field manager that operator-sdk would.
+func (s *site) markAsTheOriginal(objects ...*untyped) {
+	for _, obj := range objects {
+		managers := obj.GetManagedFields()
+		managers[0].Manager = "helm-operator"
+		obj.SetManagedFields(managers)
+		obj.SetOwnerReferences([]metav1.OwnerReference{*metav1.NewControllerRef(s.cr, s.cr.GroupVersionKind())})
+		obj.SetLabels(with(obj.GetLabels(), files{chartLabel: "web"}))
+		must(s.t, s.Client.Update(s.t.Context(), obj, client.FieldOwner("helm-operator")))
+	}
+}
+
+func (s *site) mergePatch(obj *untyped, manager, patch string) {
+	s.t.Helper()
+	must(s.t, s.Client.Patch(s.t.Context(), obj, client.RawPatch(types.MergePatchType, []byte(patch)), client.FieldOwner(manager)))
+}
+
+func TestTakeoverFromHelm3(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, plus(plus(webChart, randomChart), files{
+		"charts/sub/Chart.yaml":         "{apiVersion: v2, name: sub, version: 1.0.0}",
+		"charts/sub/templates/sub.yaml": "{apiVersion: v1, kind: ConfigMap, metadata: {name: sub}}",
+	}))
+	s.cr.SetFinalizers([]string{legacyFinalizer})
+	s.create(values{"extra": "x"})
+	s.helm3("install", "web", "./chart", "--set", "extra=x")
+	// The ConfigMap sub is left as older versions leave it, with no marks of theirs.
+	s.markAsTheOriginal(s.find(configMaps, "web"), s.find(deployments, "web"), s.find(secretKind, "web"))
+	config := s.find(configMaps, "web")
+	s.mergePatch(config, "rival", `{"data": {"extra": "drifted"}}`)
+	s.mergePatch(config, anonymous, `{"data": {"extra": "x", "of-another-go-program": "y"}}`)
+	deployment, secret := s.find(deployments, "web"), s.find(secretKind, "web")
+	equal(t, "the field manager", deployment.GetManagedFields()[0].Manager, "helm-operator")
+
+	s.start()
+	s.awaitCondition(deployedType, "True InstallSuccessful: The site is blue.")
+	s.awaitPass()
+	s.wantRevisions("1 deployed")
+	equal(t, "the Deployment's generation", s.find(deployments, "web").GetGeneration(), deployment.GetGeneration())
+	equal(t, "the Secret", s.find(secretKind, "web"), secret)
+	equal(t, "finalizers", s.stored().GetFinalizers(), []string{legacyFinalizer})
+	equal(t, "the older object's chart label", s.find(configMaps, "sub").GetLabels()[chartLabel], "web")
+
+	s.setSpec(values{"color": "red"})
+	s.awaitRevision(2)
+	equal(t, "data", field(s.find(configMaps, "web"), "data"), "map[color:red of-another-go-program:y]")
+	if pod := field(s.find(deployments, "web"), "spec.template.spec.containers"); strings.Contains(pod, "EXTRA") || strings.Contains(pod, "sidecar") || strings.Contains(pod, "containerPort") {
+		t.Errorf("dropped fields remain: %s", pod)
+	}
+
+	for command, want := range (files{
+		"list -o json":     `"revision":"2"`,
+		"history web":      "superseded",
+		"get values web":   "color: red",
+		"get manifest web": "# Source: web/charts/sub/templates/sub.yaml",
+		"get notes web":    "The site is red.",
+		"get all web":      "STATUS: deployed",
+	}) {
+		if output := s.helm3(strings.Fields(command)...); !strings.Contains(output, want) {
+			t.Errorf("helm %s lacks %q:\n%s", command, want, output)
+		}
+	}
+	core, err := corev1client.NewForConfig(s.Config)
+	must(t, err)
+	stored, err := storage.Init(driver.NewSecrets(core.Secrets(s.Namespace))).Deployed("web")
+	must(t, err)
+	equal(t, "the status that Helm 4 reads", stored.(*release.Release).Info.Status, common.StatusDeployed)
+
+	s.uninstall()
+	equal(t, "objects", []*untyped{s.find(configMaps, "sub"), s.find(deployments, "web")}, []*untyped{nil, nil})
+	s.noErrors()
+}
+
+func TestTakeoverOfUnfinishedRevisions(t *testing.T) {
+	t.Parallel()
+	chart := plus(plus(webChart, randomChart), files{"templates/service.yaml": badService})
+	// killHelm kills Helm while it waits for Pods that never run, having written every object.
+	killHelm := func(s *site, args ...string) {
+		cmd, _ := s.helm3Command(append(args, "--wait")...)
+		must(s.t, cmd.Start())
+		s.awaitField(deployments, "web", "spec.replicas", "2")
+		must(s.t, cmd.Process.Kill())
+		_ = cmd.Wait() // It reports the kill.
+	}
+	for name, test := range map[string]struct {
+		leave      func(*site)
+		spec       values
+		left, want []string
+	}{
+		"a pending install": {
+			func(s *site) { killHelm(s, "install", "web", "./chart", "--set", "replicas=2") },
+			values{"replicas": int64(2)}, []string{"1 pending-install"}, []string{"1 deployed"},
+		},
+		"a pending upgrade to the present spec": {
+			func(s *site) {
+				s.helm3("install", "web", "./chart")
+				killHelm(s, "upgrade", "web", "./chart", "--set", "replicas=2")
+			},
+			values{"replicas": int64(2)}, []string{"1 deployed", "2 pending-upgrade"}, []string{"1 superseded", "2 deployed"},
+		},
+		"a failed upgrade to a spec since reverted": {
+			func(s *site) {
+				s.helm3("install", "web", "./chart")
+				secret := s.find(secretKind, "web")
+				cmd, _ := s.helm3Command("upgrade", "web", "./chart", "--set", "port=99999")
+				if cmd.Run() == nil {
+					s.t.Fatal("the upgrade did not fail")
+				}
+				s.edit(secret, func(now *untyped) { now.Object["data"] = secret.Object["data"] }) // The original rolls back.
+			},
+			nil, []string{"1 deployed", "2 failed"}, []string{"1 deployed"},
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := newSite(t, chart)
+			s.create(test.spec)
+			test.leave(s)
+			s.wantRevisions(test.left...)
+			state := func() string {
+				return fmt.Sprint(field(s.find(deployments, "web"), "spec"), field(s.find(secretKind, "web"), "data"))
+			}
+			before := state()
+			s.start()
+			s.awaitCondition(deployedType, "True")
+			s.wantRevisions(test.want...)
+			equal(t, "the Deployment and the password", state(), before)
+			equal(t, "an object of the failed revision", s.find(secretKind.GroupVersion().WithKind("ServiceAccount"), "web"), nil)
+			equal(t, "finalizers", s.stored().GetFinalizers(), []string{finalizer})
+			s.noErrors()
+		})
+	}
+}
+
+func TestTakeoverUpgradesWhatDiffersBeyondRandomValues(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, plus(webChart, randomChart))
+	s.helm3("install", "web", "./chart")
+	writeFiles(t, s.dir, files{"chart/values.yaml": "{color: green, replicas: 1}"})
+	s.start()
+	s.create(nil)
+	s.awaitRevision(2)
+	equal(t, "the color", field(s.find(configMaps, "web"), "data.color"), "green")
+}
+
+func TestAReleaseOfAnotherChartIsLeftAlone(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, webChart)
+	writeFiles(t, filepath.Join(s.dir, "other"), plus(webChart, files{"Chart.yaml": "{apiVersion: v2, name: other, version: 1.0.0}"}))
+	s.helm3("install", "web", "./other")
+	s.start()
+	s.create(values{"color": "red"})
+	s.awaitCondition(irreconcilable, "a release of the chart other")
+	s.uninstall()
+	equal(t, "writes", s.Count(writes)-s.Count(trucetest.Match{Verbs: trucetest.Writes, Resource: "sites"})-s.Count(trucetest.Match{Resource: "events"}), 0)
+	color, _, _ := unstructured.NestedString(s.find(configMaps, "web").Object, "data", "color")
+	equal(t, "the color", color, "blue")
+}
