@@ -99,7 +99,12 @@ func survives(obj client.Object, transform toolscache.TransformFunc) bool {
 	if err != nil {
 		return false
 	}
-	seen, err := throughTransform(clone(obj), transform)
+	// DeepCopy would panic on an int in an unstructured object, which Update takes.
+	copied, err := decodeLike(obj, whole)
+	if err != nil {
+		return false
+	}
+	seen, err := throughTransform(copied, transform)
 	return err == nil && merge.Covers(seen, whole)
 }
 

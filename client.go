@@ -5,11 +5,8 @@ import (
 	"fmt"
 
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
 	"github.com/truce-k8s/truce/internal/bases"
 	"github.com/truce-k8s/truce/internal/commit"
@@ -28,11 +25,9 @@ type truceClient struct {
 	shelf    *bases.Shelf
 	ledger   *bases.Ledger
 	memory   *memory
+	direct   directReads
 	queues   *commit.Queues
 	applies  *applyMemory
-
-	cachesUnstructured bool
-	uncached           sets.Set[schema.GroupVersionKind]
 }
 
 func newTruceClient(config *rest.Config, options client.Options, newClient client.NewClientFunc, registry *views.Registry, settings *settings) (*truceClient, error) {
@@ -41,23 +36,14 @@ func newTruceClient(config *rest.Config, options client.Options, newClient clien
 		return nil, fmt.Errorf("truce: %w", err)
 	}
 	c := &truceClient{
-		settings:           settings,
-		registry:           registry,
-		live:               live,
-		shelf:              bases.NewShelf(settings.baseMemory),
-		ledger:             bases.NewLedger(ledgerMemory),
-		memory:             newMemory(),
-		queues:             commit.NewQueues(),
-		applies:            newApplyMemory(),
-		cachesUnstructured: options.Cache.Unstructured,
-		uncached:           sets.Set[schema.GroupVersionKind]{},
-	}
-	for _, obj := range options.Cache.DisableFor {
-		kind, err := apiutil.GVKForObject(obj, options.Scheme)
-		if err != nil {
-			return nil, err
-		}
-		c.uncached.Insert(kind)
+		settings: settings,
+		registry: registry,
+		live:     live,
+		shelf:    bases.NewShelf(settings.baseMemory),
+		ledger:   bases.NewLedger(ledgerMemory),
+		memory:   newMemory(),
+		queues:   commit.NewQueues(),
+		applies:  newApplyMemory(),
 	}
 
 	cacheOptions := *options.Cache
@@ -72,7 +58,7 @@ func newTruceClient(config *rest.Config, options client.Options, newClient clien
 }
 
 func (c *truceClient) Get(ctx context.Context, key client.ObjectKey, obj client.Object, opts ...client.GetOption) error {
-	if c.answerProbe(ctx, key) {
+	if c.answerProbe(ctx, key) || len(opts) == 0 && c.direct.get(ctx, c, key, obj) {
 		return nil
 	}
 	return recordingReader{inner: c.Client, client: c}.Get(ctx, key, obj, opts...)

@@ -66,7 +66,7 @@ func create[T client.Object](ctx context.Context, c client.Client, obj T, change
 		return controllerutil.OperationResultNone, false, err
 	}
 	created := clone(wanted)
-	if err := writeOnce(ctx, func(ctx context.Context) error { return c.Create(ctx, created) }); err != nil {
+	if _, err := writeOnce(ctx, func(ctx context.Context) error { return c.Create(ctx, created) }); err != nil {
 		return controllerutil.OperationResultNone, apierrors.IsAlreadyExists(err) && !errors.Is(err, ErrUnknownOutcome), err
 	}
 	overwrite(obj, created)

@@ -158,6 +158,31 @@ func TestTheCallersOwnConstructors(t *testing.T) {
 			}
 		}))
 	})
+	t.Run("may choose what is cached", func(t *testing.T) {
+		withCache := func(choose func(*client.Options)) (*operator, *widget) {
+			o := startWith(t, func(options *manager.Options) {
+				options.Cache.DefaultTransform = dropPayload
+				options.NewClient = func(config *rest.Config, options client.Options) (client.Client, error) {
+					choose(&options)
+					return client.New(config, options)
+				}
+			})
+			return o, o.frozenWidget(func(w *widget) { w.Spec.Payload = "large" })
+		}
+		o, w := withCache(func(options *client.Options) { options.Cache = nil })
+		o.rival(w, label("a", "b"))
+		must(t, o.update(w, func(w *widget) { w.Spec = testapi.Spec{Color: "blue"} }))
+		equal(t, "the spec after a live read", o.stored("w").Spec, testapi.Spec{Color: "blue"})
+
+		o, _ = withCache(func(options *client.Options) { options.Cache.Unstructured = true })
+		u := untypedWidget()
+		must(t, o.c.Get(t.Context(), o.key("w"), u))
+		copied := u.DeepCopy()
+		must(t, truce.AddFinalizer(t.Context(), o.c, u, "example.com/a"))
+		copied.Object["spec"].(map[string]any)["size"] = 3 // Update takes an int, and DeepCopy does not.
+		must(t, o.c.Update(t.Context(), copied, client.DryRunAll))
+		equal(t, "the payload after a transformed read", o.stored("w").Spec.Payload, "large")
+	})
 	t.Run("are warned of, once, if they build a cache without the hook", func(t *testing.T) {
 		o := startWith(t, func(options *manager.Options) {
 			options.NewCache = func(config *rest.Config, options cache.Options) (cache.Cache, error) {
@@ -248,7 +273,13 @@ func TestAMutatingWebhook(t *testing.T) {
 	equal(t, "the sizes after Mutate", []int64{w.Spec.Size, o.get("w").Spec.Size}, []int64{4, 4})
 
 	// A webhook's 409 is not about versions: neither merged, nor retried for ever.
-	for _, err := range []error{o.mutate(w, color("forbidden")), o.update(o.get("w"), color("forbidden"))} {
+	afresh, stale := o.widget("w"), o.get("w")
+	o.rival(w, label("c", "d"))
+	afresh.ResourceVersion = o.stored("w").ResourceVersion
+	for _, err := range []error{
+		o.update(stale, color("forbidden")), o.update(o.get("w"), color("forbidden")), o.update(afresh, color("forbidden")),
+		o.mutate(w, color("forbidden")), truce.Mutate(t.Context(), o.Client, w, always(color("forbidden"))),
+	} {
 		if _, ours := errors.AsType[*truce.ConflictError](err); ours || !strings.Contains(fmt.Sprint(err), "that color is taken") {
 			t.Errorf("got %v, want the webhook's own error", err)
 		}

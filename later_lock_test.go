@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/truce-k8s/truce"
+	"github.com/truce-k8s/truce/internal/testapi"
 )
 
 // reconciling runs body as one wrapped reconcile.
@@ -111,6 +112,17 @@ func TestALaterLockIsFreeAgain(t *testing.T) {
 		})
 		must(t, o.update(o.get("w"), label("lock", "ours")))
 	})
+	t.Run("after a refusal and a new list", func(t *testing.T) {
+		o := startOvertaken(t)
+		reconciling(t, func(ctx context.Context) {
+			w, err := mergePast(ctx, o)
+			must(t, err)
+			refused(t, o.c.Update(ctx, w, truce.Strict), "strict")
+			var list testapi.WidgetList
+			must(t, o.c.List(ctx, &list))
+			must(t, o.c.Update(ctx, &list.Items[0], truce.Strict))
+		})
+	})
 	t.Run("after one refusal and a new read, but not for a blind retry", func(t *testing.T) {
 		for _, live := range []bool{false, true} {
 			o := startOvertaken(t)
@@ -121,8 +133,9 @@ func TestALaterLockIsFreeAgain(t *testing.T) {
 				// What was decided before this read still rests on the stale copy.
 				must(t, reader.Get(ctx, o.key("w"), w))
 				label("lock", "ours")(w)
-				refused(t, o.c.Update(ctx, w), "writes-labels")
-				refused(t, o.c.Update(ctx, w), "writes-labels")
+				for _, blind := range []*widget{w, w, w.DeepCopy()} {
+					refused(t, o.c.Update(ctx, blind), "writes-labels")
+				}
 				must(t, retry.RetryOnConflict(retry.DefaultRetry, func() error {
 					must(t, reader.Get(ctx, o.key("w"), w))
 					label("lock", "ours")(w)

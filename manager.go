@@ -44,6 +44,7 @@ func NewManager(config *rest.Config, options manager.Options, opts ...Option) (m
 	if newClient == nil {
 		newClient = client.New
 	}
+	stock := options.NewCache == nil && options.NewClient == nil && (options.Client.Cache == nil || options.Client.Cache.Reader == nil)
 	var c *truceClient
 	options.NewCache = func(config *rest.Config, options cache.Options) (cache.Cache, error) {
 		return newCache(registry.CacheOptions(config, options))
@@ -56,6 +57,7 @@ func NewManager(config *rest.Config, options manager.Options, opts ...Option) (m
 	if err != nil {
 		return nil, err
 	}
+	c.direct.allowed = stock
 	return &truceManager{Manager: inner, apiReader: recordingReader{inner: inner.GetAPIReader(), client: c, live: true}}, nil
 }
 

@@ -238,6 +238,17 @@ func TestAMergeKeepsWhatTheCallerCannotSee(t *testing.T) {
 	refused(t, o.update(w, func(w *widget) { w.Spec.Payload = "new" }), "hidden-field")
 }
 
+func TestAStoredZeroIsNotHidden(t *testing.T) {
+	t.Parallel()
+	o := start(t)
+	o.Create(o.widget("w"))
+	must(t, o.Client.Patch(t.Context(), o.widget("w"), mergePatch(`{"spec":{"size":0}}`)))
+	w := o.get("w")
+	must(t, o.Client.Patch(t.Context(), o.widget("w"), mergePatch(`{"metadata":{"labels":{"a":"b"}}}`)))
+	must(t, o.update(w, func(w *widget) { w.Spec.Size = 3 }))
+	equal(t, "the size", o.stored("w").Spec.Size, 3)
+}
+
 func TestOwnWritesAreNoFormerLeaders(t *testing.T) {
 	t.Parallel()
 	siblings := map[string]func(o *operator, w *widget) error{

@@ -81,6 +81,9 @@ var TrustCache = MutateOption{trustCache: true}
 // last unless the object is being deleted: see [PartialCommitError]. A write
 // whose outcome is unknown is never repeated: see [ErrUnknownOutcome].
 //
+// Like Update, a typed Mutate drops stored fields that the Go type lacks, from
+// the part that it writes.
+//
 // c can be any client. If it is not Truce's, or obj is metadata only, each call
 // is a Get and a patch under an optimistic lock, which needs the verb patch.
 func Mutate[T client.Object](ctx context.Context, c client.Client, obj T, change func(T) error, opts ...MutateOption) error {
@@ -144,8 +147,11 @@ func mutate[T client.Object](ctx context.Context, c client.Client, obj T, change
 			held.generation = 0
 		}
 		ours.memory.hold(at.id(), obj, held)
-		if s := sessionOf(ctx); s != nil {
-			s.desk.Keep(bases.NewCopy(outcome.Stored, nil, obj))
+		// The shelf has the result already, but not that obj now holds it whole.
+		form, updatable := ours.updatable(obj)
+		view := ours.registry.View(form, at.key)
+		if updatable && !outcome.Rehearsed && (sessionOf(ctx) != nil || view != nil && view.Transform() != nil) {
+			ours.keep(ctx, bases.NewCopy(outcome.Stored, nil, obj))
 		}
 	}
 	if outcome.Partial {

@@ -2,7 +2,11 @@ package truce
 
 import (
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
+	"net/http/httptrace"
+	"sync/atomic"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
@@ -10,6 +14,7 @@ import (
 
 	"github.com/truce-k8s/truce/internal/bases"
 	"github.com/truce-k8s/truce/internal/commit"
+	"github.com/truce-k8s/truce/internal/merge"
 	"github.com/truce-k8s/truce/internal/overlay"
 	"github.com/truce-k8s/truce/internal/views"
 )
@@ -18,22 +23,25 @@ import (
 // send the write once and as it is, and to report there.
 type unmergedKey struct{}
 
-// writeOnce runs one write, and marks its error if the outcome is unknown.
-func writeOnce(ctx context.Context, send func(context.Context) error) error {
+// writeOnce runs one write, and marks its error if the outcome is unknown. real
+// means that it is known to have been no dry run.
+func writeOnce(ctx context.Context, send func(context.Context) error) (stored bool, err error) {
 	var exchange views.Exchange
+	var sent atomic.Int32
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{WroteHeaders: func() { sent.Add(1) }})
 	// The write may be several reconciles', so it is no one's.
-	err := send(context.WithValue(withSession(ctx, nil), unmergedKey{}, &exchange))
-	if err == nil {
-		return nil
+	if err = send(context.WithValue(withSession(ctx, nil), unmergedKey{}, &exchange)); err == nil {
+		return exchange.Seen && !exchange.DryRun, nil
 	}
 	uncertain := exchange.Uncertain && !exchange.DryRun
 	if !exchange.Seen {
-		uncertain = views.MayHaveCommitted(err)
+		// client-go retries some 5xx by itself, and then meets its own write.
+		uncertain = views.MayHaveCommitted(err) || sent.Load() > 1 && !apierrors.IsTooManyRequests(err)
 	}
 	if uncertain {
-		return &commit.UnknownError{Cause: err}
+		return false, &commit.UnknownError{Cause: err}
 	}
-	return err
+	return false, err
 }
 
 // updateStore reads through Truce's client, and writes through the caller's.
@@ -74,9 +82,9 @@ func (s *updateStore) SeparateStatus(ctx context.Context) (bool, error) {
 	return s.ours.live.hasStatus(ctx, s.at.resource)
 }
 
-func (s *updateStore) Write(ctx context.Context, _, after client.Object, status bool) error {
+func (s *updateStore) Write(ctx context.Context, _, after client.Object, status bool) (bool, error) {
 	if after.GetResourceVersion() == "" {
-		return fmt.Errorf("%s has no resourceVersion to write under", s.at.resource.GroupResource())
+		return false, fmt.Errorf("%s has no resourceVersion to write under", s.at.resource.GroupResource())
 	}
 	return writeOnce(ctx, func(ctx context.Context) error {
 		if status {
@@ -157,16 +165,28 @@ func (s *patchStore) dryRun(ctx context.Context, obj client.Object, patch client
 
 func (*patchStore) SeparateStatus(context.Context) (bool, error) { return true, nil }
 
-func (s *patchStore) Write(ctx context.Context, before, after client.Object, status bool) error {
-	return writeOnce(ctx, func(ctx context.Context) error {
-		if status {
-			// Not found may mean that status is no subresource of this kind.
-			if err := s.client.Status().Patch(ctx, after, lockedFrom(before)); !apierrors.IsNotFound(err) {
-				return err
+func (s *patchStore) Write(ctx context.Context, before, after client.Object, status bool) (bool, error) {
+	patch := lockedFrom(before)
+	if status {
+		if commit.SameStatus(before, emptyLike(before)) {
+			// The first status must have the zeros too, which the schema may require.
+			content, err := merge.Normalize(after)
+			if err != nil {
+				return false, err
 			}
+			data, err := json.Marshal(merge.Object{"metadata": merge.Object{"resourceVersion": before.GetResourceVersion()}, "status": content["status"]})
+			if err != nil {
+				return false, err
+			}
+			patch = client.RawPatch(types.MergePatchType, data)
 		}
-		return s.client.Patch(ctx, after, lockedFrom(before))
-	})
+		// Not found may mean that status is no subresource of this kind.
+		stored, err := writeOnce(ctx, func(ctx context.Context) error { return s.client.Status().Patch(ctx, after, patch) })
+		if !apierrors.IsNotFound(err) || errors.Is(err, ErrUnknownOutcome) {
+			return stored, err
+		}
+	}
+	return writeOnce(ctx, func(ctx context.Context) error { return s.client.Patch(ctx, after, patch) })
 }
 
 func lockedFrom(obj client.Object) client.Patch {

@@ -6,16 +6,20 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
+	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/truce-k8s/truce"
@@ -299,26 +303,52 @@ func TestAnUnknownOutcomeIsNotRetried(t *testing.T) {
 		must(t, errs[1])
 		equal(t, "the counts", []int64{seen, o.stored("w").Status.Count}, []int64{1, 1})
 	})
-	t.Run("a timeout that client-go retries into a conflict", func(t *testing.T) {
-		env := cluster.Env(t)
-		var once sync.Once
-		env.Config.Wrap(func(next http.RoundTripper) http.RoundTripper {
-			return roundTripFunc(func(req *http.Request) (*http.Response, error) {
-				resp, err := next.RoundTrip(req)
-				if err == nil && req.Method == http.MethodPut {
-					once.Do(func() { resp.StatusCode = http.StatusGatewayTimeout; resp.Header.Set("Retry-After", "0") })
-				}
-				return resp, err
+	// The first write commits, and is answered with a timeout.
+	for name, tt := range map[string]struct {
+		retryAfter string
+		client     func(o *operator) client.Client
+	}{
+		"client-go": {"0", func(o *operator) client.Client { return o.c }},
+		"a wrapper": {"", func(o *operator) client.Client { return retrying{o.c} }},
+		"a stock client": {"0", func(o *operator) client.Client {
+			c, err := client.New(o.Config, client.Options{Scheme: cluster.Scheme})
+			must(o.t, err)
+			return c
+		}},
+	} {
+		t.Run("a timeout that "+name+" retries into a conflict", func(t *testing.T) {
+			env := cluster.Env(t)
+			var once sync.Once
+			env.Config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+				return roundTripFunc(func(req *http.Request) (*http.Response, error) {
+					resp, err := next.RoundTrip(req)
+					if err == nil && req.Method != http.MethodGet {
+						once.Do(func() {
+							resp.StatusCode = http.StatusGatewayTimeout
+							resp.Header.Set("Retry-After", tt.retryAfter)
+						})
+					}
+					return resp, err
+				})
 			})
+			o := startOn(t, env, nil)
+			err := truce.Mutate(t.Context(), tt.client(o), o.frozenWidget(), always(func(w *widget) { w.Spec.Size++ }))
+			if !errors.Is(err, truce.ErrUnknownOutcome) || apierrors.IsConflict(err) {
+				t.Errorf("got %v, want an unknown outcome that is no conflict", err)
+			}
+			o.wantRequests(writes, 2)
+			equal(t, "the size", o.stored("w").Spec.Size, 1)
 		})
-		o := startOn(t, env, nil)
-		err := o.mutate(o.frozenWidget(), increment)
-		if !errors.Is(err, truce.ErrUnknownOutcome) || apierrors.IsConflict(err) {
-			t.Errorf("got %v, want an unknown outcome that is no conflict", err)
-		}
-		o.wantRequests(writes, 2)
-		equal(t, "the count", o.stored("w").Status.Count, 1)
-	})
+	}
+}
+
+type retrying struct{ client.Client }
+
+func (c retrying) Update(ctx context.Context, obj client.Object, opts ...client.UpdateOption) error {
+	if c.Client.Update(ctx, obj, opts...) == nil {
+		return nil
+	}
+	return c.Client.Update(ctx, obj, opts...)
 }
 
 func TestMutateOfStatusAndTheRest(t *testing.T) {
@@ -431,4 +461,74 @@ func TestMutateOnAFakeClient(t *testing.T) {
 	result, err := truce.CreateOrMutate(t.Context(), c, settings, nothing)
 	must(t, err)
 	equal(t, "the result", result, "created")
+}
+
+func TestADryRunIsNoInputOfALaterMutate(t *testing.T) {
+	t.Parallel()
+	o := startWith(t, cacheBy(&widget{}, cache.ByObject{Transform: dropPayload}))
+	o.frozenWidget()
+	reconciling(t, func(ctx context.Context) {
+		for _, c := range []client.Client{client.NewDryRunClient(o.c), o.c} {
+			must(t, truce.Mutate(ctx, c, o.widget("w"), always(increment)))
+		}
+	})
+	equal(t, "the count", o.stored("w").Status.Count, 1)
+}
+
+func TestAnUpdateAfterMutateStartsFromTheWholeObject(t *testing.T) {
+	t.Parallel()
+	o := startWith(t, cacheBy(&widget{}, cache.ByObject{Transform: dropPayload}))
+	w := o.frozenWidget(func(w *widget) { w.Spec.Payload = "large" })
+	must(t, o.mutate(w, color("red")))
+	o.rival(w, label("a", "b"))
+	must(t, o.update(w, func(w *widget) { w.Spec = testapi.Spec{Color: "blue"} }))
+	equal(t, "the spec", o.stored("w").Spec, testapi.Spec{Color: "blue"})
+}
+
+// An embedding embeds its status, which has a field of the same JSON name.
+type (
+	embedding struct {
+		metav1.TypeMeta   `json:",inline"`
+		metav1.ObjectMeta `json:"metadata"`
+		State             `json:"status"`
+	}
+	State struct {
+		Count  int64  `json:"count"`
+		Status string `json:"status,omitempty"`
+	}
+)
+
+func (e *embedding) DeepCopyObject() runtime.Object {
+	return &embedding{e.TypeMeta, *e.DeepCopy(), e.State}
+}
+
+func TestMutateOfAnEmbeddedStatus(t *testing.T) {
+	t.Parallel()
+	o := startWith(t, func(options *manager.Options) {
+		options.Scheme = runtime.NewScheme()
+		options.Scheme.AddKnownTypeWithName(widgetKind, &embedding{})
+		metav1.AddToGroupVersion(options.Scheme, testapi.GroupVersion)
+	})
+	o.Create(o.widget("w"))
+	must(t, truce.Mutate(t.Context(), o.c, &embedding{ObjectMeta: o.meta("w")}, func(e *embedding) error { e.Count++; return nil }))
+	equal(t, "the count", o.stored("w").Status.Count, 1)
+}
+
+func TestMutateOnAStockClientSendsTheFirstStatusWhole(t *testing.T) {
+	t.Parallel()
+	o := start(t)
+	// A DaemonSet's status has zeros that are not omitted, as a schema may require.
+	d := subjects()[2].valid(o, "d").(*appsv1.Deployment)
+	set := &appsv1.DaemonSet{ObjectMeta: d.ObjectMeta, Spec: appsv1.DaemonSetSpec{Selector: d.Spec.Selector, Template: d.Spec.Template}}
+	o.Create(set)
+	var sent []byte
+	recording := interceptor.NewClient(o.Client, interceptor.Funcs{
+		SubResourcePatch: func(ctx context.Context, c client.Client, name string, obj client.Object, patch client.Patch, opts ...client.SubResourcePatchOption) error {
+			sent, _ = patch.Data(obj)
+			return c.SubResource(name).Patch(ctx, obj, patch, opts...)
+		},
+	})
+	must(t, truce.Mutate(t.Context(), recording, set, func(set *appsv1.DaemonSet) error { set.Status.NumberReady = 1; return nil }))
+	equal(t, "ready", set.Status.NumberReady, 1)
+	equal(t, "the zero was sent", strings.Contains(string(sent), `"numberMisscheduled":0`), true)
 }

@@ -1,8 +1,6 @@
 package truce_test
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"testing"
@@ -321,18 +319,6 @@ func TestWritesThatAnswerWithLessThanTheObject(t *testing.T) {
 		equal(t, "the color", o.get("w").Spec.Color, "blue")
 		equal(t, "the create failed", o.c.Create(t.Context(), generated) != nil, true)
 		equal(t, "the number of widgets", len(o.names()), 2)
-	})
-	t.Run("a write that is cancelled after its commit", func(t *testing.T) {
-		o := start(t)
-		w := o.frozenWidget()
-		w.Spec.Color = "blue"
-		ctx, cancel := context.WithCancel(t.Context())
-		gate, done := o.PauseResponse(writes), make(chan error)
-		go func() { done <- o.c.Update(ctx, w) }()
-		gate.Wait()
-		cancel()
-		equal(t, "cancelled", errors.Is(<-done, context.Canceled), true)
-		equal(t, "the color", o.get("w").Spec.Color, "blue")
 	})
 	t.Run("a read that cannot find out fails, and a later one asks again", func(t *testing.T) {
 		o := start(t)

@@ -15,72 +15,71 @@ import (
 type recordingReader struct {
 	inner  client.Reader
 	client *truceClient
-	// live means that inner never reads the cache.
+	// live means that inner is known to read from the server.
 	live bool
 }
 
 func (r recordingReader) Get(ctx context.Context, key client.ObjectKey, obj client.Object, opts ...client.GetOption) error {
-	if err := r.inner.Get(ctx, key, obj, opts...); err != nil {
+	read := &views.Read{Context: ctx, Live: r.live}
+	if err := r.inner.Get(read, key, obj, opts...); err != nil {
 		return err
 	}
-	form, ok := r.client.updatable(obj)
-	if !ok {
-		return nil
+	if form, ok := r.client.updatable(obj); ok {
+		r.client.memory.read(ctx, objectID{kind: form.Kind.GroupKind(), key: client.ObjectKeyFromObject(obj)}, obj)
+		r.record(read, form, obj)
+		if sources, _ := read.Source(form); len(sources) > 0 && len(opts) == 0 {
+			r.client.direct.learn(r.client, form, obj)
+		}
 	}
-	r.client.memory.hold(objectID{kind: form.Kind.GroupKind(), key: client.ObjectKeyFromObject(obj)}, obj, holder{})
-	r.record(ctx, r.views(form), obj)
 	return nil
 }
 
 func (r recordingReader) List(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
-	if err := r.inner.List(ctx, list, opts...); err != nil {
+	read := &views.Read{Context: ctx, Live: r.live}
+	if err := r.inner.List(read, list, opts...); err != nil {
 		return err
 	}
 	form, ok := r.client.updatable(list)
 	if !ok {
 		return nil
 	}
-	sources := r.views(form)
-	for _, view := range sources {
-		if originals := view.Originals(list); originals != nil {
-			if s := sessionOf(ctx); s == nil || !s.desk.KeepAll(originals, view) {
-				r.client.shelf.KeepAll(originals, view)
+	awaited := r.client.memory.awaitsRead(ctx)
+	if sources, _ := read.Source(form); !awaited {
+		for _, view := range sources {
+			if originals := view.Originals(list); originals != nil {
+				if s := sessionOf(ctx); s == nil || !s.desk.KeepAll(originals, view) {
+					r.client.shelf.KeepAll(originals, view)
+				}
+				return nil
 			}
-			return nil
 		}
 	}
 	// A list that has no items to walk has no bases either.
 	_ = meta.EachListItem(list, func(item runtime.Object) error {
 		if obj, ok := item.(client.Object); ok {
-			r.record(ctx, sources, obj)
+			if awaited {
+				r.client.memory.read(ctx, objectID{kind: form.Kind.GroupKind(), key: client.ObjectKeyFromObject(obj)}, obj)
+			}
+			r.record(read, form, obj)
 		}
 		return nil
 	})
 	return nil
 }
 
-// views returns the views that a read of form is served from.
-func (r recordingReader) views(form views.Form) []*views.View {
-	if r.live || !r.client.cached(form) {
-		return nil
-	}
-	return r.client.registry.Views(form)
-}
-
-func (r recordingReader) record(ctx context.Context, sources []*views.View, obj client.Object) {
+// record keeps obj, unless it came from a place that may have transformed it unseen.
+func (r recordingReader) record(read *views.Read, form views.Form, obj client.Object) {
+	sources, live := read.Source(form)
 	key := client.ObjectKeyFromObject(obj)
-	view := views.Holder(sources, key)
-	if view == nil {
-		if r.live || !r.client.mayBeTransformed(obj) {
-			r.client.keep(ctx, bases.NewCopy(clone(obj), nil, obj))
+	if view := views.Holder(sources, key); view != nil {
+		original, _ := view.Lookup(key).(client.Object)
+		if original == nil || original.GetResourceVersion() != obj.GetResourceVersion() {
+			original = clone(obj) // The cache has just moved on.
 		}
-		return
+		r.client.keep(read.Context, bases.NewCopy(original, view, obj))
+	} else if live {
+		r.client.keep(read.Context, bases.NewCopy(clone(obj), nil, obj))
 	}
-	original, _ := view.Lookup(key).(client.Object)
-	if original == nil || original.GetResourceVersion() != obj.GetResourceVersion() {
-		original = clone(obj) // The cache has just moved on.
-	}
-	r.client.keep(ctx, bases.NewCopy(original, view, obj))
 }
 
 // updatable returns the form of an object or list, unless it is one that Update does not take.
@@ -92,18 +91,6 @@ func (c *truceClient) updatable(obj runtime.Object) (views.Form, bool) {
 func (c *truceClient) canUpdate(obj client.Object) bool {
 	_, ok := c.updatable(obj)
 	return ok
-}
-
-// cached reports whether the client reads form from the cache.
-func (c *truceClient) cached(form views.Form) bool {
-	return (form.Shape != views.Unstructured || c.cachesUnstructured) && !c.uncached.Has(form.Kind)
-}
-
-// mayBeTransformed reports whether obj, which no view holds, may have come from
-// a cache that Truce knows nothing of. Such a copy must not pass for a whole one.
-func (c *truceClient) mayBeTransformed(obj client.Object) bool {
-	form, ok := c.updatable(obj)
-	return !ok || c.cached(form)
 }
 
 func (c *truceClient) keep(ctx context.Context, base bases.Copy) {

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	clientfeatures "k8s.io/client-go/features"
@@ -144,6 +145,9 @@ func dropPayload(obj any) (any, error) {
 		w.Spec.Payload = ""
 		delete(w.Annotations, "bulky")
 	}
+	if u, ok := obj.(*untyped); ok {
+		unstructured.RemoveNestedField(u.Object, "spec", "payload")
+	}
 	return obj, nil
 }
 
@@ -187,4 +191,22 @@ func TestAnInformerThatStartsDuringAWrite(t *testing.T) {
 	must(t, <-created)
 	o.get("w")
 	o.wantRequests(reads, 0)
+}
+
+// From the second Get of a type on, Truce reads the informer without the cache's help.
+func TestEveryGetIsAsTheCacheWouldGiveIt(t *testing.T) {
+	t.Parallel()
+	o := start(t)
+	o.frozenWidget(label("a", "b"))
+	want := &widget{}
+	must(t, o.mgr.GetCache().Get(t.Context(), o.key("w"), want))
+	for range 2 {
+		got := o.widget("stale")
+		finalizers("example.com/left-over")(got)
+		must(t, o.c.Get(t.Context(), o.key("w"), got))
+		equal(t, "the widget", got, want)
+		got.Labels["a"] = "changed by the caller"
+	}
+	err := o.c.Get(t.Context(), client.ObjectKey{Namespace: "other", Name: "w"}, &widget{})
+	equal(t, "the cache's error for another namespace", err != nil && strings.Contains(err.Error(), "unknown namespace"), true)
 }

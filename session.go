@@ -62,6 +62,20 @@ func (s *session) unseen(id objectID) *unseen {
 	return s.merged[id]
 }
 
+func (s *session) hasRefusedLock() bool {
+	if s == nil {
+		return false
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, u := range s.merged {
+		if u.refused {
+			return true
+		}
+	}
+	return false
+}
+
 // setUnseen replaces what is remembered of id. Nil forgets it.
 func (s *session) setUnseen(id objectID, u *unseen) {
 	if s == nil {

@@ -24,14 +24,19 @@ const unwrappedReconciles = 4096
 // Without them the caller would have had a conflict, so its later writes must
 // not enjoy a lock that the merge renewed. It may list no change, if the
 // caller's type shows none.
-type unseen struct{ changes []merge.Change }
+type unseen struct {
+	changes []merge.Change
+	refused bool
+}
 
 // memory knows, of an object in a caller's hands, what the caller has not seen.
 // That is kept for the reconcile, which covers copies of the object and new
 // reads of it, and for the Go object itself, which covers code outside one.
 type memory struct {
 	unwrapped *lru.Cache // controller-runtime's reconcile ID to *session
-	count     atomic.Int64
+	// used and count spare the many reads that nothing here concerns.
+	used  atomic.Bool
+	count atomic.Int64
 
 	mu      sync.Mutex
 	holders map[objectID][]*holder
@@ -83,12 +88,30 @@ func (m *memory) merged(ctx context.Context, id objectID, obj client.Object, u *
 }
 
 // refused notes that the caller has had the conflict that a merge spared it.
-// From here it may read again and retry, as after any conflict.
+// As after any conflict, it may go on once it has read the object again.
 func (m *memory) refused(ctx context.Context, id objectID, obj client.Object, u *unseen) {
-	m.reconcile(ctx, false).setUnseen(id, nil)
+	if s := m.reconcile(ctx, false); s.unseen(id) != nil {
+		s.setUnseen(id, &unseen{changes: u.changes, refused: true})
+	}
 	if obj != nil {
 		m.hold(id, obj, holder{unseen: u})
 	}
+}
+
+// read notes that obj has just been filled by a read.
+func (m *memory) read(ctx context.Context, id objectID, obj client.Object) {
+	if !m.used.Load() {
+		return
+	}
+	m.hold(id, obj, holder{})
+	if s := m.reconcile(ctx, false); s.unseen(id) != nil && s.unseen(id).refused {
+		s.setUnseen(id, nil)
+	}
+}
+
+// awaitsRead reports whether a refusal in this reconcile is waiting for a new read.
+func (m *memory) awaitsRead(ctx context.Context) bool {
+	return m.used.Load() && m.reconcile(ctx, false).hasRefusedLock()
 }
 
 // held returns what is known of obj at its present version.
@@ -120,6 +143,7 @@ func (m *memory) hold(id objectID, obj client.Object, state holder) {
 		h = &holder{pointer: weak.Make(firstByte(obj))}
 		m.holders[id] = append(m.holders[id], h)
 		m.count.Add(1)
+		m.used.Store(true)
 		runtime.AddCleanup(firstByte(obj), func(h *holder) { m.drop(id, h) }, h)
 	}
 	h.version, h.unseen, h.generation = obj.GetResourceVersion(), state.unseen, state.generation

@@ -88,10 +88,10 @@ func (c *truceClient) merge(ctx context.Context, w write, met conflict) (*merge.
 	switch {
 	case refusal != nil:
 		return refusal, nil
-	case stored.GetResourceVersion() == w.obj.GetResourceVersion() && stored.GetUID() == w.obj.GetUID():
-		return nil, met.err // The conflict is not about this object's version.
 	case w.obj.GetUID() != "" && stored.GetUID() != w.obj.GetUID():
 		return &merge.Refusal{Rule: merge.Recreated, Theirs: []merge.Path{{"metadata", "uid"}}}, nil
+	case stored.GetResourceVersion() == w.obj.GetResourceVersion():
+		return nil, met.err // The conflict is not about this object's version.
 	case c.neverMerged(w) != "":
 		return c.nameRival(ctx, w, c.neverMerged(w), stored), nil
 	}
@@ -124,8 +124,12 @@ func (c *truceClient) merge(ctx context.Context, w write, met conflict) (*merge.
 		if _, stale := staleStatus(err); !stale {
 			return nil, err
 		}
+		tried := stored.GetResourceVersion()
 		if stored, refusal = c.readTheirs(ctx, w); refusal != nil {
 			return refusal, nil
+		}
+		if stored.GetResourceVersion() == tried {
+			return nil, err
 		}
 	}
 }
@@ -149,7 +153,7 @@ func (c *truceClient) describe(ctx context.Context, w write, hidden *unseen) (me
 	if !ok || err != nil {
 		return merge.Write{}, base{}, &merge.Refusal{Rule: merge.NoBase}
 	}
-	described := merge.Write{Part: merge.StatusOnly, Base: from.content, Ours: ours, Independent: c.settings.independent[w.at.kind]}
+	described := merge.Write{Part: merge.StatusOnly, Base: from.content, Ours: ours, Transformed: from.transform != nil, Independent: c.settings.independent[w.at.kind]}
 	if hidden != nil {
 		described.Unseen = hidden.changes
 	}

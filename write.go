@@ -57,7 +57,10 @@ func (c *truceClient) write(ctx context.Context, w write) error {
 		return w.send(ctx, w.obj) // It fails alike, in the words that callers know.
 	}
 	if report, ok := ctx.Value(unmergedKey{}).(*views.Exchange); ok {
+		// A wrapper may retry, and what an earlier try may have stored still counts.
+		uncertain := report.Uncertain
 		*report, err = c.attempt(ctx, w, w.obj, nil)
+		report.Uncertain = report.Uncertain || uncertain
 		return err
 	}
 
@@ -102,7 +105,8 @@ func (c *truceClient) attempt(ctx context.Context, w write, obj client.Object, b
 	if !w.answers {
 		return exchange, nil
 	}
-	if c.canUpdate(obj) && !w.transient {
+	// A write that was not seen may have been a dry run.
+	if c.canUpdate(obj) && !w.transient && exchange.Seen {
 		c.keep(ctx, bases.NewCopy(clone(obj), nil, obj))
 	}
 	if replaced != nil {

@@ -5,10 +5,12 @@ import (
 	"slices"
 	"sync"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/watch"
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
@@ -67,5 +69,30 @@ func TestEventsReachACacheOnDemand(t *testing.T) {
 			events.Release()
 			expect(0, "first", "listed", "last")
 		})
+	}
+}
+
+func TestAHoldOutlastsTheServersEndOfTheWatch(t *testing.T) {
+	t.Parallel()
+	env := cluster.Env(t)
+	c, err := client.NewWithWatch(env.Config, client.Options{})
+	must(t, err)
+	events := env.Events("configmaps")
+	events.Delay(time.Hour)
+	env.Create(configMap(env, "a"))
+	w, err := c.Watch(t.Context(), &corev1.ConfigMapList{}, client.InNamespace(env.Namespace), &client.ListOptions{Raw: &metav1.ListOptions{TimeoutSeconds: new(int64(1))}})
+	must(t, err)
+	defer w.Stop()
+	events.Hold()
+	events.Delay(0)
+
+	// A watch with a longer timeout ends after the first has.
+	later, err := env.Client.Watch(t.Context(), &corev1.SecretList{}, client.InNamespace(env.Namespace), &client.ListOptions{Raw: &metav1.ListOptions{TimeoutSeconds: new(int64(2))}})
+	must(t, err)
+	<-later.ResultChan()
+	events.Hold()
+	events.Release()
+	if event := <-w.ResultChan(); event.Type != watch.Added {
+		t.Errorf("got %v, want the held event", event)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/fluxcd/pkg/runtime/patch"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/retry"
@@ -55,10 +56,11 @@ type process struct {
 // start runs a manager on one namespace. setup, if not nil, is called first.
 func (c contender) start(ctx context.Context, cfg *rest.Config, namespace string, setup func(*process) error) (*process, error) {
 	p := &process{contender: c, faults: &fault.Injector{}}
+	// DefaultNamespaces would add a RESTMapper lookup to each read, which hides the rest.
 	options := manager.Options{
 		Scheme:     scheme,
 		Metrics:    metricsserver.Options{BindAddress: "0"},
-		Cache:      cache.Options{DefaultNamespaces: map[string]cache.Config{namespace: {}}},
+		Cache:      cache.Options{DefaultFieldSelector: fields.OneTermEqualSelector("metadata.namespace", namespace)},
 		Client:     client.Options{Cache: &client.CacheOptions{EnableReadYourWritesConsistency: new(c == upstream)}},
 		Controller: config.Controller{SkipNameValidation: new(true)},
 	}

@@ -32,8 +32,8 @@ type Store interface {
 	SeparateStatus(ctx context.Context) (bool, error)
 	// Write stores after, or its status, under the version of before, and leaves
 	// the result in after. If that may have happened in spite of an error, the
-	// error is an [*UnknownError].
-	Write(ctx context.Context, before, after client.Object, status bool) error
+	// error is an [*UnknownError]. stored is false if it may have been a dry run.
+	Write(ctx context.Context, before, after client.Object, status bool) (stored bool, err error)
 }
 
 // ErrUnknown is what an [UnknownError] is.
@@ -58,9 +58,12 @@ func (e *UnknownError) Unwrap() []error {
 type Outcome struct {
 	// Stored is the object after the call, or after its first commit if Partial.
 	// It is shared, and must not be changed.
-	Stored  client.Object
-	Changed bool
-	Err     error
+	Stored client.Object
+	// Rehearsed means that Stored may come from a dry run, and so differ from
+	// the real object of its version.
+	Rehearsed bool
+	Changed   bool
+	Err       error
 	// Partial means that the first of two commits was stored, and Err is the
 	// second's. StatusFirst says which was which.
 	Partial, StatusFirst bool

@@ -3,6 +3,7 @@ package commit
 import (
 	"maps"
 	"reflect"
+	"slices"
 	"strings"
 	"sync"
 
@@ -66,11 +67,7 @@ func statusField(obj client.Object) reflect.Value {
 	known, ok := statusIndexes.Load(v.Type())
 	index, _ := known.([]int)
 	if !ok {
-		for _, field := range reflect.VisibleFields(v.Type()) {
-			if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name == "status" {
-				index = field.Index
-			}
-		}
+		index = findStatus(v.Type())
 		statusIndexes.Store(v.Type(), index)
 	}
 	if index == nil {
@@ -78,4 +75,27 @@ func statusField(obj client.Object) reflect.Value {
 	}
 	field, _ := v.FieldByIndexErr(index) // Behind a nil pointer there is no status.
 	return field
+}
+
+// findStatus looks into embedded structs only where JSON does.
+func findStatus(t reflect.Type) []int {
+	if t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	if t.Kind() != reflect.Struct {
+		return nil
+	}
+	var inlined []int
+	for field := range t.Fields() {
+		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		if name == "status" {
+			return field.Index
+		}
+		if name == "" && field.Anonymous {
+			if inner := findStatus(field.Type); inner != nil {
+				inlined = slices.Concat(field.Index, inner)
+			}
+		}
+	}
+	return inlined
 }

@@ -37,8 +37,9 @@ type answer struct {
 type batch struct {
 	input, result client.Object
 	// live means that input was read after all members had joined.
-	live  bool
-	parts parts
+	live      bool
+	rehearsed bool
+	parts     parts
 	// answers are what the members get if the batch holds.
 	answers []answer
 	rest    []*member
@@ -128,14 +129,19 @@ func (w *worker) gather(ctx context.Context, pending []*member, input client.Obj
 // commit writes the batch. The failure of the second of two commits is not
 // returned, but is the outcome of the one member that needed both.
 func (w *worker) commit(ctx context.Context, b *batch) error {
+	write := func(before, after client.Object, status bool) error {
+		stored, err := w.store.Write(ctx, before, after, status)
+		b.rehearsed = b.rehearsed || err == nil && !stored
+		return err
+	}
 	if b.parts != bothParts {
-		return w.store.Write(ctx, b.input, b.result, b.parts == statusPart)
+		return write(b.input, b.result, b.parts == statusPart)
 	}
 	// A finalizer should be stored before the status that tells of what it guards,
 	// but the removal of the last one leaves no object to write status to.
 	statusFirst := b.input.GetDeletionTimestamp() != nil
 	first := clone(b.result)
-	if err := w.store.Write(ctx, b.input, first, statusFirst); err != nil {
+	if err := write(b.input, first, statusFirst); err != nil {
 		return err
 	}
 	second := clone(first)
@@ -148,7 +154,7 @@ func (w *worker) commit(ctx context.Context, b *batch) error {
 		SetStatus(second, b.result)
 	}
 	b.result = second
-	if err := w.store.Write(ctx, first, second, !statusFirst); err != nil {
+	if err := write(first, second, !statusFirst); err != nil {
 		b.result = first
 		last := &b.answers[len(b.answers)-1].outcome
 		last.Err, last.Partial, last.StatusFirst = err, true, statusFirst
@@ -164,7 +170,7 @@ func (w *worker) isRejection(b *batch, err error) bool {
 		return false
 	case apierrors.IsConflict(err):
 		// Admission can answer 409 too, and then no other version will help.
-		return b.live && w.conflicts > 0 && w.conflicted == b.input.GetResourceVersion()
+		return w.conflicts > 0 && w.conflicted == b.input.GetResourceVersion()
 	}
 	return !apierrors.IsNotFound(err) && !apierrors.IsTooManyRequests(err) && !apierrors.IsUnauthorized(err)
 }
@@ -178,7 +184,7 @@ func (w *worker) conclude(b *batch, err error) (answers []answer, again []*membe
 			w.limit = 0
 		}
 		for i := range b.answers {
-			b.answers[i].outcome.Stored = b.result
+			b.answers[i].outcome.Stored, b.answers[i].outcome.Rehearsed = b.result, b.rehearsed
 		}
 		return b.answers, b.rest
 	case apierrors.IsConflict(err):

@@ -88,7 +88,9 @@ func (in *Injector) AwaitWatch(ctx context.Context, r Resource) error {
 		in.mu.Lock()
 		open := false
 		for _, s := range in.streams {
-			open = open || r.Matches(s.resource) && s.end == nil && !s.listing
+			// The server's end waits behind held events, so no other watch will follow.
+			looksOpen := s.end == nil || !s.aborted && len(s.queue) > 0 && in.lagOf(s.resource).held
+			open = open || r.Matches(s.resource) && looksOpen && !s.listing
 		}
 		changed := in.nextChange()
 		in.mu.Unlock()

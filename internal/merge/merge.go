@@ -32,6 +32,8 @@ type Write struct {
 	Part Part
 	// Base is the exact version that the author read, and Ours what it sent.
 	Base, Ours Object
+	// Transformed means that the author read through a cache transform.
+	Transformed bool
 	// Independent paths meet only changes to themselves. A step of * makes
 	// each key of a map such a path.
 	Independent []Path

@@ -144,3 +144,13 @@ func TestARefusalIsOneShortSafeLine(t *testing.T) {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}
 }
+
+func TestARespelledValueIsHiddenOnlyBehindATransform(t *testing.T) {
+	for transformed, want := range map[bool]bool{false: false, true: true} {
+		write := merge.Write{Base: object(t, `{spec: {every: 1m0s}}`), Ours: object(t, `{spec: {every: 2m0s}}`), Transformed: transformed}
+		_, refusal := merge.Merge(write, write.Base, object(t, `{spec: {every: 1m}}`))
+		if got := refusal != nil && refusal.Rule == merge.HiddenField; got != want {
+			t.Errorf("transformed: %t: got %v", transformed, refusal)
+		}
+	}
+}

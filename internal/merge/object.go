@@ -3,6 +3,7 @@ package merge
 import (
 	"fmt"
 	"reflect"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/util/json"
 )
@@ -32,30 +33,26 @@ func Normalize[T any](v T) (Object, error) {
 // Covers reports whether view holds everything that stored does. It is false
 // when a Go type or a cache transform has dropped or altered something.
 func Covers(view, stored any) bool {
+	return covers(view, stored, func(view, stored any) bool { return view == stored })
+}
+
+func covers(view, stored any, leaf func(view, stored any) bool) bool {
 	switch stored := stored.(type) {
 	case nil:
 		return true
 	case Object:
 		fields, _ := view.(Object)
 		for key, value := range stored {
-			if !Covers(fields[key], value) {
+			if !covers(fields[key], value, leaf) {
 				return false
 			}
 		}
 		return true
 	case []any:
 		items, _ := view.([]any)
-		if len(items) != len(stored) {
-			return false
-		}
-		for i, value := range stored {
-			if !Covers(items[i], value) {
-				return false
-			}
-		}
-		return true
+		return slices.EqualFunc(items, stored, func(item, value any) bool { return covers(item, value, leaf) })
 	default:
-		return view == stored
+		return leaf(view, stored)
 	}
 }
 

@@ -1,6 +1,7 @@
 package merge
 
 import (
+	"reflect"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/runtime"
@@ -8,7 +9,7 @@ import (
 
 // rebase applies our changes, which the table has let pass, to a copy of stored.
 func (w Write) rebase(ours, fresh []Change, theirs, stored Object) (Object, *Refusal) {
-	if hidden := filter(ours, func(c Change) bool { return hides(theirs, stored, c.Path) }); len(hidden) > 0 {
+	if hidden := filter(ours, func(c Change) bool { return w.hides(theirs, stored, c.Path) }); len(hidden) > 0 {
 		return nil, Refuse(HiddenField, hidden, nil)
 	}
 	merged := runtime.DeepCopyJSON(stored)
@@ -33,7 +34,7 @@ func (w Write) rebase(ours, fresh []Change, theirs, stored Object) (Object, *Ref
 
 // hides reports whether writing path would destroy something of stored that
 // view does not show.
-func hides(view, stored Object, path Path) bool {
+func (w Write) hides(view, stored Object, path Path) bool {
 	for n := 1; n < len(path); n++ {
 		parent := lookup(stored, path[:n])
 		_, isMap := parent.data.(Object)
@@ -42,7 +43,13 @@ func hides(view, stored Object, path Path) bool {
 			return true
 		}
 	}
-	return !Covers(lookup(view, path).data, lookup(stored, path).data)
+	return !covers(lookup(view, path).data, lookup(stored, path).data, func(shown, leaf any) bool {
+		if shown == nil {
+			return reflect.ValueOf(leaf).IsZero() // A Go type's omitempty.
+		}
+		// A Go type alone only spells a value anew, as 1m0s for 1m.
+		return shown == leaf || !w.Transformed
+	})
 }
 
 // put applies change to parent, which is depth steps down its path. ours is the

@@ -120,7 +120,7 @@ func (o *Overlay) Evict() bool {
 	defer o.unlock()
 	mark := o.watermark()
 	for key, e := range o.entries {
-		if !e.live(mark) {
+		if Reached(mark, e.version) || e.passed.Load() {
 			o.remove(key)
 		}
 	}
@@ -161,10 +161,6 @@ func (o *Overlay) unlock() {
 	o.busy.Store(!o.empty())
 	o.doubtful.Store(len(o.doubts) > 0)
 	o.mu.Unlock()
-}
-
-func (e *entry) live(mark string) bool {
-	return e != nil && !Reached(mark, e.version) && !e.passed.Load()
 }
 
 // Reached reports whether version is at least want. It is false if either does not parse.

@@ -215,3 +215,53 @@ func TestReadsAgreeWithANaiveModel(t *testing.T) {
 		}
 	})
 }
+
+// interrupted is a store that lets something happen just after it has been read.
+type interrupted struct {
+	cache.Indexer
+	after func()
+}
+
+func (s *interrupted) interrupt() {
+	if after := s.after; after != nil {
+		s.after = nil
+		after()
+	}
+}
+
+func (s *interrupted) List() []any {
+	defer s.interrupt()
+	return s.Indexer.List()
+}
+
+func (s *interrupted) GetByKey(key string) (any, bool, error) {
+	defer s.interrupt()
+	return s.Indexer.GetByKey(key)
+}
+
+func TestAReaderKeepsTheEntryThatAnotherSawPassed(t *testing.T) {
+	at := func(version string) *object {
+		return &object{ObjectMeta: metav1.ObjectMeta{Namespace: "x", Name: "a", ResourceVersion: version}}
+	}
+	reads := map[string]func(*overlay.Overlay) []any{
+		"List": (*overlay.Overlay).List,
+		"Get":  func(o *overlay.Overlay) []any { return []any{o.Lookup(keys[0])} },
+	}
+	for name, read := range reads {
+		for _, stored := range [][]any{nil, {at("5")}} {
+			store := &interrupted{Indexer: cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil)}
+			if err := store.Replace(stored, ""); err != nil {
+				t.Fatal(err)
+			}
+			o := overlay.New(store, func() string { return "5" })
+			o.Put(keys[0], at("6"), "6", 1)
+			store.after = func() {
+				_ = store.Update(at("6"))
+				o.Lookup(keys[0])
+			}
+			if got := read(o); len(got) != 1 || got[0] == nil || got[0].(*object).ResourceVersion != "6" {
+				t.Errorf("%s over %v gave %v, want version 6", name, stored, got)
+			}
+		}
+	}
+}

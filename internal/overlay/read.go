@@ -106,11 +106,16 @@ func (o *Overlay) withoutOutdated(items []any, mark string) ([]any, sets.Set[Key
 
 // newest chooses between the overlay and stored, which was read after mark.
 func (o *Overlay) newest(key Key, stored metav1.Object, mark string) metav1.Object {
-	if e := o.entries[key]; e.live(mark) {
-		if stored == nil || !Reached(stored.GetResourceVersion(), e.version) {
+	if e := o.entries[key]; e != nil && !Reached(mark, e.version) {
+		switch {
+		case stored != nil && Reached(stored.GetResourceVersion(), e.version):
+			e.passed.Store(true)
+		case stored == nil && e.passed.Load():
+			// It has gone since, or else it came after this reader looked.
+			stored = o.stored(key)
+		default:
 			return e.object
 		}
-		e.passed.Store(true)
 	}
 	if stored == nil || o.sweptAway(key, stored.GetResourceVersion(), mark) {
 		return nil

@@ -25,6 +25,11 @@ type Wait time.Duration
 // ApplyToList implements [client.ListOption].
 func (Wait) ApplyToList(*client.ListOptions) {}
 
+func isWait(opt client.ListOption) bool {
+	_, ok := opt.(Wait)
+	return ok
+}
+
 // Reader returns inner, a cache made with [Registry.CacheOptions], with each
 // read preceded by the resolution of the doubts that bear on it.
 func (r *Registry) Reader(inner client.Reader, scheme *runtime.Scheme, mapper meta.RESTMapper) client.Reader {
@@ -59,8 +64,8 @@ func (r *reader) Get(ctx context.Context, key client.ObjectKey, obj client.Objec
 		}
 	}
 	err = r.inner.Get(ctx, key, obj, opts...)
-	if len(views) == 0 && (err == nil || apierrors.IsNotFound(err)) {
-		r.checkCovered(ctx, form)
+	if err == nil || apierrors.IsNotFound(err) {
+		r.served(ctx, form, views)
 	}
 	return err
 }
@@ -73,9 +78,13 @@ func (r *reader) List(ctx context.Context, list client.ObjectList, opts ...clien
 	views := r.registry.Views(form)
 	if len(views) == 0 {
 		if err = r.inner.List(ctx, list, opts...); err == nil {
-			r.checkCovered(ctx, form)
+			r.served(ctx, form, nil)
 		}
 		return err
+	}
+	r.served(ctx, form, views)
+	if !slices.ContainsFunc(views, func(v *View) bool { return v.overlay.HasDoubts() }) && !slices.ContainsFunc(opts, isWait) {
+		return r.inner.List(ctx, list, opts...)
 	}
 	options := (&client.ListOptions{}).ApplyOptions(opts)
 	if err := r.settle(ctx, views, overlay.Key{Namespace: options.Namespace}); err != nil {
@@ -139,9 +148,13 @@ func (r *reader) listPrefix(ctx context.Context, views []*View, list client.Obje
 	}
 }
 
-// checkCovered warns, once, of a kind that the cache served without a view.
-func (r *reader) checkCovered(ctx context.Context, form Form) {
-	if len(r.registry.Views(form)) > 0 {
+// served notes that the cache has answered a read, and warns, once, if it did so without a view.
+func (r *reader) served(ctx context.Context, form Form, views []*View) {
+	if len(views) == 0 {
+		views = r.registry.Views(form) // The read may have started the informer.
+	}
+	noteSource(ctx, form, views, false)
+	if len(views) > 0 {
 		return
 	}
 	if _, warned := r.warned.LoadOrStore(form, nil); !warned {

@@ -108,7 +108,8 @@ func (r *Registry) View(form Form, key overlay.Key) *View {
 
 // Holder returns the one among views that would hold key, or nil.
 func Holder(views []*View, key overlay.Key) *View {
-	for _, v := range views {
+	// A removed informer's view lingers for a moment beside its successor's.
+	for _, v := range slices.Backward(views) {
 		if v.scope.mayHold(key) {
 			return v
 		}

@@ -65,6 +65,9 @@ func (t writeTransport) WrappedRoundTripper() http.RoundTripper { return t.next 
 func (t writeTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	target, ok := wire.Parse(req)
 	if !ok || !target.Verb.IsWrite() {
+		if ok {
+			noteSource(req.Context(), Form{}, nil, true)
+		}
 		return t.next.RoundTrip(req)
 	}
 	w := &write{Target: target, asked: t.registry.Now()}
