@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime/debug"
 	"sync/atomic"
 	"time"
 
@@ -30,13 +31,14 @@ type exitCode int //nolint:errname // It reads as what it is.
 func (c exitCode) Error() string { return fmt.Sprintf("exit status %d", int(c)) }
 
 type runFlags struct {
-	kube                      kubeFlags
-	merge, chaosWrites, quiet bool
-	hold, lag                 time.Duration
-	seed                      uint64
-	metricsPort               int
-	report                    string
-	inCluster, serviceAccount string
+	kube                         kubeFlags
+	merge, chaosWrites, quiet    bool
+	hold, lag                    time.Duration
+	seed                         uint64
+	metricsPort                  int
+	report                       string
+	inCluster                    bool
+	inClusterDir, serviceAccount string
 }
 
 func newRunCommand() *cobra.Command {
@@ -59,6 +61,10 @@ each 409 is told who the other writer was and which fields it changed.`,
 				return err
 			}
 			silenceLibraries()
+			if os.Getenv("GOGC") == "" {
+				// In a Pod, the proxy's memory counts against the command's limit.
+				debug.SetGCPercent(50)
+			}
 			return f.run(cmd, args)
 		},
 	}
@@ -72,8 +78,8 @@ each 409 is told who the other writer was and which fields it changed.`,
 	flags.Uint64Var(&f.seed, "chaos", 0, "lose, fail and stall one write in four, as picked by `SEED`")
 	flags.BoolVar(&f.chaosWrites, "chaos-writes", false, "with --chaos, also race the command by annotating its objects IN THE CLUSTER")
 	flags.IntVar(&f.metricsPort, "metrics-port", 0, "serve Prometheus metrics on this loopback `PORT`")
-	flags.StringVar(&f.inCluster, "in-cluster", "", "also pose as the in-cluster server, with credentials in the empty folder `DIR`")
-	flags.Lookup("in-cluster").NoOptDefVal = child.InClusterDir
+	flags.BoolVar(&f.inCluster, "in-cluster", false, "also pose as the in-cluster server, for a command that reads no kubeconfig")
+	flags.StringVar(&f.inClusterDir, "in-cluster-dir", child.InClusterDir, "the empty folder `DIR` where --in-cluster puts the proxy's credentials")
 	flags.StringVar(&f.serviceAccount, "service-account", "", "reach the cluster with the Pod's credentials mounted at `DIR`")
 	f.kube = addKubeFlags(flags)
 	cmd.MarkFlagsMutuallyExclusive("service-account", "kubeconfig")
@@ -89,6 +95,8 @@ func (f *runFlags) check(cmd *cobra.Command, args []string) error {
 		return errors.New("--hold and --lag cannot be negative")
 	case f.chaosWrites && !cmd.Flags().Changed("chaos"):
 		return errors.New("--chaos-writes needs --chaos SEED")
+	case cmd.Flags().Changed("in-cluster-dir") && !f.inCluster:
+		return errors.New("--in-cluster-dir needs --in-cluster")
 	}
 	return nil
 }
@@ -199,14 +207,14 @@ func (f *runFlags) runChild(cmd *cobra.Command, args []string, p *proxy.Proxy, c
 	defer grant.Revoke()
 
 	var address, parent string
-	if f.inCluster != "" {
-		remove, err := child.WriteServiceAccount(f.inCluster, grant.Config(), cluster.namespace)
+	if f.inCluster {
+		remove, err := child.WriteServiceAccount(f.inClusterDir, grant.Config(), cluster.namespace)
 		if err != nil {
 			return 0, fmt.Errorf("--in-cluster: %w", err)
 		}
 		defer remove()
 		// In a Pod, this may be the only folder that can be written.
-		address, parent = p.Address(), f.inCluster
+		address, parent = p.Address(), f.inClusterDir
 	}
 	dir, err := os.MkdirTemp(parent, "truce-run-")
 	if err != nil {

@@ -20,6 +20,7 @@ import (
 // BenchmarkRunWatches reports the peak resident memory of the whole truce process.
 // Over HTTP/1.1 each watch has a connection of its own.
 func BenchmarkRunWatches(b *testing.B) {
+	silenceLibraries()
 	cluster := &trucetest.Cluster{}
 	b.Cleanup(cluster.Stop)
 	for name, protocol := range map[string]string{"http1": "http/1.1", "http2": "h2"} {

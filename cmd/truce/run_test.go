@@ -53,6 +53,7 @@ var runCases = map[string]func(*runRig){
 }
 
 func TestRun(t *testing.T) {
+	silenceLibraries()
 	cluster := &trucetest.Cluster{
 		CRDPaths: []string{"../../internal/proxy/testdata/widgets.yaml"},
 		Flags:    []string{"--kubelet-preferred-address-types=InternalIP"},
@@ -346,14 +347,14 @@ func testRunExecPlugin(r *runRig) {
 
 func testRunKeepsServiceAccount(r *runRig) {
 	r.write("account/token", "real")
-	r.start("--in-cluster=account", "true").finish(1, "already has a token")
+	r.start("--in-cluster", "--in-cluster-dir=account", "true").finish(1, "already has a token")
 	token, err := os.ReadFile(r.path("account/token"))
 	r.must(err)
 	r.wantIn(string(token), "^real$")
 
 	// What a killed run leaves is replaced, and then removed.
 	r.write("account/.truce", "")
-	r.start("--in-cluster=account", "cat", "account/namespace").finish(0, r.Namespace)
+	r.start("--in-cluster", "--in-cluster-dir=account", "cat", "account/namespace").finish(0, r.Namespace)
 	if left, _ := os.ReadDir(r.path("account")); len(left) > 0 {
 		r.t.Errorf("left: %v", left)
 	}

@@ -123,8 +123,8 @@ func (p *Proxy) count(verb wire.Verb, code int) {
 	}
 }
 
-// bufferSize is one TLS record. Each open watch holds a buffer.
-const bufferSize = 16 << 10
+// bufferSize fits most events. Each open watch holds a buffer.
+const bufferSize = 8 << 10
 
 var bufferPool = sync.Pool{New: func() any { return new([bufferSize]byte) }}
 
