@@ -2,7 +2,7 @@ version: "2"
 
 run:
   timeout: 20m
-  build-tags: [external]
+  build-tags: [external, ansible]
 
 linters:
   default: standard # errcheck, govet, ineffassign, staticcheck, unused

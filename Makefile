@@ -4,7 +4,10 @@ GOLANGCI_LINT ?= golangci-lint
 TESTFLAGS     ?=
 # Build tags that add the tests which need other programs, as in: make test TAGS=external
 TAGS          ?=
-ALL_TAGS      := external
+ALL_TAGS      := external,ansible
+# The tag ansible is added where Ansible has kubernetes.core, and its Python has the Kubernetes client.
+ANSIBLE_TAG    = $(shell ansible-doc -l kubernetes.core </dev/null 2>/dev/null | grep -q k8s_info && \
+	ansible localhost -m command -a '{{ ansible_playbook_python }} -c "import kubernetes"' </dev/null >/dev/null 2>&1 && echo ansible)
 
 MODULES := $(sort $(patsubst %/go.mod,%,$(shell find . -name go.mod -not -path '*/testdata/*' -not -path './.*')))
 # Runs a command in every module, and fails at the end if any run did.
@@ -16,7 +19,9 @@ build:
 	$(GO) build -o bin/ ./cmd/truce
 
 test: assets
-	$(call each,$(GO) test -timeout 30m -tags '$(TAGS)' $(TESTFLAGS) ./...)
+	$(eval TEST_TAGS := $(sort $(TAGS) $(ANSIBLE_TAG)))
+	$(call each,$(GO) test -timeout 30m -tags '$(TEST_TAGS)' $(TESTFLAGS) ./...)
+	$(if $(filter ansible,$(TEST_TAGS)),,@echo 'Left out: the tests that run Ansible. To get them: apt-get install ansible python3-kubernetes, or pip install ansible kubernetes')
 	$(if $(filter external,$(TAGS)),,@echo 'Left out: the tests with kubectl, Python and Chromium. On Linux, install kubectl and the Debian packages python3-kubernetes and chromium, then: make test TAGS=external')
 
 # The first build of the control plane is slow, so it is kept out of go test's time limit.

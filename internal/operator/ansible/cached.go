@@ -59,8 +59,9 @@ func (a *access) fromCache(req *proxy.Request, s subject) *http.Response {
 		if obj := a.cachedObject(req, s); obj != nil {
 			content = obj.Object
 		}
-	case s.watched && repeatable(req):
-		// If the cache is behind, the event that it lacks runs the owner again.
+	case s.watched && a.cr.GetDeletionTimestamp() == nil && repeatable(req):
+		// If the cache is behind, the event that it lacks runs the owner again,
+		// unless this run is its last.
 		obj := a.cachedObject(req, s)
 		if obj != nil && a.patches.left(req, obj.GetResourceVersion()) && slices.Contains(a.c.Owners(obj), client.ObjectKeyFromObject(a.cr)) {
 			content = obj.Object

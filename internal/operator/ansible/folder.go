@@ -14,25 +14,20 @@ const (
 	privateFile = 0o600
 )
 
+// An input is the folder of a run's token, variables and temporary files. It
+// lasts as long as the run, and is never under --runner-dir, which may be shared.
+type input string
+
+func (in input) path(name string) string { return filepath.Join(string(in), name) }
+
 // A folder holds what the runs of one resource leave:
 //
 //	artifacts/<run>/{stdout,rc}
 //	artifacts/latest -> <run>
-//	input/                         only during a run
 type folder string
 
 // newRunID sorts by time.
 func newRunID() string { return time.Now().UTC().Format("20060102T150405.000000000") }
-
-func (f folder) input(name string) string { return filepath.Join(string(f), "input", name) }
-
-// begin makes an empty input folder.
-func (f folder) begin() error {
-	return errors.Join(f.end(), os.MkdirAll(f.input(""), privateDir))
-}
-
-// end removes the run's token and variables, and whatever a killed Ansible left.
-func (f folder) end() error { return os.RemoveAll(f.input("")) }
 
 // record stores a run's output, and keeps the newest keep runs, or all for zero.
 func (f folder) record(id, output string, code, keep int) error {

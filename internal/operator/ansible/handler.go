@@ -77,8 +77,9 @@ func (h *handler) triggers(before, after *unstructured.Unstructured) bool {
 		return !reflect.DeepEqual(h.withoutOwnWrites(before), h.withoutOwnWrites(after))
 	}
 	// A write's response can show a generation before its event does.
-	begun, _ := h.begun.Load(client.ObjectKeyFromObject(after))
-	return before.GetGeneration() != after.GetGeneration() && begun != revisionOf(after)
+	last, _ := h.begun.Load(client.ObjectKeyFromObject(after))
+	begun, _ := last.(revision)
+	return before.GetGeneration() != after.GetGeneration() && (begun.uid != after.GetUID() || begun.generation < after.GetGeneration())
 }
 
 // withoutOwnWrites keeps a kind that has no generation from running for ever.

@@ -15,6 +15,7 @@ const (
 	maxVerbosity = 7
 	// sidecarPort is where sidecars written for operator-sdk look for the proxy.
 	sidecarPort = 8888
+	unsetPort   = -1
 
 	logTasks      = "tasks"
 	logEverything = "everything"
@@ -34,8 +35,8 @@ type Options struct {
 	ProxyPort, MetricPort      int
 	Tokenless                  bool
 
-	// program stands in for ansible-playbook in tests.
-	program string
+	// In tests, these stand in for ansible-playbook and TMPDIR.
+	program, tempRoot string
 }
 
 // AddFlags adds the flags of operator-sdk's ansible-operator, and those it lacks.
@@ -48,7 +49,8 @@ func (o *Options) AddFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&o.LogEvents, "ansible-log-events", logTasks, "what to log of a playbook: tasks, everything or nothing")
 	flags.DurationVar(&o.RunTimeout, "run-timeout", time.Hour, "end a playbook that runs for longer; 0 is never")
 	flags.StringVar(&o.RunnerDir, "runner-dir", "", "keep playbooks' output under `FOLDER` (default: a temporary one, removed at exit)")
-	flags.IntVar(&o.ProxyPort, "proxy-port", 0, "the loopback `PORT` of the playbooks' API proxy (default: a free one, or 8888 with --proxy-without-token)")
+	flags.IntVar(&o.ProxyPort, "proxy-port", unsetPort, "the loopback `PORT` of the playbooks' API proxy; 0 picks a free one (default: 0, or 8888 with --proxy-without-token)")
+	flags.Lookup("proxy-port").DefValue = "0" // The usage gives the default.
 	flags.BoolVar(&o.Tokenless, "proxy-without-token", false, "lend the operator's rights to every process that can reach --proxy-port, in plain HTTP")
 	flags.IntVar(&o.MetricPort, "osdk-metric-port", 5050, "the loopback `PORT` that osdk_metric posts to; 0 picks a free one")
 }

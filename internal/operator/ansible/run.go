@@ -50,19 +50,21 @@ type outcome struct {
 func (h *handler) run(ctx context.Context, cr *unstructured.Unstructured, p play, vars []byte) (outcome, error) {
 	id, dir := newRunID(), h.folderOf(client.ObjectKeyFromObject(cr))
 	logger := log.FromContext(ctx).WithValues("run", id)
-	if err := dir.begin(); err != nil {
+	temp, err := os.MkdirTemp(h.private, string(cr.GetUID())+"-")
+	if err != nil {
 		return outcome{}, err
 	}
-	defer dir.end() //nolint:errcheck // The token is dead, and the next run reports what cannot be removed.
+	defer os.RemoveAll(temp)
+	in := input(temp)
 	access := h.newAccess(cr)
 	defer access.grant.Revoke()
-	if err := access.grant.WriteKubeconfig(dir.input("kubeconfig"), "run", cr.GetNamespace()); err != nil {
+	if err := access.grant.WriteKubeconfig(in.path("kubeconfig"), "run", cr.GetNamespace()); err != nil {
 		return outcome{}, err
 	}
 
 	life, end := h.lifetime(ctx)
 	defer end()
-	cmd, err := h.command(life, dir, p, vars, setting(logger, cr, "verbosity", maxVerbosity, h.verbosity))
+	cmd, err := h.command(life, in, p, vars, setting(logger, cr, "verbosity", maxVerbosity, h.verbosity))
 	if err != nil {
 		return outcome{}, err
 	}

@@ -43,7 +43,8 @@ type services struct {
 	kinds   *kinds
 	patches *patchMemory
 	metrics *roleMetrics
-	// private is removed at exit. It holds the next two, and runner unless a flag moves that.
+	// private is removed at exit. It holds each run's input, the next two,
+	// and runner unless a flag moves that.
 	private, callbacks, temp, runner string
 
 	// open ends with close, and takes all runs with it.
@@ -91,7 +92,7 @@ func (s *services) start(ctx context.Context, c *operator.Controller) (err error
 }
 
 func (s *services) makeFolders() (err error) {
-	if s.private, err = os.MkdirTemp("", "truce-ansible-"); err != nil {
+	if s.private, err = os.MkdirTemp(s.options.tempRoot, "truce-ansible-"); err != nil {
 		return fmt.Errorf("making a folder for runs: %w", err)
 	}
 	s.callbacks, s.temp = filepath.Join(s.private, "callbacks"), filepath.Join(s.private, "tmp")
@@ -103,23 +104,23 @@ func (s *services) makeFolders() (err error) {
 			return fmt.Errorf("making a folder for runs: %w", err)
 		}
 	}
-	// Whoever can write there could swap a run's playbook. Only the owner can change the mode.
-	if err := os.Chmod(s.runner, privateDir); err != nil {
-		return fmt.Errorf("--runner-dir must belong to the operator's user: %w", err)
-	}
 	return os.WriteFile(filepath.Join(s.callbacks, "truce_events.py"), plugin, privateFile)
 }
 
 func (s *services) listen(c *operator.Controller, log logr.Logger) (err error) {
-	options := proxy.Options{Upstream: upstream(c.Manager, c.ClientConfig()), Port: s.options.ProxyPort, Hold: watchHold}
-	if s.options.Tokenless {
-		options.Port = 0
+	options, openPort := proxy.Options{Upstream: upstream(c.Manager, c.ClientConfig()), Hold: watchHold}, sidecarPort
+	switch port := s.options.ProxyPort; {
+	case port == unsetPort:
+	case s.options.Tokenless:
+		openPort = port
+	default:
+		options.Port = port
 	}
 	if s.proxy, err = proxy.Start(options); err != nil {
 		return fmt.Errorf("starting the API proxy (see --proxy-port): %w", err)
 	}
 	if s.options.Tokenless {
-		address, err := s.proxy.Grant().ServeOpen(cmp.Or(s.options.ProxyPort, sidecarPort))
+		address, err := s.proxy.Grant().ServeOpen(openPort)
 		if err != nil {
 			return fmt.Errorf("starting the API proxy (see --proxy-port): %w", err)
 		}

@@ -15,6 +15,15 @@ type target struct {
 	role string
 }
 
+// roleName is what a play calls the role, and so what its tasks' names begin
+// with. The role's parent comes first in ANSIBLE_ROLES_PATH.
+func (t target) roleName() string {
+	if name := filepath.Base(t.role); !strings.Contains(name, ".") && !strings.Contains(t.role, ":") {
+		return name
+	}
+	return t.role
+}
+
 func findPlaybook(path string) (target, error) {
 	info, err := os.Stat(path)
 	if err != nil {

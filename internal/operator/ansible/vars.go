@@ -3,6 +3,7 @@ package ansible
 import (
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -104,9 +105,14 @@ func (c conversion) appendValue(out []byte, value any, depth int) (_ []byte, err
 	return fmt.Append(out, value), nil
 }
 
+// otherType matches the text that YAML 1.1 gives another type, and nothing with a
+// brace. From ansible-core 2.19, !unsafe undoes quotes: "007" would become 7.
+var otherType = regexp.MustCompile(`^(?i:|[~=!&*]|<<|null|true|false|yes|no|on|off|[-+]?\.(inf|nan)|` +
+	`[-+]?([0-9.][0-9_.:]*(e[-+][0-9]+)?|0x[0-9a-f_]+|0b[01_]+)|\d{4}-\d\d?-\d\d?([t \t][-+0-9:. \tz]*)?)\n?$`)
+
 // appendText relies on Go's escapes all being YAML's too.
 func appendText(out []byte, text string, unsafe bool) []byte {
-	if unsafe {
+	if unsafe && !otherType.MatchString(text) {
 		out = append(out, "!unsafe "...)
 	}
 	return strconv.AppendQuoteToASCII(out, text)

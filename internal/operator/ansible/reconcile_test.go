@@ -1,0 +1,281 @@
+//go:build unix
+
+package ansible
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/truce-k8s/truce/trucetest"
+)
+
+var statusWrites = trucetest.Match{Verbs: trucetest.Update, Resource: "shops", Subresource: "status"}
+
+func TestConditionsFollowRunsAndKeepTheRolesStatus(t *testing.T) {
+	r := newRig(t)
+	r.startPuppets("watchAnnotationsChanges: true, maxRunnerArtifacts: 2")
+	cr := r.add("a", values{"size": int64(1)})
+
+	p := r.next("a")
+	same(t, "at the first start", r.conditions("a"), "Running=True/Running@1 Ready=False/RunInProgress@1")
+	custom := values{"type": "Migrated", "status": "True", "lastHeartbeatTime": "2020-01-01T00:00:00Z"}
+	p.setStatus("a", func(s values) { s["nodes"], s["conditions"] = "three", append(s["conditions"].([]any), custom) })
+	p.finish(succeeds)
+	const success = "Running=True/Successful@1 Successful=True/Successful@1 Failure=False/@1 Ready=True/RunSucceeded@1"
+	r.await("a", success)
+	counted := stored(r.status("a"), runningType)["ansibleResult"].(values)
+	if _, err := time.Parse("2006-01-02T15:04:05.000000+00:00", counted["completion"].(string)); err != nil {
+		t.Error(err)
+	}
+	delete(counted, "completion")
+	same(t, "result", counted, values{"ok": int64(3), "changed": int64(1), "skipped": int64(2), "failures": int64(0)})
+	r.idle("a")
+
+	r.edit(cr, "5", "metadata", "annotations", annotationPrefix+"verbosity")
+	p = r.next("a")
+	same(t, "while the same spec is run again", r.conditions("a"), strings.Replace(success, "Successful@1", "Running@1", 1))
+	same(t, "verbosity", strings.Fields(p.read("args"))[0], "-vvvvv")
+	p.finish(succeeds)
+	r.await("a", success)
+
+	r.edit(cr, int64(2), "spec", "size")
+	p = r.next("a")
+	same(t, "while a new spec is run", r.conditions("a"), "Running=True/Running@2 Successful=False/Running@2 Failure=False/@1 Ready=False/RunInProgress@2")
+	r.noErrors()
+	ending := r.PauseResponse(statusWrites)
+	p.finish(fails("Scale", "no room"))
+	ending.Wait()
+	same(t, "after a failure", r.conditions("a"), "Running=False/Failed@2 Successful=False/@2 Failure=True/Failed@2 Ready=False/RunFailed@2")
+	same(t, "message", stored(r.status("a"), failureType)["message"], any("TASK [Scale]: no room"))
+	ending.Open()
+	same(t, "Event", r.warning("a"), "TASK [Scale]: no room")
+
+	p = r.next("a")
+	p.setStatus("a", func(s values) {
+		for _, c := range s["conditions"].([]any) {
+			if c := c.(values); c["type"] == readyType {
+				c["reason"] = "WaitingForPods"
+			}
+		}
+	})
+	p.finish(succeeds)
+	r.await("a", "Successful=True/Successful@2 Failure=False/@2 Ready=False/WaitingForPods")
+	status := r.status("a")
+	same(t, "the role's status", []any{status.Fields["nodes"], stored(status, "Migrated"), status.Fields["observedGeneration"]}, []any{"three", custom, int64(2)})
+
+	kept, _ := filepath.Glob(filepath.Join(r.folder("a"), "*", "*"))
+	same(t, "two runs and the link", len(kept), 3)
+	output, err := os.ReadFile(filepath.Join(r.folder("a"), "artifacts", "latest", "stdout"))
+	must(t, err)
+	same(t, "output", string(output), "output of a run\n")
+	info, err := os.Stat(r.folder("a"))
+	must(t, err)
+	same(t, "mode", info.Mode().Perm(), 0o700)
+	if _, err := os.Stat(p.input); err == nil {
+		t.Error("the run's token and variables are still there")
+	}
+	for _, name := range []string{"ansible_operator_build_info", "ansible_operator_reconcile_result", "ansible_operator_reconciles"} {
+		if gathered(t, name) == "" {
+			t.Errorf("there is no metric %s", name)
+		}
+	}
+	must(t, r.Client.Delete(t.Context(), cr))
+	r.awaitGone("a")
+}
+
+func TestASpecThatMovesDuringARunIsRunWithoutItsEvent(t *testing.T) {
+	r := newRig(t)
+	r.startPuppets("")
+	cr := r.add("a", values{"size": int64(1)})
+	p := r.next("a")
+	r.Events("shops").Hold()
+	r.edit(cr, int64(2), "spec", "size")
+	same(t, "k8s_status past a new spec", p.setStatus("a", func(s values) { s["size"] = 1 }).code, http.StatusConflict)
+	p.finish(fails("Report", "409"))
+
+	p = r.next("a")
+	if vars := p.read("vars-0.yml"); !strings.Contains(vars, `"size" : 2`) {
+		t.Errorf("the second run has the variables %s", vars)
+	}
+	r.edit(cr, int64(3), "spec", "size")
+	restart := r.PauseRequest(trucetest.Match{Verbs: trucetest.Update, Subresource: "status", Nth: 3}) // After the conflict and its retry.
+	p.finish(succeeds)
+	restart.Wait()
+	r.await("a", "Successful=True/Successful@2")
+	same(t, "observedGeneration", r.status("a").Fields["observedGeneration"], any(int64(2)))
+	restart.Open()
+	r.next("a").finish(succeeds)
+	r.await("a", "Successful=True/Successful@3")
+	r.Events("shops").Release()
+	r.idle("a")
+	r.noErrors()
+}
+
+func TestStatusSurvivesLagAndARival(t *testing.T) {
+	r := newRig(t)
+	r.startPuppets("")
+	cr := r.add("a", nil)
+	p := r.next("a")
+	r.Events("shops").Hold()
+	r.ResetRequests()
+	for i := range 2 {
+		same(t, "k8s_status under lag", p.setStatus("a", func(s values) { s[fmt.Sprint("step", i)] = "done" }).code, http.StatusOK)
+	}
+	same(t, "requests", r.Requests(trucetest.Match{Resource: "shops"}), []string{"patch shops/status a: 200", "patch shops/status a: 200"})
+	for i, field := range []string{"labels", "annotations"} {
+		r.edit(cr, "here", "metadata", field, "rival")
+		same(t, "k8s_status past "+field, p.setStatus("a", func(s values) { s[fmt.Sprint("step", i+2)] = "done" }).code, http.StatusOK)
+	}
+
+	must(t, trucetest.EditStatus(r.Env, cr, func(cr *untyped) { cr.Object["status"].(values)["theirs"] = "kept" }))
+	retried := func(s values) { s["step4"] = "done" }
+	same(t, "k8s_status past another's status", p.setStatus("a", retried).code, http.StatusConflict)
+	same(t, "its retry", p.setStatus("a", retried).code, http.StatusOK)
+
+	rival := statusWrites
+	rival.Times = 3
+	round := 0
+	r.Before(rival, func() error {
+		round++
+		return trucetest.Edit(r.Env, cr, func(cr *untyped) { cr.SetAnnotations(map[string]string{"rival": fmt.Sprint(round)}) })
+	})
+	p.finish(succeeds)
+	r.await("a", "Successful=True")
+	status := r.status("a").Fields
+	delete(status, "conditions")
+	same(t, "status", status, values{"step0": "done", "step1": "done", "step2": "done", "step3": "done", "step4": "done", "theirs": "kept", "observedGeneration": int64(1)})
+	same(t, "labels", r.get(shops, "a").GetLabels(), map[string]string{"rival": "here"})
+	r.noErrors()
+}
+
+func TestTheFinalizerGoesOnlyAfterAWholeSuccess(t *testing.T) {
+	r := newRig(t)
+	r.startPuppets("vars: {state: present}, finalizer: {name: example.com/cleanup, vars: {state: absent}}")
+	cr := r.add("a", nil)
+	p := r.next("a")
+	same(t, "finalizers at the first run", r.get(shops, "a").GetFinalizers(), []string{"example.com/cleanup"})
+	must(t, r.Client.Delete(t.Context(), cr))
+	p.finish(succeeds)
+
+	for _, events := range []string{
+		fails("Drop", "busy"),
+		`{"event":"task","task":"Drop"}`,
+		`{"event":"host","host":"db","counts":{"unreachable":1}}` + "\n" + `{"event":"end"}`,
+		`{"event":"requeue","task":"Wait","message":"0s"}` + "\n" + succeeds,
+		succeeds,
+	} {
+		p = r.next("a")
+		same(t, "vars", p.read("vars-1.yml")+p.read("vars-2.yml"), "{state: present}\n{state: absent}\n")
+		r.await("a", "Ready=False")
+		p.finish(events)
+	}
+	r.awaitGone("a")
+}
+
+func TestRequeueAfterSkipsTheVerdict(t *testing.T) {
+	r := newRig(t)
+	r.startPuppets("")
+	r.add("a", nil)
+	r.next("a").finish(`{"event":"requeue","task":"Wait","message":"1s"}` + "\n" + succeeds)
+	p := r.next("a")
+	same(t, "conditions", r.conditions("a"), "Running=True/Running@1 Ready=False/RunInProgress@1")
+	p.finish(succeeds)
+	r.await("a", "Successful=True")
+	r.noErrors()
+}
+
+func TestUnmanagedStatusShowsOnlySetupErrors(t *testing.T) {
+	r := newRig(t)
+	r.startPuppets("manageStatus: false, watchAnnotationsChanges: true")
+	cr := r.named(shops, "a")
+	cr.SetAnnotations(map[string]string{annotationPrefix + "reconcile-period": "soon"})
+	r.Create(cr)
+	r.await("a", "Failure=True/Failed@1")
+	if message := r.warning("a"); !strings.Contains(message, `"soon" is not a duration`) {
+		t.Errorf("the Event says %q", message)
+	}
+	r.edit(cr, "10ms", "metadata", "annotations", annotationPrefix+"reconcile-period")
+	r.next("a").finish(succeeds)
+	r.next("a") // The period has passed.
+	same(t, "conditions", r.conditions("a"), "")
+	same(t, "status", r.status("a").Fields["observedGeneration"], nil)
+}
+
+func TestAKindWithoutGenerationRunsOnAnyUpdateButItsOwn(t *testing.T) {
+	r := newRig(t)
+	r.kind = configMaps
+	r.startPuppets("manageStatus: false, selector: {matchLabels: {run: it}}, finalizer: {name: example.com/cleanup, vars: {}}")
+	cr := r.named(configMaps, "a")
+	cr.SetLabels(map[string]string{"run": "it"})
+	r.Create(cr)
+	r.next("a").finish(succeeds)
+	r.idle("a")
+	r.edit(cr, "blue", "data", "color")
+	p := r.next("a")
+	if vars := p.read("vars-0.yml"); !strings.Contains(vars, `"__configmap"`) || !strings.Contains(vars, `"blue"`) {
+		t.Errorf("the variables are %s", vars)
+	}
+}
+
+// watchChild returns a wait until the child of the run's process, which ignores SIGTERM, has gone.
+func (p *puppet) watchChild() (awaitDeath func()) {
+	p.t.Helper()
+	pipe, err := os.OpenFile(filepath.Join(p.input, "child"), os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	must(p.t, err)
+	return func() {
+		p.t.Helper()
+		defer pipe.Close()
+		p.Eventually(func() error { _, err := io.ReadAll(pipe); return err })
+	}
+}
+
+func TestATimeoutFailsTheRun(t *testing.T) {
+	r := newRig(t)
+	r.startPuppets("runTimeout: 1s")
+	r.add("a", nil)
+	r.await("a", "Failure=True")
+	same(t, "Event", r.warning("a"), "the run was ended at its timeout of 1s")
+}
+
+func TestShutdownWaitsForARun(t *testing.T) {
+	r := newRig(t)
+	r.core.ShutdownTimeout = time.Hour
+	r.startPuppets("")
+	r.add("a", nil)
+	p := r.next("a")
+	r.stop()
+	r.Eventually(func() error {
+		if r.logged("Shutdown signal received") == "" {
+			return io.ErrNoProgress
+		}
+		return nil
+	})
+	same(t, "a write during shutdown", p.send(http.MethodPost, "/api/v1/~/configmaps", configMap("late", "red")).code, http.StatusCreated)
+	p.finish(succeeds)
+	<-r.stopped
+	r.await("a", "Successful=True")
+}
+
+func TestShutdownThenEndsTheProcessGroup(t *testing.T) {
+	r := newRig(t)
+	r.core.ShutdownTimeout = 2 * time.Second
+	r.startPuppets("finalizer: {name: example.com/cleanup, vars: {}}")
+	cr := r.add("a", nil)
+	r.next("a").finish(succeeds)
+	must(t, r.Client.Delete(t.Context(), cr))
+	awaitDeath := r.next("a").watchChild()
+	r.stop()
+	<-r.stopped
+	awaitDeath()
+	same(t, "finalizers", r.get(shops, "a").GetFinalizers(), []string{"example.com/cleanup"})
+	if got := r.conditions("a"); strings.Contains(got, "Failure=True") || strings.Contains(got, "Successful=True") {
+		t.Errorf("an interrupted run left a verdict: %s", got)
+	}
+}

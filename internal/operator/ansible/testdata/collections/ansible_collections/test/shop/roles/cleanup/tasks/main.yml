@@ -1,0 +1,4 @@
+- block:
+    - ansible.builtin.fail: {msg: rescued}
+  rescue:
+    - ansible.builtin.debug: {msg: "cleaned up {{ ansible_operator_meta.name }}, {{ farewell }}"}

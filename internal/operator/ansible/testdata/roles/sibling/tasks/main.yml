@@ -1,0 +1,2 @@
+- name: Fail where a rescue of the including role applies
+  ansible.builtin.fail: {msg: rescued}
