@@ -63,7 +63,7 @@ func (g *Grant) resolve(req *Request, got answer, hidden *unseen) (answer, error
 	status, isStatus := got.body.Status()
 	q, err := g.inquire(req, hidden)
 	if err != nil || !isStatus {
-		return got, nil //nolint:nilerr // The conflict is the answer.
+		return got, nil
 	}
 	ctx, cancel := context.WithTimeout(req.HTTP.Context(), inquiryLimit)
 	defer cancel()

@@ -37,7 +37,7 @@ type Grant struct {
 // being nearest to the program.
 func (p *Proxy) Grant(middleware ...Middleware) *Grant {
 	g := &Grant{proxy: p, token: rand.Text(), watches: newWatches(), own: newOwnWrites(), locks: newLocks()}
-	g.ctx, g.revoke = context.WithCancel(context.Background()) //nolint:gosec // Revoke and Close call it.
+	g.ctx, g.revoke = context.WithCancel(context.Background())
 	g.handler = g.write
 	for _, m := range slices.Backward(slices.Concat([]Middleware{g.noteReads}, middleware)) {
 		next := g.handler

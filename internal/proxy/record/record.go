@@ -31,7 +31,7 @@ const (
 	maxBytes = 8 << 20
 )
 
-// A Recorder's Request, Write and Conflict methods are a proxy's callbacks. It is
+// A Recorder has a proxy's callbacks as its methods Request, Write and Conflict. It is
 // safe for concurrent use.
 type Recorder struct {
 	history func(proxy.Key) []proxy.Step
