@@ -2,13 +2,10 @@ package trucetest
 
 import (
 	"context"
-	"fmt"
 	"testing"
 	"time"
 
-	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
-	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -76,35 +73,6 @@ func (e *Env) connect(cfg *rest.Config) *Env {
 // Config, faults and counts.
 func (e *Env) Fork() *Env {
 	return e.connect(e.cluster.admin)
-}
-
-// As is like Fork, for a process that may do only what rules allow, and only
-// in the namespace.
-func (e *Env) As(rules ...rbacv1.PolicyRule) *Env {
-	e.t.Helper()
-	role := &rbacv1.Role{ObjectMeta: metav1.ObjectMeta{GenerateName: e.Namespace + "-", Namespace: e.Namespace}}
-	// Authorization lags behind RBAC's objects. This right harms no test, and shows when it has caught up.
-	role.Rules = append([]rbacv1.PolicyRule{{APIGroups: []string{"trucetest"}, Resources: []string{"probes"}, Verbs: []string{"get"}}}, rules...)
-	e.check(e.builtin.Create(e.t.Context(), role))
-	user := role.Name
-	e.check(e.builtin.Create(e.t.Context(), &rbacv1.RoleBinding{
-		ObjectMeta: metav1.ObjectMeta{Name: role.Name, Namespace: e.Namespace},
-		RoleRef:    rbacv1.RoleRef{Kind: "Role", Name: role.Name},
-		Subjects:   []rbacv1.Subject{{Kind: rbacv1.UserKind, Name: user}},
-	}))
-	e.Eventually(func() error {
-		review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
-			User:               user,
-			ResourceAttributes: &authorizationv1.ResourceAttributes{Namespace: e.Namespace, Group: "trucetest", Resource: "probes", Verb: "get"},
-		}}
-		if err := e.builtin.Create(e.t.Context(), review); err != nil || review.Status.Allowed {
-			return err
-		}
-		return fmt.Errorf("role %s is not in force", role.Name)
-	})
-	cfg := rest.CopyConfig(e.cluster.admin)
-	cfg.Impersonate = rest.ImpersonationConfig{UserName: user}
-	return e.connect(cfg)
 }
 
 // NewNamespace creates one more namespace, which is deleted when the test ends.

@@ -23,6 +23,9 @@ type Exploration struct {
 	// Parallel is how many run at once. The default is 8, as they mostly wait.
 	// Use 1 for a scenario with state outside its namespace.
 	Parallel int
+	// LagOnly lets every request succeed, so that only stale caches and rivals
+	// disturb the operator. A scenario can then demand that [Env.Errors] is empty.
+	LagOnly bool
 }
 
 // Explore runs scenario once undisturbed and then under many schedules, each in
@@ -48,12 +51,12 @@ func (c *Cluster) Explore(t testing.TB, x Exploration, scenario func(t testing.T
 		if err != nil {
 			t.Fatalf("trucetest: %s is %q, not a seed", seedVariable, text)
 		}
-		result := c.try(t, seed, scenario)
+		result := c.try(t, x, seed, scenario)
 		t.Logf("trucetest: ran seed %d alone\n%s", seed, result.log)
 		result.report(t)
 		return
 	}
-	result := c.try(t, 0, scenario)
+	result := c.try(t, x, 0, scenario)
 	if result.failure == "" {
 		result = c.search(t, x, scenario)
 	}
@@ -75,7 +78,7 @@ func (c *Cluster) search(t testing.TB, x Exploration, scenario func(testing.TB, 
 				seed := next
 				next, left = next+1, left-1
 				mu.Unlock()
-				result := c.try(t, seed, scenario)
+				result := c.try(t, x, seed, scenario)
 				mu.Lock()
 				if result.failure != "" && (lowest.failure == "" || seed < lowest.seed) {
 					lowest = result
@@ -93,10 +96,11 @@ type outcome struct {
 	failure, log string
 }
 
-func (c *Cluster) try(t testing.TB, seed uint64, scenario func(testing.TB, *Env)) outcome {
+func (c *Cluster) try(t testing.TB, x Exploration, seed uint64, scenario func(testing.TB, *Env)) outcome {
 	var env *Env
 	failure, log := runTrial(t, func(t testing.TB) {
 		env = c.Env(t)
+		env.schedule.lagOnly = x.LagOnly
 		env.schedule.begin(seed)
 		scenario(t, env)
 	})

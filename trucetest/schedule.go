@@ -45,7 +45,8 @@ const (
 type schedule struct {
 	env *Env
 	// seed is 0 for no faults.
-	seed uint64
+	seed    uint64
+	lagOnly bool
 
 	mu     sync.Mutex
 	writes map[string]int
@@ -103,6 +104,9 @@ func (s *schedule) decide(target wire.Target) fault.Effect {
 	s.writes[write]++
 	nth := s.writes[write]
 	mishap := s.draw("fault", write, nth)
+	if s.lagOnly && mishap < lag {
+		mishap = lag
+	}
 	if mishap < mishaps {
 		if s.faults++; s.faults > maxFaults {
 			mishap = mishaps
