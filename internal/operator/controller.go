@@ -3,6 +3,7 @@ package operator
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"runtime"
 	"slices"
@@ -23,7 +24,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -40,7 +43,13 @@ const (
 	pausedCondition  = "Paused"
 )
 
-type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
+// In the queue, a resource's own changes have the priority 0.
+const (
+	urgent   = 1
+	periodic = handler.LowPriority
+)
+
+type queue = priorityqueue.PriorityQueue[reconcile.Request]
 
 // A Controller runs one watch. Its exported fields do not change.
 type Controller struct {
@@ -92,9 +101,18 @@ func addController(ctx context.Context, p *process, mgr manager.Manager, kinds *
 	return builder.ControllerManagedBy(mgr).
 		Named(name).
 		For(c.newResource(), builder.WithPredicates(predicate.Funcs{UpdateFunc: c.triggers})).
-		WatchesRawSource(source.Func(func(_ context.Context, q queue) error { c.queue.Store(&q); return nil })).
+		WatchesRawSource(source.Func(c.keepQueue)).
 		WithOptions(controller.Options{MaxConcurrentReconciles: cmp.Or(c.policy.Workers, o.Workers, runtime.NumCPU())}).
 		Complete(truce.Reconciler(reconcile.Func(c.reconcile)))
+}
+
+func (c *Controller) keepQueue(_ context.Context, given workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
+	q, ok := given.(queue)
+	if !ok {
+		return errors.New("the controller has no priority queue")
+	}
+	c.queue.Store(&q)
+	return nil
 }
 
 func (c *Controller) newResource() *unstructured.Unstructured {
@@ -144,11 +162,11 @@ func (c *Controller) Period(cr *unstructured.Unstructured) (time.Duration, error
 	return period, nil
 }
 
-// Enqueue has a resource reconciled after delay. Before the controller has
-// started it does nothing, since every resource is reconciled then.
+// Enqueue has a resource reconciled after delay, ahead of those that are waiting.
+// Before the controller has started it does nothing: every resource is reconciled then.
 func (c *Controller) Enqueue(key types.NamespacedName, delay time.Duration) {
 	if q := c.queue.Load(); q != nil {
-		(*q).AddAfter(reconcile.Request{NamespacedName: key}, delay)
+		(*q).AddWithOpts(priorityqueue.AddOpts{After: delay, Priority: new(urgent)}, reconcile.Request{NamespacedName: key})
 	}
 }
 
@@ -174,7 +192,11 @@ func (c *Controller) reconcile(ctx context.Context, request reconcile.Request) (
 	case err != nil:
 		return reconcile.Result{}, err
 	}
-	return reconcile.Result{RequeueAfter: result.After}, nil
+	priority := 0
+	if period, _ := c.Period(cr); result.After == period {
+		priority = periodic
+	}
+	return reconcile.Result{RequeueAfter: result.After, Priority: &priority}, nil
 }
 
 func (c *Controller) sync(ctx context.Context, cr *unstructured.Unstructured) (Result, error) {

@@ -85,7 +85,7 @@ func (e *Entry) place() string {
 }
 
 var (
-	typeMismatch = regexp.MustCompile("(?s)^(line \\d+): cannot unmarshal !!(\\w+) .*into (.+)$")
+	typeMismatch = regexp.MustCompile(`(?s)^(line \d+): cannot unmarshal !!(\w+) .*into (.+)$`)
 	yamlTypes    = map[string]string{"str": "text", "int": "a number", "float": "a number", "bool": "true or false", "seq": "a list", "map": "a map"}
 )
 

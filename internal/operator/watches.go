@@ -103,7 +103,7 @@ func readEntries(path string) ([]*yaml.Node, error) {
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
-			return nil, fmt.Errorf("%s: %w", path, plainly(err))
+			return nil, fmt.Errorf("%s: %w%s", path, plainly(err), pasteHint(data))
 		}
 		switch root := document.Content[0]; {
 		case root.Kind == yaml.SequenceNode:
@@ -116,6 +116,17 @@ func readEntries(path string) ([]*yaml.Node, error) {
 		return nil, fmt.Errorf("%s: the file has no watches", path)
 	}
 	return entries, nil
+}
+
+// pasteHint names what copying from a web page leaves in a file, as the parser does not.
+func pasteHint(data []byte) string {
+	switch {
+	case bytes.HasPrefix(bytes.TrimSpace(data), []byte("```")):
+		return "; remove the Markdown fence around the text"
+	case bytes.Contains(data, []byte("\u00a0")):
+		return "; the file has no-break spaces, which must be plain ones"
+	}
+	return ""
 }
 
 func readText(path string) ([]byte, error) {

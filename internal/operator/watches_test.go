@@ -131,6 +131,8 @@ func TestLoadNamesFileEntryAndCause(t *testing.T) {
 		{"", "watches.yaml: the file has no watches"},
 		{"kind: Site", "watches.yaml:1: expected a list of watches"},
 		{good + "- kind: [", "watches.yaml: line 2:"},
+		{"```yaml\n" + good + "```", "Markdown fence"},
+		{"- kind:\u00a0Site\n  version: v1", "no-break spaces"},
 		{good + "- web", "watches.yaml:2: entry 2: line 2: found text, expected a map"},
 		{good + good, "watches.yaml:2: entry 2 (Site): entry 1 has the same group, version and kind"},
 		{"- {kind: Site, chart: web}", "entry 1 (Site): version is missing"},

@@ -69,7 +69,7 @@ func (p *pass) repairDrift(ctx context.Context) (unready []unreadiness, err erro
 			p.retryAt(s.repairs)
 			failures = append(failures, s.repairs.err)
 		} else if s = p.seen[at.ref]; s.health != kstatus.CurrentStatus {
-			unready = append(unready, unreadiness{at.ref, s.health, s.why})
+			unready = append(unready, unreadiness{at.ref, s.health, blank(s.why, p.deployed.secrets)})
 		}
 	}
 	return unready, errors.Join(failures...)

@@ -114,9 +114,9 @@ func (h *handler) Sync(ctx context.Context, cr *unstructured.Unstructured) (oper
 		r.unready, r.driftErr = p.repairDrift(ctx)
 	}
 	switch {
-	case r.waiting != nil && p.unwatched:
+	case r.waiting != "" && p.unwatched:
 		p.retryIn(hookPoll)
-	case r.waiting != nil, len(r.unready) > 0 && p.unwatched:
+	case r.waiting != "", len(r.unready) > 0 && p.unwatched:
 		p.retryIn(unwatchedPoll)
 	}
 	p.retryIn(period)
@@ -143,7 +143,7 @@ func (h *handler) Finalize(ctx context.Context, cr *unstructured.Unstructured) (
 	}
 	r.failure = p.attempts.err
 	p.retryAt(p.attempts)
-	if r.waiting != nil {
+	if r.waiting != "" {
 		if p.retryIn(unwatchedPoll); p.unwatched {
 			p.retryIn(hookPoll)
 		}
@@ -196,17 +196,17 @@ func (p *pass) needsRelease(ctx context.Context, period time.Duration) bool {
 }
 
 // record enters the outcome of an attempt in b. It returns what is being waited for, if anything.
-func (p *pass) record(b *backoff, err error) *waiting {
+func (p *pass) record(b *backoff, err error) (waitingFor string) {
 	if w, ok := errors.AsType[waiting](err); ok {
 		b.until = time.Time{} // The delay is kept: the same attempt may fail again after the wait.
 		if b.key != p.attemptKey {
 			*b = backoff{}
 		}
-		return &w
+		return w.Error()
 	}
 	if err == nil {
 		*b = backoff{}
-		return nil
+		return ""
 	}
 	failure, _ := errors.AsType[releaseError](err)
 	failure.error = p.secrets.hideIn(err)
@@ -216,7 +216,7 @@ func (p *pass) record(b *backoff, err error) *waiting {
 		p.failures = append(p.failures, failure)
 		p.controller.Events.Event(p.cr, corev1.EventTypeWarning, cmp.Or(failure.reason, reconcileError), shorten(safe.Text(failure.Error())))
 	}
-	return nil
+	return ""
 }
 
 func (p *pass) retryAt(b backoff) {

@@ -74,7 +74,7 @@ func (p *pass) summarize(r *revision) *summary {
 // report is what a pass has to tell.
 type report struct {
 	failure, driftErr error
-	waiting           *waiting
+	waiting           string
 	unready           []unreadiness
 }
 
@@ -95,7 +95,7 @@ func (p *pass) writeSynced(s operator.Status, r report) {
 			reason = "InstallSuccessful"
 		}
 		// While the spec is not what is deployed, this is no verdict on its generation.
-		if r.failure == nil && r.waiting == nil || !s.HasCondition(deployedType) {
+		if r.failure == nil && r.waiting == "" || !s.HasCondition(deployedType) {
 			s.SetCondition(operator.Condition{Type: deployedType, Status: metav1.ConditionTrue, Reason: reason, Message: d.notes})
 		}
 	}
@@ -107,11 +107,11 @@ func (p *pass) writeFinalized(s operator.Status, r report) {
 	s.Observe()
 	writeFailures(s, r)
 	condition := readiness(r)
-	if r.failure == nil && r.waiting == nil {
+	if r.failure == nil && r.waiting == "" {
 		delete(s.Fields, "deployedRelease")
 		condition = operator.Condition{Type: ready, Status: metav1.ConditionFalse, Reason: "Uninstalled"}
 	}
-	if r.failure == nil && (r.waiting == nil || p.removing) {
+	if r.failure == nil && (r.waiting == "" || p.removing) {
 		s.SetCondition(operator.Condition{Type: deployedType, Status: metav1.ConditionFalse, Reason: "UninstallSuccessful", Message: condition.Message})
 	}
 	s.SetCondition(condition)
@@ -135,8 +135,8 @@ func writeFailures(s operator.Status, r report) {
 func readiness(r report) operator.Condition {
 	c := operator.Condition{Type: ready, Status: metav1.ConditionFalse, Reason: "Progressing"}
 	switch err := cmp.Or(r.failure, r.driftErr); {
-	case r.waiting != nil:
-		c.Message = r.waiting.Error()
+	case r.waiting != "":
+		c.Message = r.waiting
 	case err != nil:
 		failure, _ := errors.AsType[releaseError](err)
 		c.Reason, c.Message = cmp.Or(failure.reason, reconcileError), err.Error()

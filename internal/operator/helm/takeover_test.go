@@ -27,7 +27,7 @@ import (
 
 // helm3Path builds the real client, which Go then keeps in its cache.
 var helm3Path = sync.OnceValues(func() (string, error) {
-	cmd := exec.Command("go", "tool", "-n", "helm") //nolint:noctx // Tests share it.
+	cmd := exec.Command("go", "tool", "-n", "helm")
 	cmd.Dir, cmd.Stderr = "testdata/helm3", os.Stderr
 	path, err := cmd.Output()
 	return strings.TrimSpace(string(path)), err

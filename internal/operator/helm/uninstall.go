@@ -18,7 +18,7 @@ import (
 // uninstall deletes the release and all that it has made. It needs no working chart.
 func (p *pass) uninstall(ctx context.Context) error {
 	if len(validation.IsDNS1123Label(p.namespace)) > 0 || chartutil.ValidateReleaseName(p.cr.GetName()) != nil {
-		return nil // No release can have been stored.
+		return nil //nolint:nilerr // No release can have been stored under such a name.
 	}
 	if err := p.loadHistory(ctx); errors.Is(err, errNotOurs) {
 		return nil
@@ -39,7 +39,7 @@ func (p *pass) uninstall(ctx context.Context) error {
 		return err
 	}
 	if !metav1.IsControlledBy(record.secret, p.cr) && p.checkChart(record, p.chartName) != nil {
-		return nil
+		return nil //nolint:nilerr // Another chart's release is left alone.
 	}
 	p.chartName = record.Chart.Name()
 
