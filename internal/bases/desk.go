@@ -11,6 +11,8 @@ const (
 	deskBytes    = 32 << 20
 )
 
+const usualReads = 4
+
 // Desk holds the copies of one reconcile until it ends, however slow it is and
 // whatever other reconciles read. The zero Desk is ready for use.
 type Desk struct {
@@ -36,6 +38,9 @@ func (d *Desk) Keep(c Copy) bool {
 	defer d.mu.Unlock()
 	if !d.reserve(1, size) {
 		return false
+	}
+	if d.copies == nil {
+		d.copies = make([]Copy, 0, usualReads)
 	}
 	d.copies = append(d.copies, c)
 	return true

@@ -2,14 +2,13 @@ package overlay
 
 import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/cache"
 )
 
 // index is one of the store's indexes, kept over the overlay's entries.
 type index struct {
 	extract cache.IndexFunc
-	keys    map[string]sets.Set[Key]
+	entries map[string]map[Key]*entry // by the index's value
 }
 
 func (x *index) values(object metav1.Object) []string {
@@ -21,19 +20,19 @@ func (x *index) values(object metav1.Object) []string {
 	return values
 }
 
-func (x *index) add(key Key, object metav1.Object) {
-	for _, value := range x.values(object) {
-		if x.keys[value] == nil {
-			x.keys[value] = sets.Set[Key]{}
+func (x *index) add(key Key, e *entry) {
+	for _, value := range x.values(e.object) {
+		if x.entries[value] == nil {
+			x.entries[value] = map[Key]*entry{}
 		}
-		x.keys[value].Insert(key)
+		x.entries[value][key] = e
 	}
 }
 
-func (x *index) remove(key Key, object metav1.Object) {
-	for _, value := range x.values(object) {
-		if x.keys[value].Delete(key).Len() == 0 {
-			delete(x.keys, value)
+func (x *index) remove(key Key, e *entry) {
+	for _, value := range x.values(e.object) {
+		if delete(x.entries[value], key); len(x.entries[value]) == 0 {
+			delete(x.entries, value)
 		}
 	}
 }

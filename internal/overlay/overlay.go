@@ -97,7 +97,7 @@ func (o *Overlay) put(key Key, e *entry) {
 		}
 		o.entries[key] = e
 		for _, x := range o.indexes {
-			x.add(key, e.object)
+			x.add(key, e)
 		}
 	}
 }
@@ -105,7 +105,7 @@ func (o *Overlay) put(key Key, e *entry) {
 func (o *Overlay) remove(key Key) {
 	if e := o.entries[key]; e != nil {
 		for _, x := range o.indexes {
-			x.remove(key, e.object)
+			x.remove(key, e)
 		}
 		delete(o.entries, key)
 	}

@@ -31,9 +31,9 @@ func (o *Overlay) Behind(namespace string) func() bool {
 	then := &Overlay{Indexer: o.Indexer, entries: maps.Clone(o.entries), sweeps: maps.Clone(o.sweeps)}
 	return func() bool {
 		mark := o.watermark()
-		for key := range then.entries {
+		for key, e := range then.entries {
 			stored := then.stored(key)
-			if covers(Key{Namespace: namespace}, key) && !sameVersion(then.newest(key, stored, mark), stored) {
+			if covers(Key{Namespace: namespace}, key) && !sameVersion(then.newest(key, e, stored, mark), stored) {
 				return true
 			}
 		}

@@ -33,7 +33,7 @@ func (o *Overlay) Lookup(key Key) metav1.Object {
 	o.mu.RLock()
 	defer o.mu.RUnlock()
 	mark := o.watermark()
-	return o.newest(key, o.stored(key), mark)
+	return o.newest(key, o.entries[key], o.stored(key), mark)
 }
 
 // List implements [cache.Indexer].
@@ -44,15 +44,7 @@ func (o *Overlay) List() []any {
 	o.mu.RLock()
 	defer o.mu.RUnlock()
 	mark := o.watermark()
-	items, seen := o.withoutOutdated(o.Indexer.List(), mark)
-	for key, e := range o.entries {
-		if e.object != nil && !seen.Has(key) {
-			if object := o.newest(key, o.stored(key), mark); object != nil {
-				items = append(items, object)
-			}
-		}
-	}
-	return items
+	return o.overlaid(o.Indexer.List(), mark, o.entries, nil)
 }
 
 // ByIndex implements [cache.Indexer].
@@ -73,40 +65,50 @@ func (o *Overlay) ByIndex(name, value string) ([]any, error) {
 	if err != nil {
 		return nil, err
 	}
-	items, seen := o.withoutOutdated(items, mark)
-	for key := range x.keys[value] {
-		if seen.Has(key) {
-			continue
-		}
-		object := o.newest(key, o.stored(key), mark)
-		if object == o.entries[key].object || slices.Contains(x.values(object), value) {
-			items = append(items, object)
-		}
-	}
-	return items, nil
+	return o.overlaid(items, mark, x.entries[value], func(object metav1.Object) bool {
+		return slices.Contains(x.values(object), value)
+	}), nil
 }
 
-// withoutOutdated drops the items for which the overlay knows better. It also
-// returns the keys of those that stay although they have an entry.
-func (o *Overlay) withoutOutdated(items []any, mark string) ([]any, sets.Set[Key]) {
-	kept := sets.Set[Key]{}
-	return slices.DeleteFunc(items, func(item any) bool {
+// overlaid corrects items, the store's answer to a query that was made after
+// mark. wanted are the entries that answer the same query, and matches, if not
+// nil, tells whether another object does.
+func (o *Overlay) overlaid(items []any, mark string, wanted map[Key]*entry, matches func(metav1.Object) bool) []any {
+	result := items[:0]
+	var seen []*entry
+	for _, item := range items {
 		stored, _ := item.(metav1.Object)
 		key := KeyOf(stored)
-		if o.entries[key] == nil {
-			return o.sweptAway(key, stored.GetResourceVersion(), mark)
+		e := o.entries[key]
+		isWanted := e != nil && wanted[key] != nil
+		if isWanted {
+			seen = append(seen, e)
 		}
-		if o.newest(key, stored, mark) != stored {
-			return true
+		switch object := o.newest(key, e, stored, mark); {
+		case object == stored:
+			result = append(result, item)
+		case object != nil && isWanted:
+			result = append(result, object)
 		}
-		kept.Insert(key)
-		return false
-	}), kept
+	}
+	if len(seen) == len(wanted) {
+		return result
+	}
+	done := sets.New(seen...)
+	for key, e := range wanted {
+		if e.object == nil || done.Has(e) {
+			continue
+		}
+		if object := o.newest(key, e, o.stored(key), mark); object != nil && (object == e.object || matches == nil || matches(object)) {
+			result = append(result, object)
+		}
+	}
+	return result
 }
 
-// newest chooses between the overlay and stored, which was read after mark.
-func (o *Overlay) newest(key Key, stored metav1.Object, mark string) metav1.Object {
-	if e := o.entries[key]; e != nil && !Reached(mark, e.version) {
+// newest chooses between key's entry, if any, and stored, which was read after mark.
+func (o *Overlay) newest(key Key, e *entry, stored metav1.Object, mark string) metav1.Object {
+	if e != nil && !Reached(mark, e.version) {
 		switch {
 		case stored != nil && Reached(stored.GetResourceVersion(), e.version):
 			e.passed.Store(true)
@@ -180,9 +182,9 @@ func (o *Overlay) readLockIndex(name string) (*index, error) {
 func (o *Overlay) buildIndex(name string, extract cache.IndexFunc) {
 	o.mu.Lock()
 	defer o.unlock()
-	x := &index{extract: extract, keys: map[string]sets.Set[Key]{}}
+	x := &index{extract: extract, entries: map[string]map[Key]*entry{}}
 	for key, e := range o.entries {
-		x.add(key, e.object)
+		x.add(key, e)
 	}
 	if o.indexes == nil {
 		o.indexes = map[string]*index{}

@@ -8,6 +8,7 @@ import (
 	"path"
 	"reflect"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -32,6 +33,7 @@ type View struct {
 	source   toolscache.ListerWatcherWithContext
 	overlay  *indexer
 	progress *progress
+	synced   atomic.Bool
 	// transform is set before the informer runs.
 	transform toolscache.TransformFunc
 
@@ -58,7 +60,13 @@ func (v *View) Running() bool {
 
 // Synced reports whether the informer has had its first list. One that is
 // forbidden to list never does, and its view shows only this process's writes.
-func (v *View) Synced() bool { return v.progress.informer.HasSynced() }
+func (v *View) Synced() bool {
+	// HasSynced takes the lock of the informer's queue.
+	if !v.synced.Load() && v.progress.informer.HasSynced() {
+		v.synced.Store(true)
+	}
+	return v.synced.Load()
+}
 
 // Doubted reports whether a write of unknown effect bears on key.
 func (v *View) Doubted(key overlay.Key) bool { return len(v.overlay.Doubts(key)) > 0 }

@@ -5,19 +5,26 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/truce-k8s/truce/trucetest"
+	"github.com/truce-k8s/truce/internal/fault"
+	"github.com/truce-k8s/truce/internal/wire"
 )
 
-// nemesis injects faults into the processes' connections.
+// nemesis injects faults into the processes' connections. It fails requests with
+// the injector beneath trucetest, whose own faults each stay in memory until the
+// test ends, and would pass for a leak.
 type nemesis struct {
 	random *rand.Rand
-	armed  []*trucetest.Fault
+	armed  []*fault.Armed
 	fired  int
 }
 
-func (n *nemesis) strike(env *trucetest.Env) {
-	events := env.Events("widgets")
-	writes := trucetest.Match{Verbs: trucetest.Writes, Resource: "widgets"}
+func (n *nemesis) strike(p *process) {
+	events := p.env.Events("widgets")
+	arm := func(effect fault.Effect, reads bool) {
+		n.armed = append(n.armed, p.faults.Add(fault.Rule{Effect: effect, Match: func(t wire.Target) bool {
+			return t.Resource.Resource == "widgets" && (t.Verb.IsWrite() || reads && t.Verb != wire.Watch)
+		}}))
+	}
 	switch roll := n.random.IntN(20); {
 	case roll < 4:
 		events.Hold()
@@ -28,25 +35,26 @@ func (n *nemesis) strike(env *trucetest.Env) {
 	case roll < 12:
 		events.Delay(time.Duration(n.random.IntN(4)) * 20 * time.Millisecond)
 	case roll < 16:
-		n.armed = append(n.armed, env.DropResponse(writes))
+		arm(fault.DropResponse(), false)
 	case roll < 17:
-		n.armed = append(n.armed, env.DropRequest(writes))
+		arm(fault.Disconnect(), false)
 	case roll < 18:
-		n.armed = append(n.armed, env.Throttle(writes, 0))
+		arm(fault.Throttle(0), false)
 	default:
-		n.armed = append(n.armed, env.Fail(trucetest.Match{Verbs: trucetest.Reads | trucetest.Writes, Resource: "widgets"}, http.StatusInternalServerError))
+		arm(fault.Fail(http.StatusInternalServerError), true)
 	}
 }
 
-func (n *nemesis) calm(envs ...*trucetest.Env) {
-	for _, fault := range n.armed {
-		fault.Remove()
-		n.fired += fault.Fired()
+func (n *nemesis) calm(processes []*process) {
+	for _, armed := range n.armed {
+		armed.Remove()
+		n.fired += armed.Fired()
 	}
 	n.armed = nil
-	for _, env := range envs {
-		env.Events("widgets").Delay(0)
-		env.Events("widgets").Release()
-		env.ResetRequests()
+	for _, p := range processes {
+		p.env.Events("widgets").Delay(0)
+		p.env.Events("widgets").Release()
+		p.env.ResetRequests()
+		p.faults.ResetLog()
 	}
 }

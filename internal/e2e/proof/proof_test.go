@@ -24,6 +24,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/truce-k8s/truce"
+	"github.com/truce-k8s/truce/internal/fault"
 	"github.com/truce-k8s/truce/internal/testapi"
 	"github.com/truce-k8s/truce/trucetest"
 )
@@ -60,10 +61,11 @@ func must(t *testing.T, err error) {
 
 // A process is a Truce manager. The one that leads also runs a controller.
 type process struct {
-	name string
-	env  *trucetest.Env
-	mgr  manager.Manager
-	stop func()
+	name   string
+	env    *trucetest.Env
+	faults *fault.Injector
+	mgr    manager.Manager
+	stop   func()
 }
 
 func startProcess(t *testing.T, env *trucetest.Env, name string) *process {
@@ -74,7 +76,8 @@ func startProcess(t *testing.T, env *trucetest.Env, name string) *process {
 	// The lease outlasts a restart of the server.
 	options.LeaseDuration, options.RenewDeadline = new(3*time.Minute), new(2*time.Minute)
 	env.Config.UserAgent, env.Timeout = name, 3*time.Minute
-	mgr, err := truce.NewManager(env.Config, options)
+	faults := &fault.Injector{}
+	mgr, err := truce.NewManager(faults.Config(env.Config), options)
 	must(t, err)
 	c := mgr.GetClient()
 	must(t, builder.ControllerManagedBy(mgr).For(&widget{}).Complete(truce.Reconciler(reconcile.Func(func(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
@@ -87,7 +90,7 @@ func startProcess(t *testing.T, env *trucetest.Env, name string) *process {
 		}
 		return reconcile.Result{}, c.Status().Update(ctx, w)
 	}))))
-	p := &process{name: name, env: env, mgr: mgr, stop: env.Start(mgr)}
+	p := &process{name: name, env: env, faults: faults, mgr: mgr, stop: env.Start(mgr)}
 	_, err = mgr.GetCache().GetInformer(t.Context(), &widget{})
 	must(t, err)
 	return p
@@ -117,8 +120,8 @@ func TestHistories(t *testing.T) {
 		upsets[n] = func() { breaks[i%4](r.processes[i%2].env.Events("widgets")) }
 	}
 	if *soak {
-		if epochs < 40 {
-			t.Fatalf("-soak needs -calls of at least %d", 40*callsPerEpoch)
+		if epochs < 200 {
+			t.Fatalf("-soak needs -calls of at least %d, to fill the bounded stores", 200*callsPerEpoch)
 		}
 		restart := func() { cluster.Restart(t) }
 		upsets[epochs/10], upsets[epochs*7/10] = restart, restart
@@ -127,7 +130,7 @@ func TestHistories(t *testing.T) {
 	var goroutines, heap []float64
 	began := time.Now()
 	for n := 0; n < epochs && !t.Failed(); n++ {
-		if *soak && n == epochs/5 {
+		if *soak && n == epochs/8 {
 			r.failOver()
 		}
 		r.epoch(n, upsets[n])
@@ -192,11 +195,11 @@ func (r *run) epoch(n int, upset func()) {
 		if call == callsPerEpoch/2 && upset != nil {
 			upset()
 		} else if call%callsPerFault == 0 {
-			r.nemesis.strike(r.processes[r.nemesis.random.IntN(2)].env)
+			r.nemesis.strike(r.processes[r.nemesis.random.IntN(2)])
 		}
 	}
 	finish()
-	r.nemesis.calm(r.processes[0].env, r.processes[1].env)
+	r.nemesis.calm(r.processes)
 
 	last := newActor(finalReader, r.env.Client, 98)
 	for _, name := range e.counters {
@@ -222,14 +225,18 @@ func (r *run) ledBy(w *widget, leader string) error {
 	return nil
 }
 
-// wantFlat compares the end of the run with a stretch in which the bounded stores have filled.
+// wantFlat compares the end of the run with its middle, by when the bounded stores have filled.
 func wantFlat(t *testing.T, what string, samples []float64) {
 	median := func(from, to int) float64 {
 		stretch := slices.Sorted(slices.Values(samples[len(samples)*from/10 : len(samples)*to/10]))
 		return stretch[len(stretch)/2]
 	}
-	early, late := median(3, 5), median(8, 10)
-	t.Logf("%s: %.1f at 30-50%% of the run, %.1f at 80-100%%", what, early, late)
+	var tenths []string
+	for i := range 10 {
+		tenths = append(tenths, fmt.Sprintf("%.1f", median(i, i+1)))
+	}
+	t.Logf("%s, by tenth of the run: %s", what, tenths)
+	early, late := median(5, 6), median(9, 10)
 	if late > 1.1*early {
 		t.Errorf("%s grew by more than a tenth", what)
 	}
