@@ -1,0 +1,130 @@
+// Command helm measures truce operator on a chart of three objects, as a process
+// of its own on a real API server. It fails if a target is missed. Linux only.
+package main
+
+import (
+	"context"
+	"embed"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/go-logr/logr"
+	"k8s.io/klog/v2"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+)
+
+//go:embed fixture
+var fixture embed.FS
+
+func main() {
+	log.SetLogger(logr.Discard())
+	klog.SetLogger(logr.Discard())
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	err := run(ctx)
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+func run(ctx context.Context) error {
+	truce := flag.String("truce", "", "the `binary` to measure (default: build it)")
+	small := flag.Int("resources", 50, "how many resources to create at once")
+	large := flag.Int("many", 500, "how many for the run that shows growth")
+	flag.Parse()
+	if *small < 1 || *large < *small {
+		return errors.New("-resources must be at least 1, and -many at least that")
+	}
+
+	dir, err := os.MkdirTemp("", "truce-bench-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	if err := os.CopyFS(dir, fixture); err != nil {
+		return err
+	}
+	if *truce == "" {
+		*truce = filepath.Join(dir, "truce")
+		if err := build(ctx, *truce); err != nil {
+			return err
+		}
+	}
+
+	var results []result
+	for _, l := range []load{{*small, true}, {*small, false}, {*large, false}} {
+		r, err := measure(ctx, *truce, filepath.Join(dir, "fixture"), l)
+		if err != nil {
+			return fmt.Errorf("%d resources: %w", l.resources, err)
+		}
+		results = append(results, r)
+	}
+	return errors.Join(printResults(results), judge(results[0], results[1], results[2]))
+}
+
+// build uses the main module's go.mod, so that the binary is the one that users get.
+func build(ctx context.Context, binary string) error {
+	root, err := exec.CommandContext(ctx, "go", "list", "-m", "-f", "{{.Dir}}", "github.com/truce-k8s/truce").Output()
+	if err != nil {
+		return fmt.Errorf("finding the main module; run this from the folder bench: %w", err)
+	}
+	cmd := exec.CommandContext(ctx, "go", "build", "-o", binary, "./cmd/truce")
+	cmd.Dir, cmd.Stderr = strings.TrimSpace(string(root)), os.Stderr
+	return cmd.Run()
+}
+
+func printResults(results []result) error {
+	out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	for _, row := range []struct {
+		name string
+		cell func(result) string
+	}{
+		{"Resources", func(r result) string { return fmt.Sprint(r.resources) }},
+		{"Rival's annotations", func(r result) string { return fmt.Sprint(r.annotations) }},
+		{"All deployed after", func(r result) string { return r.deployedAfter.Round(100 * time.Millisecond).String() }},
+		{"Operator's CPU time", func(r result) string { return r.cpu.Round(10 * time.Millisecond).String() }},
+		{"Requests per resource", func(r result) string { return fmt.Sprintf("%.1f", r.requestsEach()) }},
+		{"Conflict or error lines", func(r result) string { return fmt.Sprint(len(r.complaints)) }},
+		{"Revisions per resource", func(r result) string { return fmt.Sprint(float64(r.revisions) / float64(r.resources)) }},
+		{"Requests in an idle period", func(r result) string { return fmt.Sprint(r.idleRequests) }},
+		{"Slowest repair of drift", func(r result) string { return r.slowestRepair.Round(10 * time.Millisecond).String() }},
+		{"Peak memory", func(r result) string { return fmt.Sprintf("%.0f MiB", r.peakMiB) }},
+	} {
+		fmt.Fprint(out, row.name)
+		for _, r := range results {
+			fmt.Fprint(out, "\t", row.cell(r))
+		}
+		fmt.Fprintln(out)
+	}
+	return out.Flush()
+}
+
+func judge(contended, small, large result) error {
+	var missed []error
+	want := func(ok bool, target string) {
+		if !ok {
+			missed = append(missed, errors.New("missed: "+target))
+		}
+	}
+	for _, r := range []result{contended, small, large} {
+		want(len(r.complaints) == 0, "no conflict or error line\n"+strings.Join(r.complaints, ""))
+		want(r.requestsEach() <= 18, "at most 18 requests per resource")
+		want(r.revisions == r.resources, "one revision each")
+		want(r.idleRequests == 0, "no request in an idle period")
+		want(r.slowestRepair <= 2*time.Second, "drift repaired within 2 s")
+	}
+	want(contended.peakMiB < 100, "peak memory under 100 MiB")
+	growth := float64(large.resources) / float64(small.resources)
+	want(large.deployedAfter.Seconds() <= growth*small.deployedAfter.Seconds(), "time grows no faster than the count")
+	want(large.peakMiB <= growth*small.peakMiB, "memory grows no faster than the count")
+	return errors.Join(missed...)
+}
