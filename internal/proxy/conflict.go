@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"net/http"
@@ -234,6 +235,9 @@ func (g *Grant) honourLock(req *Request) (*unseen, error) {
 		return hidden, nil
 	}
 	fingerprint := fmt.Sprint(req.Verb, req.Subresource, req.DryRun, q.Manager, refusal.Rule, refusal.Ours)
+	if req.Verb == wire.Patch && len(refusal.Ours) == 0 {
+		fingerprint += fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q", req.sent().PatchedPaths())))
+	}
 	if g.locks.excuses(q.Key, hidden, fingerprint, len(g.watches.covering(q.Key)) > 0) {
 		return nil, nil
 	}

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -69,10 +70,17 @@ func (in intent) shown(key Key) []merge.Change {
 	})
 }
 
+var secretFields = []string{"apiVersion", "kind", "metadata", "type", "immutable", "data", "stringData"}
+
 func redactedChanges(key Key, before, after merge.Object) []merge.Change {
 	redacted := func(object merge.Object) merge.Object {
 		object = runtime.DeepCopyJSON(object)
-		safe.Redact(object, key.Resource == schema.GroupResource{Resource: "secrets"})
+		isSecret := key.Resource == schema.GroupResource{Resource: "secrets"}
+		if isSecret {
+			// The server drops a misspelt field, such as string_data, but it has the values.
+			maps.DeleteFunc(object, func(name string, _ any) bool { return !slices.Contains(secretFields, name) })
+		}
+		safe.Redact(object, isSecret)
 		return object
 	}
 	return merge.Details(merge.Diff(redacted(before), redacted(after)))

@@ -1,11 +1,13 @@
 package proxy
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"reflect"
 	"slices"
 	"time"
+	"unicode/utf8"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -136,6 +138,14 @@ func rewrite(req *Request, merged merge.Object, stored *unstructured.Unstructure
 	var err error
 	if again.Body, err = json.Marshal(merged); err != nil {
 		return nil, err
+	}
+	if req.sent().Protobuf {
+		// Protobuf carries strings that are not UTF-8, and the server stores them.
+		// In JSON, each such byte has become the replacement character.
+		was, err := json.Marshal(stored.Object)
+		if err != nil || bytes.ContainsRune(was, utf8.RuneError) || bytes.ContainsRune(again.Body, utf8.RuneError) {
+			return nil, errors.New("JSON cannot express the result")
+		}
 	}
 	if req.Verb == wire.Update {
 		again.HTTP.Header.Set("Content-Type", runtime.ContentTypeJSON)

@@ -137,6 +137,40 @@ func TestProtobufIsMerged(t *testing.T) {
 	wantConflict(t, r.program.Delete(t.Context(), ours, client.Preconditions{ResourceVersion: &ours.ResourceVersion}), "precondition")
 }
 
+func TestBytesThatOnlyProtobufCarriesAreNotMerged(t *testing.T) {
+	const raw = "\xff\xfe"
+	for name, tc := range map[string]struct{ base, ours, theirs string }{
+		"in the base": {base: raw}, "in ours": {ours: raw}, "in theirs": {theirs: raw},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, proxy.MergeUpdates)
+			m := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: r.Namespace, Name: "m"}, Data: map[string]string{"base": tc.base}}
+			must(t, r.program.Create(t.Context(), m))
+			theirs := m.DeepCopy()
+			theirs.Annotations = map[string]string{"note": tc.theirs}
+			must(t, connect(t, r.proxy.Grant().Config()).Update(t.Context(), theirs, client.FieldOwner("rival")))
+			m.Data["ours"] = tc.ours
+			wantConflict(t, r.program.Update(t.Context(), m), "hidden-field")
+
+			must(t, r.program.Get(t.Context(), client.ObjectKeyFromObject(m), m))
+			if m.Data["base"] != tc.base || m.Annotations["note"] != tc.theirs {
+				t.Errorf("stored %q and %q", m.Data, m.Annotations)
+			}
+		})
+	}
+}
+
+func TestAFormerLeaderIsKnownWithoutAUserAgent(t *testing.T) {
+	anonymous := func(req *proxy.Request, next proxy.Handler) (*http.Response, error) {
+		req.HTTP.Header.Set("User-Agent", "")
+		return next(req)
+	}
+	r := newRig(t, anonymous, proxy.MergeUpdates)
+	w := r.widget()
+	must(t, connect(t, r.proxy.Grant(anonymous).Config()).Patch(t.Context(), r.blank(), mergePatch(label)))
+	wantConflict(t, r.program.Update(t.Context(), set(w, "spec.size", "L")), "own-manager", `"unknown"`)
+}
+
 func TestNothingIsMergedPastTheProgramsOwnWrite(t *testing.T) {
 	// Under another manager's name, so that only the proxy's own record can tell.
 	sibling := func(r *rig) error {
@@ -214,6 +248,19 @@ func TestAMergeDoesNotDefeatALaterLock(t *testing.T) {
 		wantConflict(t, locks["annotation"](r, w))
 		r.read(r.program)
 		wantConflict(t, locks["delete"](r, w))
+	})
+	t.Run("nor one patch's another", func(t *testing.T) {
+		r, w := merged(t)
+		for patchType, form := range map[types.PatchType]string{
+			types.MergePatchType: `{"metadata": {"resourceVersion": %q, "annotations": {"%s": "mine"}}}`,
+			types.JSONPatchType:  `[{"op": "test", "path": "/metadata/resourceVersion", "value": %q}, {"op": "add", "path": "/spec/%s", "value": 1}]`,
+		} {
+			for _, field := range []string{"a", "b"} {
+				wantConflict(t, r.program.Patch(t.Context(), r.blank(), client.RawPatch(patchType, fmt.Appendf(nil, form, w.GetResourceVersion(), field))), "read the object again")
+				r.read(r.program)
+			}
+		}
+		must(t, r.program.Patch(t.Context(), w, mergePatch(fmt.Sprintf(`{"metadata": {"annotations": {"a": "later"}, "resourceVersion": %q}}`, w.GetResourceVersion()))))
 	})
 	t.Run("a version that a rival made is clean", func(t *testing.T) {
 		r, _ := merged(t)
@@ -325,6 +372,18 @@ func TestASecretsValuesAreNeverTold(t *testing.T) {
 		t.Errorf("the history is %+v, and the winner %s", steps, c.Winner)
 	}
 	if told := fmt.Sprintf("%v %+v %+v", err, c, steps); strings.Contains(told, "hunter") || strings.Contains(told, "aHVudGVy") {
+		t.Errorf("a value is in %s", told)
+	}
+}
+
+func TestASecretsValuesAreNotToldUnderAMisspeltField(t *testing.T) {
+	r := newRig(t)
+	secret := r.blank()
+	secret.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("Secret"))
+	must(t, r.program.Create(t.Context(), secret))
+	must(t, r.Client.Patch(t.Context(), secret.DeepCopy(), mergePatch(label)))
+	wantConflict(t, r.program.Update(t.Context(), set(secret, "string_data.password", "hunter2")))
+	if told := fmt.Sprintf("%+v", r.lastConflict()); strings.Contains(told, "hunter") {
 		t.Errorf("a value is in %s", told)
 	}
 }

@@ -28,5 +28,8 @@ func FieldManager(req *http.Request) string {
 		}
 		name.WriteRune(r)
 	}
+	if name.Len() == 0 {
+		return "unknown"
+	}
 	return name.String()
 }

@@ -2,10 +2,12 @@ package payload
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/tidwall/gjson"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/json"
 )
 
 // Lock returns the resourceVersion on which the write with this body is
@@ -30,6 +32,35 @@ func (o Object) Lock() string {
 		}
 	}
 	return ""
+}
+
+// PatchedPaths returns the sorted paths that a patch of any type names. They
+// tell it from another patch, but not from its own retry with new values.
+func (o Object) PatchedPaths() []string {
+	var paths []string
+	var walk func(string, any)
+	walk = func(path string, value any) {
+		fields, _ := value.(map[string]any)
+		if len(fields) == 0 {
+			paths = append(paths, path)
+		}
+		for name, inner := range fields {
+			walk(path+"/"+name, inner)
+		}
+	}
+	var operations []struct {
+		Path  string `json:"path"`
+		Value any    `json:"value"`
+	}
+	if json.Unmarshal(o.data, &operations) == nil {
+		for _, operation := range operations {
+			walk(operation.Path, operation.Value)
+		}
+	} else if content, err := o.decode(); err == nil {
+		walk("", content)
+	}
+	slices.Sort(paths)
+	return paths
 }
 
 func (o Object) protobufLock() string {
