@@ -14,9 +14,11 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
+	"sigs.k8s.io/gateway-api/pkg/consts"
 
 	"github.com/truce-k8s/truce/examples/gateway/api/v1alpha1"
 	"github.com/truce-k8s/truce/trucetest"
@@ -205,6 +207,44 @@ func TestContoursStatusSurvivesARace(t *testing.T) {
 	w.start()
 	w.Converges(func() error { return w.isProgrammed(gateway) })
 	w.noErrors()
+}
+
+func TestNodePortsAreTheListenersPorts(t *testing.T) {
+	w := parallelWorld(t)
+	gateway, service := w.newGateway("shop"), named(w, "envoy-shop", &corev1.Service{})
+	w.contour.Spec.Envoy.NetworkPublishing.Type = v1alpha1.NodePortService
+	w.Create(w.contour, w.class, gateway)
+	w.start()
+	w.Eventually(func() error {
+		return w.has(gateway, "Programmed=False/NoResources: Service "+w.Namespace+"/envoy-shop")
+	})
+
+	// The server gives other Services the lowest node ports last.
+	must(t, trucetest.Edit(w.Env, gateway, func(g *gatewayv1.Gateway) { g.Spec.Listeners[0].Port = 30001 }))
+	w.Converges(func() error { return errors.Join(w.has(gateway, "Programmed=False/Pending"), w.get(service)) })
+	if got := service.Spec.Ports[0].NodePort; got != 30001 {
+		t.Errorf("the node port is %d", got)
+	}
+	w.delete(gateway)
+	w.Eventually(func() error { return w.gone(service) })
+}
+
+// This one changes a CRD, so it does not run beside the others.
+func TestAnUnsupportedVersionIsReported(t *testing.T) {
+	w := newWorld(t, cluster.Env(t))
+	w.Create(w.contour, w.class)
+	w.start()
+	crd := &unstructured.Unstructured{}
+	crd.SetGroupVersionKind(crdKind)
+	crd.SetName("gateways." + gatewayv1.GroupName)
+	for _, step := range [][2]string{{"v1.60.0", "SupportedVersion=False/UnsupportedVersion"}, {consts.BundleVersion, "SupportedVersion=True"}} {
+		must(t, trucetest.Edit(w.Env, crd, func(crd *unstructured.Unstructured) {
+			annotations := crd.GetAnnotations()
+			annotations[consts.BundleVersionAnnotation] = step[0]
+			crd.SetAnnotations(annotations)
+		}))
+		w.Eventually(func() error { return w.has(w.class, "Accepted=True", step[1]) })
+	}
 }
 
 func TestListenerPorts(t *testing.T) {

@@ -17,9 +17,6 @@ import (
 // The running Contour writes this status too, and does not put back what is
 // taken from it. Listeners, addresses and Programmed=True are its alone.
 func (r *GatewayReconciler) report(ctx context.Context, gateway *gatewayv1.Gateway, outcome error) error {
-	if apierrors.IsConflict(outcome) {
-		return outcome // It says nothing about the Gateway.
-	}
 	contours, envoys, err := availablePods(ctx, r, gateway)
 	if err != nil {
 		return errors.Join(outcome, err)
@@ -35,13 +32,10 @@ func (r *GatewayReconciler) report(ctx context.Context, gateway *gatewayv1.Gatew
 		accepted = condition(accepted.Type, false, rejection.reason, rejection.message)
 		programmed = condition(programmed.Type, false, gatewayv1.GatewayReasonInvalid, "The Gateway is not accepted")
 		outcome = nil
+	case errors.Is(outcome, errNameTaken) || apierrors.IsInvalid(outcome) || apierrors.IsForbidden(outcome) || apierrors.IsNotFound(outcome):
+		programmed = condition(programmed.Type, false, gatewayv1.GatewayReasonNoResources, outcome.Error())
 	case outcome != nil:
-		// A network error's text differs each time, and each write of it would bring a retry at once.
-		message := "A request to the API server failed, and will be retried"
-		if errors.Is(outcome, errNameTaken) || apierrors.IsInvalid(outcome) || apierrors.IsForbidden(outcome) || apierrors.IsNotFound(outcome) {
-			message = outcome.Error()
-		}
-		programmed = condition(programmed.Type, false, gatewayv1.GatewayReasonNoResources, message)
+		return outcome // A conflict or a failed request says nothing about the Gateway.
 	case contours == 0 || envoys == 0:
 		programmed.Message = "Waiting for a Contour pod and an Envoy pod to be available"
 	}

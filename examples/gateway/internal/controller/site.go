@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
@@ -78,7 +79,7 @@ func (s *site) name(role string) string { return childName(role, s.gateway) }
 // itself; the owner reference is for when it has been uninstalled.
 func (s *site) meta(role string) metav1.ObjectMeta {
 	meta := s.metaIn(s.gateway.Namespace, s.name(role))
-	meta.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(s.gateway, gatewayv1.SchemeGroupVersion.WithKind("Gateway"))}
+	meta.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(s.gateway, schema.GroupVersion(gatewayv1.GroupVersion).WithKind("Gateway"))}
 	return meta
 }
 

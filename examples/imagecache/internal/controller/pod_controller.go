@@ -58,8 +58,8 @@ func (r *PodReconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.R
 	var errs []error
 	for _, source := range r.imagesOf(pod) {
 		// Only sourceImage is sent, not the zeros in status that the other controller
-		// owns. For the next pod with this image nothing is sent at all. An image that
-		// is being deleted is not changed by this; its last event has it made anew.
+		// owns; and nothing, if the object is as the last pod's apply left it. One that
+		// is being deleted is not changed by this: its last event has it made anew.
 		errs = append(errs, truce.Apply(ctx, r.Client, &v1alpha1.CachedImage{
 			ObjectMeta: metav1.ObjectMeta{Name: objectName(source)},
 			Spec:       v1alpha1.CachedImageSpec{SourceImage: source},
