@@ -209,7 +209,10 @@ func (p *pass) prune(ctx context.Context, objects, spare []object) (found []targ
 		delete(p.seen, at.ref)
 		var live *unstructured.Unstructured
 		if err == nil && !isKept(o.content()) {
-			live, err = p.get(ctx, at)
+			// A hook is read before it is created, so one that may not be read was never made.
+			if live, err = p.get(ctx, at); apierrors.IsForbidden(err) && hookEvents(o) != "" {
+				continue
+			}
 		}
 		if live != nil && p.inRelease(live) && !isKept(live) {
 			found = append(found, at)

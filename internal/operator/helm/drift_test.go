@@ -156,3 +156,24 @@ status: {phase: Running}
 	s.awaitRevision(2)
 	s.noErrors()
 }
+
+func TestNamedListsAndNullsInCustomKinds(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, files{"templates/all.yaml": `
+{apiVersion: v1, kind: List, metadata: {name: empty}}
+---
+apiVersion: v1
+kind: List
+metadata: {name: all}
+items:
+  - {apiVersion: v1, kind: ConfigMap, metadata: {name: web}, data: {empty: null}}
+  - apiVersion: test.example.com/v1
+    kind: Site
+    metadata: {name: inner}
+    spec: {data: {size: 1Gi, storageClass: null}}
+`}, "selector: {matchLabels: {outer: 'true'}}")
+	s.cr.SetLabels(files{"outer": "true"})
+	s.install(nil)
+	equal(t, "the ConfigMap's data", field(s.find(configMaps, "web"), "data"), "map[empty:]")
+	equal(t, "the custom kind's data", field(s.find(s.cr.GroupVersionKind(), "inner"), "spec.data"), "map[size:1Gi]")
+}

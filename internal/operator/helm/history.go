@@ -56,8 +56,13 @@ func (p *pass) split() (deployed *revision, attempts []*revision) {
 		case common.StatusDeployed:
 			deployed, attempts = r, nil
 		case common.StatusSuperseded:
-			// Helm supersedes one revision before it marks the next as deployed.
-			deployed, attempts = r, nil
+			if deployed != nil && deployed.status() == common.StatusDeployed {
+				// A rollback that fails gives this status to the failed upgrade before it.
+				attempts = append(attempts, r)
+			} else {
+				// Helm supersedes one revision before it marks the next as deployed.
+				deployed, attempts = r, nil
+			}
 		case common.StatusUninstalled:
 			deployed, attempts = nil, nil
 		default:

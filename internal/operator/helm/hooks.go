@@ -125,12 +125,21 @@ func (p *pass) startHook(ctx context.Context, run hookRun, h hook, at target, ea
 		if at.kind == crdKind {
 			return earlier, nil // Deleting it would delete every object of its kind.
 		}
+		// Two releases whose hooks share a name would otherwise delete each other's without end.
+		if isUnderWay(earlier) && !p.inRelease(earlier) && earlier.GetAnnotations()[attemptAnnotation] != "" {
+			p.unwatched = true
+			return nil, waiting{fmt.Sprintf("%s, a hook of another release", at)}
+		}
 		if !h.has(release.HookBeforeHookCreation) {
 			switch {
 			case !p.inRelease(earlier):
 				return nil, refusal{fmt.Errorf("the %s hook %s exists and is not part of this release", run.event, at)}
-			case isKept(earlier) && at.kind != jobKind && at.kind != podKind:
+			case at.kind == jobKind || at.kind == podKind || earlier.GetDeletionTimestamp() != nil:
+			case isKept(earlier):
 				return earlier, nil
+			case !h.has(release.HookSucceeded):
+				// No policy allows its deletion, and it may hold data.
+				return earlier, p.apply(ctx, change{object: h.object, at: at, live: earlier})
 			}
 		}
 		if err := p.delete(ctx, earlier, at); err != nil {
@@ -187,6 +196,12 @@ func hookPhase(live *unstructured.Unstructured) (phase release.HookPhase, why st
 	return release.HookPhaseSucceeded, ""
 }
 
+// isUnderWay reports whether a hook's object is running, and not yet taken to be stuck.
+func isUnderWay(live *unstructured.Unstructured) bool {
+	phase, _ := hookPhase(live)
+	return phase == release.HookPhaseRunning && time.Since(live.GetCreationTimestamp().Time) < hookGrace
+}
+
 // eachMade calls visit for the objects that a run has made, last first.
 func (p *pass) eachMade(ctx context.Context, run hookRun, visit func(hook, target, *unstructured.Unstructured) error) error {
 	for _, h := range slices.Backward(run.hooks) {
@@ -233,7 +248,7 @@ func (p *pass) awaitHooks(ctx context.Context, attempt *revision) error {
 			return err
 		}
 		err = p.eachMade(ctx, run, func(_ hook, at target, live *unstructured.Unstructured) error {
-			if phase, _ := hookPhase(live); phase == release.HookPhaseRunning && time.Since(live.GetCreationTimestamp().Time) < hookGrace {
+			if isUnderWay(live) {
 				return waiting{fmt.Sprintf("the %s hook %s of an earlier attempt; delete it to go on at once", event, at)}
 			}
 			return nil

@@ -1,6 +1,7 @@
 package helm
 
 import (
+	"net/http"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -81,6 +82,69 @@ func TestANewSpecWaitsForARunningHook(t *testing.T) {
 	})
 	s.awaitRevision(2)
 	equal(t, "the color", field(s.find(configMaps, "web"), "data.color"), "green")
+}
+
+func TestHooksThatHoldDataAreNotDeleted(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, plus(webChart, files{"templates/hooks.yaml": `
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: data
+  labels: {color: {{ .Values.color }}}
+  annotations: {helm.sh/hook: "pre-install,pre-upgrade", helm.sh/hook-delete-policy: hook-failed}
+spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}
+---
+{apiVersion: v1, kind: Namespace, metadata: {name: "{{ .Release.Namespace }}-data", annotations: {helm.sh/hook: pre-install}}}`}))
+	claims, namespaces := corev1.SchemeGroupVersion.WithKind("PersistentVolumeClaim"), corev1.SchemeGroupVersion.WithKind("Namespace")
+	s.install(nil)
+	first := s.find(claims, "data")
+	s.setSpec(values{"color": "red"})
+	s.awaitRevision(2)
+	s.uninstall()
+	claim := s.await(claims, "data")
+	equal(t, "the claim", claim.GetUID(), first.GetUID())
+	equal(t, "its label", claim.GetLabels()["color"], "red")
+	equal(t, "its owners", claim.GetOwnerReferences(), nil)
+	for _, obj := range []*untyped{claim, s.await(namespaces, s.Namespace+"-data")} {
+		equal(t, "the "+obj.GetKind()+"'s deletion", field(obj, "metadata.deletionTimestamp"), "<nil>")
+	}
+}
+
+func TestAHookWaitsForAnotherReleasesOfTheSameName(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, plus(webChart, files{"templates/hook.yaml": jobHook("migrate", "helm.sh/hook: pre-install")}))
+	s.start()
+	other := newObject(s.cr.GroupVersionKind())
+	other.SetName("other")
+	s.Create(other)
+	running := s.await(jobs, "migrate")
+	s.create(nil)
+	s.awaitCondition(ready, "a hook of another release")
+	equal(t, "the Job", s.find(jobs, "migrate").GetUID(), running.GetUID())
+	s.Eventually(func() error {
+		if s.find(configMaps, "web") != nil && s.find(configMaps, "other") != nil {
+			return nil
+		}
+		if job := s.find(jobs, "migrate"); job != nil && isUnderWay(job) {
+			must(t, finishJob(s.Env, job, true))
+		}
+		return waiting{"both releases"}
+	})
+}
+
+func TestAHookThatTheRoleForbidsBlocksNeitherANewSpecNorDeletion(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, plus(webChart, files{"templates/hook.yaml": `{{ if .Values.hook }}` + jobHook("migrate", `helm.sh/hook: "pre-install,pre-upgrade"`) + `{{ end }}`}))
+	s.Fail(trucetest.Match{Resource: "jobs", Times: trucetest.Forever}, http.StatusForbidden)
+	s.start()
+	s.create(values{"hook": true})
+	s.awaitCondition(releaseFailed, "InstallError", "migrate")
+	s.setSpec(values{})
+	s.awaitRevision(1)
+	s.setSpec(values{"hook": true})
+	s.awaitCondition(releaseFailed, "UpgradeError", "migrate")
+	s.uninstall()
 }
 
 func TestCRDs(t *testing.T) {

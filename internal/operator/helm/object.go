@@ -100,7 +100,7 @@ func appendObjects(objects []object, content map[string]any, seed string) ([]obj
 		return objects, nil
 	}
 	obj := &unstructured.Unstructured{Object: content}
-	if items, has := content["items"]; has && strings.HasSuffix(obj.GetKind(), "List") && obj.GetName() == "" {
+	if items, has := content["items"]; obj.GetKind() == "List" || has && strings.HasSuffix(obj.GetKind(), "List") {
 		items, _ := items.([]any)
 		for i, item := range items {
 			content, _ := item.(map[string]any)
@@ -131,6 +131,10 @@ func normalize(obj *unstructured.Unstructured) error {
 	delete(obj.Object, "status")
 	for _, field := range []string{"uid", "resourceVersion", "managedFields", "creationTimestamp", "generation"} {
 		unstructured.RemoveNestedField(obj.Object, "metadata", field)
+	}
+	if obj.GetAPIVersion() == "v1" { // In a custom kind, data can hold anything.
+		dropNulls(obj.Object["data"], true)
+		dropNulls(obj.Object["stringData"], true)
 	}
 	dropNulls(obj.Object, false)
 	for _, field := range []string{"labels", "annotations"} {
@@ -165,7 +169,7 @@ func dropNulls(value any, texts bool) {
 		for key, child := range value {
 			switch {
 			case child != nil:
-				dropNulls(child, key == "labels" || key == "annotations" || key == "data" || key == "stringData")
+				dropNulls(child, key == "labels" || key == "annotations")
 			case texts:
 				value[key] = ""
 			default:

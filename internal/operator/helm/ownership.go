@@ -26,7 +26,7 @@ func (p *pass) marked(o object, at target) *unstructured.Unstructured {
 	obj.SetLabels(with(obj.GetLabels(), map[string]string{managedByLabel: "Helm", chartLabel: p.chartName}))
 	obj.SetAnnotations(with(obj.GetAnnotations(), map[string]string{releaseNameAnnotation: p.cr.GetName(), releaseNamespaceAnnotation: p.namespace}))
 	// The garbage collector may at once remove what a resource that is being deleted owns.
-	if p.controller.CanReference(p.cr, at.namespace) && !isKept(obj) && p.cr.GetDeletionTimestamp() == nil {
+	if p.controller.CanReference(p.cr, at.namespace) && !isKept(obj) && !outlivesRelease(o) && p.cr.GetDeletionTimestamp() == nil {
 		obj.SetOwnerReferences([]metav1.OwnerReference{*metav1.NewControllerRef(p.cr, p.cr.GroupVersionKind())})
 	} else {
 		p.controller.AnnotateOwner(p.cr, obj)

@@ -114,7 +114,7 @@ func (p *pass) discard(ctx context.Context, attempts []*revision, keep ...*revis
 	}
 	spare, err := everythingOf(keep)
 	if err == nil {
-		_, err = p.prune(ctx, unwanted, spare)
+		_, err = p.prune(ctx, slices.DeleteFunc(unwanted, outlivesRelease), spare)
 	}
 	return err
 }
@@ -130,7 +130,7 @@ func everythingOf(revisions []*revision) ([]object, error) {
 		if err != nil {
 			return nil, err
 		}
-		all = slices.Concat(all, slices.DeleteFunc(hooks, outlivesRelease), r.objects)
+		all = slices.Concat(all, hooks, r.objects)
 	}
 	return all, nil
 }

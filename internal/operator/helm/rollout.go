@@ -106,7 +106,10 @@ func (p *pass) rollBack(ctx context.Context, attempt, deployed *revision) error 
 				return err
 			}
 			// Hooks stay, for their logs.
-			_, err := p.prune(ctx, attempt.objects, deployed.objects)
+			spare, err := everythingOf([]*revision{deployed})
+			if err == nil {
+				_, err = p.prune(ctx, attempt.objects, spare)
+			}
 			return err
 		},
 	})

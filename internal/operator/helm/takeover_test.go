@@ -195,6 +195,31 @@ func TestTakeoverOfUnfinishedRevisions(t *testing.T) {
 	}
 }
 
+func TestTakeoverAfterAFailedRollback(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, plus(webChart, files{"templates/service.yaml": badService}))
+	s.helm3("install", "web", "./chart")
+	mustFail := func(args ...string) {
+		if cmd, _ := s.helm3Command(args...); cmd.Run() == nil {
+			t.Fatalf("helm %s did not fail", args[0])
+		}
+	}
+	mustFail("upgrade", "web", "./chart", "--set", "port=99999,color=red")
+	config := s.find(configMaps, "web")
+	s.edit(config, func(c *untyped) { c.Object["immutable"] = true })
+	mustFail("rollback", "web", "1")
+	must(t, s.Client.Delete(t.Context(), config))
+	s.wantRevisions("1 deployed", "2 superseded", "3 failed")
+
+	s.create(values{"port": int64(99999), "color": "red"})
+	s.start()
+	s.awaitCondition(releaseFailed, "UpgradeError", "Invalid value: 99999")
+	s.setSpec(values{})
+	s.awaitRevision(1)
+	s.wantRevisions("1 deployed")
+	s.awaitField(configMaps, "web", "data.color", "blue")
+}
+
 func TestTakeoverUpgradesWhatDiffersBeyondRandomValues(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, plus(webChart, randomChart))

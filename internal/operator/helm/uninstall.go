@@ -10,6 +10,7 @@ import (
 	release "helm.sh/helm/v4/pkg/release/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/truce-k8s/truce/internal/operator"
@@ -142,9 +143,20 @@ func (p *pass) removeLeftovers(ctx context.Context, removed []object) error {
 	return err
 }
 
-// outlivesRelease reports whether a hook's object is never deleted: a CRD, or one
-// that only helm test creates, to which the operator may have no right.
-func outlivesRelease(hook object) bool {
-	events := hook.content().GetAnnotations()[release.HookAnnotation]
-	return hook.kind.GroupKind() == crdKind || events == string(release.HookTest) || events == "test-success"
+// outlivesRelease reports whether o is a hook's object that is not deleted with its
+// release: one that would take users' data along, or one that only helm test
+// creates, to which the operator may have no right.
+func outlivesRelease(o object) bool {
+	switch hookEvents(o) {
+	case "":
+		return false
+	case string(release.HookTest), "test-success":
+		return true
+	}
+	return slices.Contains(dataKinds, o.kind.GroupKind())
 }
+
+var dataKinds = []schema.GroupKind{crdKind, {Kind: "Namespace"}, {Kind: "PersistentVolume"}, {Kind: "PersistentVolumeClaim"}}
+
+// hookEvents returns "" for an object that is no hook's.
+func hookEvents(o object) string { return o.content().GetAnnotations()[release.HookAnnotation] }
