@@ -134,17 +134,22 @@ func TestDependentsRunTheirOwnerAndIdleRunsAreCheap(t *testing.T) {
 		}
 		p.patch(mapsPath+"/x", "application/strategic-merge-patch+json", configMap("x", "red"))
 		p.finish(succeeds)
+	}
+	settle := func() {
+		t.Helper()
 		r.await("a", "Running=True/Successful")
+		r.idle("a")
 	}
 	role()
-	r.idle("a")
+	settle()
 
 	r.edit(cr, "1", "metadata", "annotations", "again")
 	role()
+	settle()
 	r.ResetRequests()
 	r.edit(cr, "2", "metadata", "annotations", "again")
 	role()
-	r.idle("a")
+	settle()
 	same(t, "an idle run", r.Requests(trucetest.Match{}), []string{"update shops/status a: 200", "update shops/status a: 200"})
 
 	web := r.named(corev1.SchemeGroupVersion.WithKind("Service"), "web")
@@ -157,12 +162,13 @@ func TestDependentsRunTheirOwnerAndIdleRunsAreCheap(t *testing.T) {
 	role()
 	same(t, "after drift", r.get(configMaps, "x").GetLabels()["color"], "red")
 	role() // The repair is an update too.
+	settle()
 	must(t, r.Client.Delete(t.Context(), web))
 	p := r.next("a")
 	global := p.send(http.MethodPost, "/apis/rbac.authorization.k8s.io/v1/clusterroles", `{"metadata":{"generateName":"shop-"}}`)
 	p.warm("/apis/rbac.authorization.k8s.io/v1/clusterroles")
 	p.finish(succeeds)
-	r.idle("a")
+	settle()
 	must(t, r.Client.Delete(t.Context(), &global.untyped))
 	r.next("a")
 	r.noErrors()

@@ -231,7 +231,7 @@ func (p *puppet) watchChild() (awaitDeath func()) {
 	must(p.t, err)
 	return func() {
 		p.t.Helper()
-		defer pipe.Close()
+		defer func() { _ = pipe.Close() }()
 		p.Eventually(func() error { _, err := io.ReadAll(pipe); return err })
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"math"
 	"os"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -154,7 +155,7 @@ func (k playKeys) over(base play, e *operator.Entry, o Options) (play, error) {
 		return base, errors.New("vars: expected a map of variables")
 	}
 	document, err := yaml.Marshal(withoutAliases(&k.Vars))
-	base.vars = append(base.vars[:len(base.vars):len(base.vars)], document)
+	base.vars = append(slices.Clip(base.vars), document)
 	return base, err
 }
 
