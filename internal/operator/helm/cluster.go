@@ -141,7 +141,18 @@ func (p *pass) apply(ctx context.Context, c change, options ...client.PatchOptio
 	obj := p.marked(c.object, c.at)
 	dropShadowedEnv(obj.Object)
 	dryRun := slices.Contains(options, client.PatchOption(client.DryRunAll))
-	options = append(options, client.FieldOwner(operator.FieldManager), client.ForceOwnership)
+	options = append(options, client.FieldOwner(operator.FieldManager))
+	if turnsToRecreate(c.live, obj) {
+		// An apply cannot remove the default rollingUpdate, which no manager owns and Recreate forbids.
+		patch := client.RawPatch(types.MergePatchType, []byte(`{"spec":{"strategy":{"type":"Recreate","rollingUpdate":null}}}`))
+		if err := p.client.Patch(ctx, c.live.DeepCopy(), patch, options...); err != nil {
+			return fmt.Errorf("changing the strategy of %s: %w", c.at, err)
+		}
+		if dryRun {
+			return nil
+		}
+	}
+	options = append(options, client.ForceOwnership)
 	if err := p.client.Patch(ctx, obj, client.RawPatch(types.ApplyPatchType, toJSON(obj.Object)), options...); err != nil {
 		return fmt.Errorf("applying %s: %w", c.at, err)
 	}
@@ -153,6 +164,16 @@ func (p *pass) apply(ctx context.Context, c change, options ...client.PatchOptio
 		return p.awaitKind(ctx, obj)
 	}
 	return nil
+}
+
+// turnsToRecreate reports whether wanted ends a Deployment's rolling updates. live can be nil.
+func turnsToRecreate(live, wanted *unstructured.Unstructured) bool {
+	strategy := func(obj *unstructured.Unstructured) string {
+		name, _, _ := unstructured.NestedString(obj.Object, "spec", "strategy", "type")
+		return name
+	}
+	return live != nil && wanted.GroupVersionKind().GroupKind() == schema.GroupKind{Group: "apps", Kind: "Deployment"} &&
+		strategy(live) == "RollingUpdate" && strategy(wanted) == "Recreate"
 }
 
 // replace is Helm's --force: the object becomes the chart's form of it, and nothing else.

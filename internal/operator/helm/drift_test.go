@@ -177,3 +177,19 @@ items:
 	equal(t, "the ConfigMap's data", field(s.find(configMaps, "web"), "data"), "map[empty:]")
 	equal(t, "the custom kind's data", field(s.find(s.cr.GroupVersionKind(), "inner"), "spec.data"), "map[size:1Gi]")
 }
+
+func TestADeploymentCanChangeToRecreate(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, files{"templates/deployment.yaml": webChart["templates/deployment.yaml"] + `
+  {{- with .Values.strategy }}
+  strategy: {type: {{ . }}}
+  {{- end }}`, "values.yaml": "replicas: 1"})
+	s.install(nil)
+	s.setSpec(values{"strategy": "Recreate"})
+	s.awaitRevision(2)
+	equal(t, "the strategy", field(s.find(deployments, "web"), "spec.strategy"), "map[type:Recreate]")
+	s.setSpec(values{})
+	s.awaitRevision(3)
+	equal(t, "the strategy", field(s.find(deployments, "web"), "spec.strategy.type"), "RollingUpdate")
+	s.noErrors()
+}

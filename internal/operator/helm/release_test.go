@@ -348,24 +348,25 @@ func TestForce(t *testing.T) {
 		s.setSpec(values{})
 		s.awaitField(configMaps, "web", "data", "map[color:blue]")
 	})
-	// The server adds rollingUpdate, which no apply removes and Recreate forbids.
 	chart := plus(webChart, files{
-		"templates/deployment.yaml": strings.Replace(webChart["templates/deployment.yaml"], "spec:\n", "spec:\n  strategy: {type: {{ .Values.strategy }}}\n", 1),
+		"templates/deployment.yaml": strings.Replace(webChart["templates/deployment.yaml"], "spec:\n", "spec:\n  minReadySeconds: {{ .Values.wait }}\n", 1),
 		"templates/hook.yaml":       jobHook("verify", "helm.sh/hook: post-upgrade"),
 	})
-	for force, want := range (files{"true": "Recreate", "false": "RollingUpdate"}) {
+	for force, want := range (files{"true": "100", "false": "1"}) {
 		t.Run("rollback-force "+force, func(t *testing.T) {
 			t.Parallel()
 			s := newSite(t, chart)
 			s.cr.SetAnnotations(files{rollbackForceAnnotation: force})
-			s.install(values{"strategy": "Recreate"})
-			s.setSpec(values{"strategy": "RollingUpdate"})
+			s.install(values{"wait": int64(100)})
+			s.setSpec(values{"wait": int64(1)})
 			s.await(jobs, "verify")
+			// No apply removes this, and minReadySeconds must stay below it.
+			s.mergePatch(s.find(deployments, "web"), "rival", `{"spec": {"progressDeadlineSeconds": 10}}`)
 			failed := s.PauseResponse(trucetest.Match{Verbs: trucetest.Update, Resource: "secrets", Nth: 2})
 			s.finishJob("verify", false)
 			failed.Wait()
 			s.wantRevisions("1 deployed", "2 failed")
-			equal(t, "the strategy", field(s.find(deployments, "web"), "spec.strategy.type"), want)
+			equal(t, "minReadySeconds", field(s.find(deployments, "web"), "spec.minReadySeconds"), want)
 		})
 	}
 }
