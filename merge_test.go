@@ -331,7 +331,7 @@ func TestFailuresDuringAMerge(t *testing.T) {
 		o.rival(w, label("a", "b"))
 		version := w.ResourceVersion
 		err := o.update(w, func(w *widget) { w.Status.Count = testapi.MaxCount + 1 })
-		if _, conflict := errors.AsType[*truce.ConflictError](err); conflict || !strings.Contains(fmt.Sprint(err), "status.count") || w.ResourceVersion != version {
+		if _, conflict := errors.AsType[*truce.ConflictError](err); conflict || !strings.Contains(fmt.Sprint(err), "should be less than") || w.ResourceVersion != version {
 			t.Errorf("got %v at version %s, want the server's rejection at %s", err, w.ResourceVersion, version)
 		}
 	})

@@ -16,7 +16,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	testscript.Main(m, map[string]func(){"truce": main, "helm-operator": main, "ansible-operator": main})
+	testscript.Main(m, map[string]func(){"truce": main, "kubectl-truce": main, "helm-operator": main, "ansible-operator": main})
 }
 
 // TestScripts runs testdata/script, where truce is this binary.

@@ -30,6 +30,9 @@ var operatorNames = []string{"helm-operator", "ansible-operator"}
 func commandFor(program string) *cobra.Command {
 	root := newRootCommand()
 	name := strings.TrimSuffix(filepath.Base(program), ".exe")
+	if name == "kubectl-truce" {
+		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl truce"}
+	}
 	if !slices.Contains(operatorNames, name) {
 		return root
 	}
