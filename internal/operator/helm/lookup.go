@@ -32,6 +32,9 @@ func (p *pass) lookup(ctx context.Context, apiVersion, kind, namespace, name str
 func (p *pass) read(ctx context.Context, kind schema.GroupVersionKind, namespace, name string) (map[string]any, error) {
 	if name != "" {
 		obj := newObject(kind)
+		if namespaced, _ := p.client.IsObjectNamespaced(obj); namespaced && namespace == "" {
+			return map[string]any{}, nil // As in Helm, which asks and is told that there is none.
+		}
 		err := p.reader.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, obj)
 		return obj.Object, err
 	}

@@ -214,7 +214,7 @@ kind: ConfigMap
 metadata: {name: copy}
 data:
   value: {{ (lookup "v1" "ConfigMap" .Release.Namespace "source").data.value | quote }}
-  absent: {{ empty (lookup "v1" "ConfigMap" .Release.Namespace "absent") | quote }}
+  absent: {{ and (empty (lookup "v1" "ConfigMap" .Release.Namespace "absent")) (empty (lookup "v1" "ConfigMap" "" "source")) | quote }}
   listed: {{ gt (len (lookup "v1" "ConfigMap" .Release.Namespace "").items) 0 | quote }}
 `}
 	begin := func(t *testing.T, keys ...string) *site {

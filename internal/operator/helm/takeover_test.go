@@ -244,3 +244,16 @@ func TestAReleaseOfAnotherChartIsLeftAlone(t *testing.T) {
 	color, _, _ := unstructured.NestedString(s.find(configMaps, "web").Object, "data", "color")
 	equal(t, "the color", color, "blue")
 }
+
+func TestAKeptHistoryOutlastsAResourceThatNeverInstalled(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, plus(webChart, files{"templates/check.yaml": `{{ if .Values.broken }}{{ fail "no such plan" }}{{ end }}`}))
+	writeFiles(t, filepath.Join(s.dir, "other"), plus(webChart, files{"Chart.yaml": "{apiVersion: v2, name: other, version: 1.0.0}"}))
+	s.helm3("install", "web", "./other")
+	s.helm3("uninstall", "web", "--keep-history")
+	s.start()
+	s.create(values{"broken": true})
+	s.awaitCondition(releaseFailed, "no such plan")
+	s.uninstall()
+	s.wantRevisions("1 uninstalled")
+}

@@ -92,9 +92,9 @@ func withoutEvents(hooks []*release.Hook) []*release.Hook {
 // the resource in the foreground, can take the release's Secrets first.
 func (p *pass) uninstallWithoutRecord(ctx context.Context) error {
 	manifest, _, _ := unstructured.NestedString(p.cr.Object, "status", "deployedRelease", "manifest")
-	revision, _, _ := unstructured.NestedInt64(p.cr.Object, "status", "deployedRelease", "revision")
+	number, _, _ := unstructured.NestedInt64(p.cr.Object, "status", "deployedRelease", "revision")
 	// Anyone may have written there, but only objects marked as the release's are deleted.
-	objects, err := parseManifest(manifest, int(revision))
+	objects, err := parseManifest(manifest, int(number))
 	if err != nil {
 		p.log.Info("Warning: status.deployedRelease.manifest cannot be read, so objects in other namespaces may be left")
 	}
@@ -107,7 +107,8 @@ func (p *pass) uninstallWithoutRecord(ctx context.Context) error {
 	if err := p.removeLeftovers(ctx, objects); err != nil {
 		return err
 	}
-	return p.drop(ctx, p.history...)
+	// What "helm uninstall --keep-history" left under this name is someone else's.
+	return p.drop(ctx, slices.DeleteFunc(slices.Clone(p.history), func(r *revision) bool { return !metav1.IsControlledBy(r.secret, p.cr) && !r.ours() })...)
 }
 
 // remove deletes objects and, if the resource asks for that, waits until they are gone.
