@@ -5,6 +5,8 @@ package ansible
 import (
 	"fmt"
 	"net/http"
+	"os"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -172,6 +174,28 @@ func TestDependentsRunTheirOwnerAndIdleRunsAreCheap(t *testing.T) {
 	must(t, r.Client.Delete(t.Context(), &global.untyped))
 	r.next("a")
 	r.noErrors()
+}
+
+func TestAnOwnersNameIsNoPath(t *testing.T) {
+	r := newRig(t)
+	r.core.Workers = 1
+	r.startPuppets("")
+	r.add("a", nil)
+	p := r.next("a")
+	p.warm(mapsPath)
+	owned := p.send(http.MethodPost, mapsPath, configMap("owned", "red"))
+	p.finish(succeeds)
+	r.await("a", "Successful=True")
+
+	bystander := writeFile(t, filepath.Join(r.options.RunnerDir, "bystander"), "")
+	stray := r.named(configMaps, "stray")
+	stray.SetAnnotations(map[string]string{operator.OwnerAnnotation: r.Namespace + "/../../../../bystander", operator.OwnerTypeAnnotation: "Shop.test.example.com"})
+	r.Create(stray)
+	must(t, r.Client.Delete(t.Context(), stray))
+	must(t, r.Client.Delete(t.Context(), &owned.untyped))
+	r.next("a") // The one worker has dealt with the earlier deletion.
+	_, err := os.Stat(bystander)
+	must(t, err)
 }
 
 func TestAKindThatMayNotBeWatchedIsReadFromTheServer(t *testing.T) {

@@ -7,6 +7,10 @@ import (
 	"slices"
 	"strconv"
 	"time"
+
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/client-go/tools/clientcmd/api"
 )
 
 const (
@@ -19,6 +23,19 @@ const (
 type input string
 
 func (in input) path(name string) string { return filepath.Join(string(in), name) }
+
+// writeKubeconfig gives the authority a file of its own. The Python client copies
+// an inline one to TMPDIR, and in a lookup never removes the copy.
+func (in input) writeKubeconfig(cfg *rest.Config, namespace string) error {
+	const name = "run"
+	data, err := clientcmd.Write(api.Config{
+		Clusters:       map[string]*api.Cluster{name: {Server: cfg.Host, CertificateAuthority: in.path("ca.crt")}},
+		AuthInfos:      map[string]*api.AuthInfo{name: {Token: cfg.BearerToken}},
+		Contexts:       map[string]*api.Context{name: {Cluster: name, AuthInfo: name, Namespace: namespace}},
+		CurrentContext: name,
+	})
+	return errors.Join(err, os.WriteFile(in.path("ca.crt"), cfg.CAData, privateFile), os.WriteFile(in.path("kubeconfig"), data, privateFile))
+}
 
 // A folder holds what the runs of one resource leave:
 //

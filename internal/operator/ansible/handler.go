@@ -103,7 +103,10 @@ func (h *handler) Finalize(ctx context.Context, cr *unstructured.Unstructured) (
 }
 
 func (h *handler) Forget(key types.NamespacedName) {
-	h.begun.Delete(key)
+	// A key that has not run may be any text from a dependent's owner marks, such as "../..".
+	if _, ran := h.begun.LoadAndDelete(key); !ran {
+		return
+	}
 	dir := string(h.folderOf(key))
 	os.RemoveAll(dir)
 	if key.Namespace != "" {

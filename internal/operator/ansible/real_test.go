@@ -48,7 +48,8 @@ func TestARealRole(t *testing.T) {
 	cr.Object["spec"] = values{
 		"greeting": text, "keyed": values{"{{6*7}}": "x"}, "encoded": "aGkge3sgNiAqIDcgfX0=", "wrapped": values{"__ansible_vault": "plain"},
 		"egressIPs": []any{values{"URLPath": "/"}}, "winner": "the spec", "huge": 1e21, strings.Repeat("k", 2000): true, "nothing": nil,
-		"lookalikes": []any{"", "007", "1_0", "-1.5e+3", "0x1F", "0b1", "12:30", ".inf", "True", "off", "~", "null", "=", "<<", "*", "7\n", "2020-01-01", "2020-01-01T00:00:00Z"},
+		"named{{6*7}}": true,
+		"lookalikes":   []any{"", "007", "1_0", "-1.5e+3", "0x1F", "0b1", "12:30", ".inf", "True", "off", "~", "null", "=", "<<", "*", "7\n", "2020-01-01", "2020-01-01T00:00:00Z"},
 	}
 	r.Create(cr)
 	r.Before(trucetest.Match{Verbs: trucetest.Writes, Subresource: "status", Nth: 2}, func() error {
@@ -57,6 +58,7 @@ func TestARealRole(t *testing.T) {
 	r.Before(trucetest.Match{Verbs: trucetest.Patch, Subresource: "status"}, func() error {
 		return trucetest.Edit(r.Env, cr, func(cr *untyped) { cr.SetAnnotations(map[string]string{"note": text, "rival": "here"}) })
 	})
+	r.options.tempRoot = t.TempDir()
 	r.startAnsible(`role: shop, vars: {winner: the watch, from_watch: "{{ 6 * 7 }}", indirect: "{{ greeting }}"},
     finalizer: {name: example.com/cleanup, role: test.shop.cleanup, vars: {farewell: goodbye}}`)
 	r.Events("shops").Hold()
@@ -66,7 +68,10 @@ func TestARealRole(t *testing.T) {
 	}
 	same(t, "text", r.get(configMaps, "text").Object["data"], any(values{
 		"spec": text, "raw": text, "whole": text, "through": text, "key": "{{6*7}}", "decoded": "hi {{ 6 * 7 }}", "vault": "plain",
+		"name": "named{{6*7}}",
 	}))
+	left, _ := filepath.Glob(filepath.Join(r.options.tempRoot, "*", "tmp", "tmp*"))
+	same(t, "files left by a lookup", left, nil)
 	same(t, "owners", append(ownersOf(r.get(configMaps, "text")), ownersOf(r.get(configMaps, "applied"))...), []string{"a", "a"})
 	status := r.status("a")
 	same(t, "status", []any{status.Fields["first"], status.Fields["second"], stored(status, "Stocked")["status"]}, []any{"done", "done", "True"})

@@ -58,7 +58,7 @@ func (h *handler) run(ctx context.Context, cr *unstructured.Unstructured, p play
 	in := input(temp)
 	access := h.newAccess(cr)
 	defer access.grant.Revoke()
-	if err := access.grant.WriteKubeconfig(in.path("kubeconfig"), "run", cr.GetNamespace()); err != nil {
+	if err := in.writeKubeconfig(access.grant.Config(), cr.GetNamespace()); err != nil {
 		return outcome{}, err
 	}
 

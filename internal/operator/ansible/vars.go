@@ -79,7 +79,7 @@ func (c conversion) appendValue(out []byte, value any, depth int) (_ []byte, err
 		out = append(out, '{')
 		for _, key := range slices.Sorted(maps.Keys(value)) {
 			// Only an explicit key may be longer than 1024 characters.
-			out = append(appendText(append(out, "? "...), key, c.markUnsafe && depth > 0), " : "...)
+			out = append(appendText(append(out, "? "...), key, c.markUnsafe && (depth > 0 || !plainName.MatchString(key))), " : "...)
 			if out, err = c.appendValue(out, value[key], depth+1); err != nil {
 				return nil, err
 			}
@@ -104,6 +104,9 @@ func (c conversion) appendValue(out []byte, value any, depth int) (_ []byte, err
 	}
 	return fmt.Append(out, value), nil
 }
+
+// plainName matches the names of variables that need no mark, as they cannot be templates.
+var plainName = regexp.MustCompile(`^\w+$`)
 
 // otherType matches the text that YAML 1.1 gives another type, and nothing with a
 // brace. From ansible-core 2.19, !unsafe undoes quotes: "007" would become 7.

@@ -20,7 +20,8 @@ DEBUG = ("debug", "ansible.builtin.debug", "ansible.legacy.debug")
 
 def text(value):
     if not isinstance(value, str):
-        value = json.dumps(value, default=str)
+        # With \u escapes, the operator would not know a Secret's value to hide it.
+        value = json.dumps(value, default=str, ensure_ascii=False)
     return value[:MAX_TEXT]
 
 

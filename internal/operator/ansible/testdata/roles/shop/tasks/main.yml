@@ -10,6 +10,11 @@
       - lookalikes | reject("string") | list == []
       - huge is float
       - nothing is none
+      - lookup("kubernetes.core.k8s", kind="Namespace", resource_name=ansible_operator_meta.namespace).kind == "Namespace"
+
+- name: Keep a variable's name
+  ansible.builtin.set_fact:
+    kept_name: "{{ vars.keys() | select('match', 'named') | first }}"
 
 - name: Store the resource's text
   kubernetes.core.k8s:
@@ -23,6 +28,7 @@
         whole: "{{ _test_example_com_shop.metadata.annotations.note }}"
         through: "{{ indirect }}"
         key: "{{ keyed | list | first }}"
+        name: "{{ kept_name }}"
         decoded: "{{ encoded | b64decode }}"
         vault: "{{ _test_example_com_shop_spec.wrapped['__ansible_vault'] }}"
 
@@ -70,3 +76,14 @@
 - name: Print under no_log
   ansible.builtin.debug: {msg: "{{ 'hush' ~ 'hush' }}"}
   no_log: true
+
+- name: Store a Secret
+  kubernetes.core.k8s:
+    definition:
+      apiVersion: v1
+      kind: Secret
+      metadata: {name: login, namespace: "{{ ansible_operator_meta.namespace }}"}
+      stringData: &login {password: "{{ 'hush' ~ 'hush' }}-é"}
+
+- name: Print it
+  ansible.builtin.debug: {msg: *login}
