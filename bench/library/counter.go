@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	incrementers = 32
-	runTime      = 3 * time.Second
+	goroutines = 32
+	runTime    = 3 * time.Second
 )
 
 var counterWork = work{
@@ -72,7 +72,7 @@ func count(ctx context.Context, p *process, key client.ObjectKey) ([]float64, in
 	var acknowledged atomic.Int64
 	var group errgroup.Group
 	began := time.Now()
-	for range incrementers {
+	for range goroutines {
 		group.Go(func() error {
 			for time.Since(began) < runTime {
 				if err := p.write(ctx, key, true, increment); err != nil {
