@@ -1,12 +1,14 @@
 package operator
 
 import (
+	"slices"
 	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 )
 
@@ -59,7 +61,10 @@ func (c *Controller) Owners(obj metav1.Object) []types.NamespacedName {
 			owners[i].Namespace = ""
 		}
 	}
-	return owners
+	// Whoever can write obj chose these names, and they go on into URLs and folders.
+	return slices.DeleteFunc(owners, func(owner types.NamespacedName) bool {
+		return len(rest.IsValidPathSegmentName(owner.Namespace))+len(rest.IsValidPathSegmentName(owner.Name)) > 0
+	})
 }
 
 // An Informer is client-go's or controller-runtime's.
