@@ -92,7 +92,12 @@ func (c *truceClient) attempt(ctx context.Context, w write, obj client.Object, b
 	if w.updates && before == nil {
 		replaced = c.anyCopy(ctx, obj)
 	}
-	defer c.ledger.Begin(w.at.key)()
+	end, tracing := c.ledger.Begin(w.at.key), false
+	defer func() {
+		if !tracing {
+			end()
+		}
+	}()
 	observed, report := views.Observe(ctx)
 	err := w.send(observed, obj)
 	exchange := report()
@@ -105,14 +110,20 @@ func (c *truceClient) attempt(ctx context.Context, w write, obj client.Object, b
 	if !w.answers {
 		return exchange, nil
 	}
+	result := clone(obj)
 	// A write that was not seen may have been a dry run.
 	if c.canUpdate(obj) && !w.transient && exchange.Seen {
-		c.keep(ctx, bases.NewCopy(clone(obj), nil, obj))
+		c.keep(ctx, bases.NewCopy(result, nil, obj))
 	}
-	if replaced != nil {
-		before, _ = merge.Normalize(replaced) // Without a trace, a later merge is only refused.
-	}
-	c.trace(obj, before, exchange.Patch)
+	// The caller need not wait for the trace: a merge that lacks it does.
+	tracing = true
+	go func() {
+		defer end()
+		if replaced != nil {
+			before, _ = merge.Normalize(replaced) // Without a trace, a later merge is only refused.
+		}
+		c.trace(result, before, exchange.Patch)
+	}()
 	return exchange, nil
 }
 

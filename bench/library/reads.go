@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"runtime"
+	"runtime/debug"
 	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -18,7 +19,7 @@ const (
 	trucePending contender = "Truce, 1,000 writes pending"
 
 	pendingWrites = 1000
-	readTime      = 200 * time.Millisecond
+	readTime      = 100 * time.Millisecond
 	// readsPerReconcile is how many reads share the cost of one truce.Reconciler call.
 	readsPerReconcile = 4
 )
@@ -111,7 +112,9 @@ func timeReads(ctx context.Context, c contender, read func(context.Context, int)
 	if c == trucePlain || c == trucePending {
 		r = truce.Reconciler(r)
 	}
-	runtime.GC() // No run pays for the garbage of the one before.
+	// All the caches share one heap, and one collection of it would outweigh a run.
+	runtime.GC()
+	defer debug.SetGCPercent(debug.SetGCPercent(-1))
 	began := time.Now()
 	for time.Since(began) < readTime {
 		if _, err := r.Reconcile(ctx, reconcile.Request{}); err != nil {
