@@ -60,7 +60,7 @@ func exercise(o *operator, edits ...func(*widget)) {
 
 func TestARoleWithOnlyListWatchAndUpdate(t *testing.T) {
 	t.Parallel()
-	o := startOn(t, cluster.Env(t).As(rbacv1.PolicyRule{APIGroups: []string{widgetKind.Group}, Resources: []string{"widgets"}, Verbs: []string{"list", "watch", "update"}}), nil)
+	o := startOn(t, cluster.Env(t).AsRole(rbacv1.PolicyRule{APIGroups: []string{widgetKind.Group}, Resources: []string{"widgets"}, Verbs: []string{"list", "watch", "update"}}), nil)
 	exercise(o)
 	equal(t, "the gets", o.Requests(trucetest.Match{Verbs: trucetest.Get}), []string{"get widgets w: 403"})
 }

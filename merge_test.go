@@ -322,7 +322,7 @@ func TestFailuresDuringAMerge(t *testing.T) {
 		o := start(t)
 		w := o.frozenWidget()
 		o.rival(w, label("a", "b"))
-		o.Fail(reads, http.StatusServiceUnavailable)
+		o.FailRequest(reads, http.StatusServiceUnavailable)
 		refused(t, o.update(w, increment), "unreadable")
 	})
 	t.Run("the merged write is rejected", func(t *testing.T) {
@@ -406,7 +406,7 @@ func TestBases(t *testing.T) {
 		w, other := o.widget("w"), o.widget("other")
 		o.Create(w, other)
 		o.rival(w, label("a", "b"))
-		o.Fail(trucetest.Match{Verbs: trucetest.List}, http.StatusGone)
+		o.FailRequest(trucetest.Match{Verbs: trucetest.List}, http.StatusGone)
 		refused(t, o.update(w, increment), "no-base")
 		// The widget existed at this version, but was never read with it.
 		w.ResourceVersion = other.ResourceVersion

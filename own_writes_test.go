@@ -323,7 +323,7 @@ func TestWritesThatAnswerWithLessThanTheObject(t *testing.T) {
 	t.Run("a read that cannot find out fails, and a later one asks again", func(t *testing.T) {
 		o := start(t)
 		must(t, o.c.Delete(t.Context(), o.frozenWidget()))
-		o.Fail(reads, http.StatusInternalServerError)
+		o.FailRequest(reads, http.StatusInternalServerError)
 		equal(t, "the server's error", apierrors.IsInternalError(o.c.Get(t.Context(), o.key("w"), &widget{})), true)
 		o.wantGone("w", &widget{})
 	})

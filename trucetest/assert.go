@@ -34,13 +34,13 @@ func (e *Env) Converges(check func() error) {
 		if active {
 			settled = time.Now()
 		}
-		if active || waiting || idle < e.Quiet {
+		if active || waiting || idle < e.QuietPeriod {
 			return false
 		}
 		if err = check(); err != nil {
 			return idle >= e.Patience
 		}
-		return e.faults.Idle(e.Quiet) == e.Quiet
+		return e.faults.Idle(e.QuietPeriod) == e.QuietPeriod
 	})
 	switch {
 	case ended && err != nil:
@@ -54,7 +54,7 @@ func (e *Env) Converges(check func() error) {
 }
 
 // GoesQuiet waits until the operator has made no request and been sent no
-// event for [Env.Quiet]. A hot loop fails it, provided that it reaches the server.
+// event for [Env.QuietPeriod]. A hot loop fails it, provided that it reaches the server.
 func (e *Env) GoesQuiet() {
 	e.t.Helper()
 	if !e.awaitQuiet(context.Background(), e.Timeout) {
@@ -64,7 +64,7 @@ func (e *Env) GoesQuiet() {
 
 func (e *Env) awaitQuiet(ctx context.Context, timeout time.Duration) bool {
 	// Quiet before the call does not count: a write of the test's may be on its way.
-	return poll(ctx, timeout, func(waited time.Duration) bool { return e.faults.Idle(waited) >= e.Quiet })
+	return poll(ctx, timeout, func(waited time.Duration) bool { return e.faults.Idle(waited) >= e.QuietPeriod })
 }
 
 // AtMost fails the test if m selects more than n of the [Env.Requests].

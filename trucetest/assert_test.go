@@ -31,7 +31,7 @@ func startGrowing(t testing.TB, env *trucetest.Env, limit int) {
 			return mgr.GetClient().Update(ctx, cm)
 		}))))
 	env.Start(mgr)
-	env.Events("configmaps").Await()
+	env.Events("configmaps").WaitForWatch()
 	env.Create(configMap(env, "a"))
 }
 
@@ -49,7 +49,7 @@ func TestAssertionsPassOnAnOperatorThatFinishes(t *testing.T) {
 	t.Parallel()
 	env := cluster.Env(t)
 	// Longer than Quiet: an event on its way is not quiet.
-	env.Events("configmaps").Delay(env.Quiet + 100*time.Millisecond)
+	env.Events("configmaps").Lag(env.QuietPeriod + 100*time.Millisecond)
 	startGrowing(t, env, 2)
 	env.GoesQuiet()
 	if n := env.Count(trucetest.Match{Verbs: trucetest.Update}); n != 2 {
@@ -80,7 +80,7 @@ func TestQuietWaitsForARelist(t *testing.T) {
 func TestErrorsHasFailedReconciles(t *testing.T) {
 	t.Parallel()
 	env := cluster.Env(t)
-	env.Fail(trucetest.Match{Verbs: trucetest.Update}, http.StatusServiceUnavailable)
+	env.FailRequest(trucetest.Match{Verbs: trucetest.Update}, http.StatusServiceUnavailable)
 	startGrowing(t, env, 1)
 	env.Eventually(hasSteps(t, env, 1))
 	if errs := env.Errors(); len(errs) != 1 || !apierrors.IsServiceUnavailable(errs[0]) {
@@ -91,7 +91,7 @@ func TestErrorsHasFailedReconciles(t *testing.T) {
 func TestAssertionsFail(t *testing.T) {
 	t.Parallel()
 	hotLoop := func(t testing.TB, env *trucetest.Env) {
-		env.Events("configmaps").Delay(20 * time.Millisecond)
+		env.Events("configmaps").Lag(20 * time.Millisecond)
 		startGrowing(t, env, 1<<30)
 		env.Eventually(func() error {
 			if env.Count(trucetest.Match{Verbs: trucetest.Update}) == 0 {
@@ -119,7 +119,7 @@ func TestAssertionsFail(t *testing.T) {
 		}, []string{"still making requests"}},
 		"Converges, on a state that was only passed through": {func(t testing.TB, env *trucetest.Env) {
 			env.Patience = time.Second
-			env.Events("configmaps").Delay(200 * time.Millisecond)
+			env.Events("configmaps").Lag(200 * time.Millisecond)
 			startGrowing(t, env, 2)
 			env.Converges(hasSteps(t, env, 1))
 		}, []string{"has done nothing for 1s: 2 steps"}},

@@ -30,8 +30,8 @@ type Cluster struct {
 	// CRDs are installed at the start, as are those in the files and folders of CRDPaths.
 	CRDs     []*apiextensionsv1.CustomResourceDefinition
 	CRDPaths []string
-	// Flags are added to kube-apiserver's, as in "--feature-gates=WatchList=false".
-	Flags []string
+	// APIServerFlags are added to kube-apiserver's, as in "--feature-gates=WatchList=false".
+	APIServerFlags []string
 	// GarbageCollection also runs kube-controller-manager, so that dependents
 	// go with their owner. Its first use builds one more binary.
 	GarbageCollection bool
@@ -55,14 +55,14 @@ func (c *Cluster) connect() (err error) {
 	switch {
 	case c.Config == nil:
 		c.plane, err = controlplane.Start(context.Background(), controlplane.Options{
-			Flags: c.Flags, GarbageCollection: c.GarbageCollection, Progress: os.Stderr,
+			Flags: c.APIServerFlags, GarbageCollection: c.GarbageCollection, Progress: os.Stderr,
 		})
 		if err != nil {
 			return err
 		}
 		c.admin = c.plane.Config()
-	case len(c.Flags) > 0 || c.GarbageCollection:
-		return errors.New("Cluster.Flags and Cluster.GarbageCollection cannot be applied to the running server of Cluster.Config")
+	case len(c.APIServerFlags) > 0 || c.GarbageCollection:
+		return errors.New("Cluster.APIServerFlags and Cluster.GarbageCollection cannot be applied to the running server of Cluster.Config")
 	default:
 		c.admin = rest.CopyConfig(c.Config)
 	}

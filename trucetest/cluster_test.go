@@ -28,7 +28,9 @@ func TestAttach(t *testing.T) {
 		t.Errorf("the CRD is not served: %v", err)
 	}
 	failure(t, attached.Restart, "not ours to restart")
-	failure(t, func(t testing.TB) { (&trucetest.Cluster{Config: host.Config, Flags: []string{"--v=2"}}).Env(t) }, "Cluster.Flags")
+	failure(t, func(t testing.TB) {
+		(&trucetest.Cluster{Config: host.Config, APIServerFlags: []string{"--v=2"}}).Env(t)
+	}, "Cluster.APIServerFlags")
 	failure(t, func(t testing.TB) { (&trucetest.Cluster{Config: host.Config, CRDPaths: []string{"absent"}}).Env(t) }, "absent")
 }
 
@@ -47,7 +49,7 @@ func TestForkHasItsOwnFaultsAndCounts(t *testing.T) {
 func TestAsGrantsOnlyItsRules(t *testing.T) {
 	t.Parallel()
 	env := cluster.Env(t)
-	c := operatorClient(t, env.As(rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"configmaps"}, Verbs: []string{"create"}}))
+	c := operatorClient(t, env.AsRole(rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"configmaps"}, Verbs: []string{"create"}}))
 	a := configMap(env, "a")
 	must(t, c.Create(t.Context(), a))
 	if err := c.Get(t.Context(), client.ObjectKeyFromObject(a), a); !apierrors.IsForbidden(err) {

@@ -26,9 +26,9 @@ type Env struct {
 	Client client.WithWatch
 	// Timeout bounds each wait. It starts as 30 seconds.
 	Timeout time.Duration
-	// Quiet is how long an operator must do nothing to count as having
+	// QuietPeriod is how long an operator must do nothing to count as having
 	// finished. It starts as half a second.
-	Quiet time.Duration
+	QuietPeriod time.Duration
 	// Patience is how long [Env.Converges] waits on an operator that does
 	// nothing. It starts as 5 seconds; raise it above any RequeueAfter that
 	// the outcome depends on.
@@ -47,7 +47,7 @@ type Env struct {
 func (c *Cluster) Env(t testing.TB) *Env {
 	t.Helper()
 	c.start(t)
-	e := &Env{Timeout: 30 * time.Second, Quiet: time.Second / 2, Patience: 5 * time.Second, t: t, cluster: c}
+	e := &Env{Timeout: 30 * time.Second, QuietPeriod: time.Second / 2, Patience: 5 * time.Second, t: t, cluster: c}
 	direct := rest.CopyConfig(c.admin)
 	direct.UserAgent = "rival"
 	var err error

@@ -23,10 +23,10 @@ func (e *Env) Events(resource string) Events {
 	return Events{env: e, resource: fault.Resource(resource)}
 }
 
-// Delay makes every event arrive d late, until it is called with 0.
-func (ev Events) Delay(d time.Duration) {
-	ev.env.faults.Delay(ev.resource, d)
-	ev.note("delay by " + d.String())
+// Lag makes every event arrive d late, until it is called with 0.
+func (ev Events) Lag(d time.Duration) {
+	ev.env.faults.Lag(ev.resource, d)
+	ev.note("lag by " + d.String())
 }
 
 // Hold freezes the cache until Release. It first waits for a watch to be open,
@@ -34,7 +34,7 @@ func (ev Events) Delay(d time.Duration) {
 // applies to watches that are opened later.
 func (ev Events) Hold() {
 	ev.env.t.Helper()
-	ev.Await()
+	ev.WaitForWatch()
 	ev.env.faults.Hold(ev.resource)
 	ev.note("hold")
 }
@@ -62,7 +62,7 @@ func (ev Events) Pending() int { return ev.env.faults.Pending(ev.resource) }
 // resumes where it was, or lists again if its watch was under a second old.
 func (ev Events) Cut() {
 	ev.env.t.Helper()
-	ev.Await()
+	ev.WaitForWatch()
 	ev.env.faults.Cut(ev.resource)
 	ev.note("cut")
 }
@@ -72,13 +72,13 @@ func (ev Events) Cut() {
 // its backoff, which starts at about a second.
 func (ev Events) Expire() {
 	ev.env.t.Helper()
-	ev.Await()
+	ev.WaitForWatch()
 	ev.env.faults.Expire(ev.resource)
 	ev.note("expire")
 }
 
-// Await returns once a watch is open: after Cut or Expire, a new one.
-func (ev Events) Await() {
+// WaitForWatch returns once a watch is open: after Cut or Expire, a new one.
+func (ev Events) WaitForWatch() {
 	ev.env.t.Helper()
 	ctx, cancel := context.WithTimeout(ev.env.t.Context(), ev.env.Timeout)
 	defer cancel()

@@ -62,7 +62,7 @@ func TestEventsReachACacheOnDemand(t *testing.T) {
 			events.Expire()
 			expect(0, "first", "listed")
 
-			events.Await()
+			events.WaitForWatch()
 			env.Create(configMap(env, "last"))
 			expect(1, "first", "listed")
 			events.Cut()
@@ -78,13 +78,13 @@ func TestAHoldOutlastsTheServersEndOfTheWatch(t *testing.T) {
 	c, err := client.NewWithWatch(env.Config, client.Options{})
 	must(t, err)
 	events := env.Events("configmaps")
-	events.Delay(time.Hour)
+	events.Lag(time.Hour)
 	env.Create(configMap(env, "a"))
 	w, err := c.Watch(t.Context(), &corev1.ConfigMapList{}, client.InNamespace(env.Namespace), &client.ListOptions{Raw: &metav1.ListOptions{TimeoutSeconds: new(int64(1))}})
 	must(t, err)
 	defer w.Stop()
 	events.Hold()
-	events.Delay(0)
+	events.Lag(0)
 
 	// A watch with a longer timeout ends after the first has.
 	later, err := env.Client.Watch(t.Context(), &corev1.SecretList{}, client.InNamespace(env.Namespace), &client.ListOptions{Raw: &metav1.ListOptions{TimeoutSeconds: new(int64(2))}})

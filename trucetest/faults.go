@@ -64,9 +64,9 @@ func (e *Env) reporting(hook func() error) func(context.Context) {
 	}
 }
 
-// Fail answers with an HTTP error, such as 500 or 503. The request does not
+// FailRequest answers with an HTTP error, such as 500 or 503. The request does not
 // reach the server.
-func (e *Env) Fail(m Match, code int) *Fault {
+func (e *Env) FailRequest(m Match, code int) *Fault {
 	e.t.Helper()
 	if code < http.StatusBadRequest || code > 599 {
 		e.check(fmt.Errorf("%d is not an HTTP error status", code))

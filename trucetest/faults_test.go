@@ -33,7 +33,7 @@ func TestFailures(t *testing.T) {
 		requests []string
 	}{
 		"a 503 does not commit": {
-			inject:   func(env *trucetest.Env) { env.Fail(creates, http.StatusServiceUnavailable) },
+			inject:   func(env *trucetest.Env) { env.FailRequest(creates, http.StatusServiceUnavailable) },
 			err:      apierrors.IsServiceUnavailable,
 			requests: []string{"create configmaps: 503 (injected)"},
 		},
@@ -155,7 +155,7 @@ func TestMistakesFailTheTest(t *testing.T) {
 		"not a lower-case plural":         func(env *trucetest.Env) { env.Events("ConfigMap") },
 		"Match.Subresource":               func(env *trucetest.Env) { env.Count(trucetest.Match{Resource: "pods/status"}) },
 		"a create's URL has no name":      func(env *trucetest.Env) { env.Count(trucetest.Match{Verbs: trucetest.Create, Name: "a"}) },
-		"200 is not an HTTP error status": func(env *trucetest.Env) { env.Fail(creates, http.StatusOK) },
+		"200 is not an HTTP error status": func(env *trucetest.Env) { env.FailRequest(creates, http.StatusOK) },
 		"hook: out of ideas": func(env *trucetest.Env) {
 			env.After(creates, func() error { return errors.New("out of ideas") })
 			must(t, operatorClient(t, env).Create(t.Context(), configMap(env, "a")))

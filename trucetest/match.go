@@ -61,7 +61,7 @@ type Match struct {
 }
 
 // Forever is the [Match.Times] that lasts until [Fault.Remove].
-const Forever = fault.Forever
+const Forever = -1
 
 func (m Match) selects(t wire.Target) bool {
 	return (m.Verbs == 0 || m.Verbs&verbSets[t.Verb] != 0) &&

@@ -12,9 +12,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// As is like Fork, for a process that may do only what rules allow, and only
+// AsRole is like Fork, for a process that may do only what rules allow, and only
 // in the namespace. Under [Cluster.Explore] its writes meet the schedule.
-func (e *Env) As(rules ...rbacv1.PolicyRule) *Env {
+func (e *Env) AsRole(rules ...rbacv1.PolicyRule) *Env {
 	e.t.Helper()
 	role := &rbacv1.Role{ObjectMeta: metav1.ObjectMeta{GenerateName: e.Namespace + "-", Namespace: e.Namespace}, Rules: withProbe(rules)}
 	e.check(e.builtin.Create(e.t.Context(), role))
@@ -26,7 +26,7 @@ func (e *Env) As(rules ...rbacv1.PolicyRule) *Env {
 	return e.impersonate(role.Name)
 }
 
-// AsClusterRole is like As, with rules that hold in every namespace and for
+// AsClusterRole is like AsRole, with rules that hold in every namespace and for
 // cluster-scoped kinds: those of an operator's config/rbac/role.yaml.
 func (e *Env) AsClusterRole(rules ...rbacv1.PolicyRule) *Env {
 	e.t.Helper()

@@ -29,7 +29,7 @@ func TestSchedulesReachAProcessUnderARole(t *testing.T) {
 	for _, lagOnly := range []bool{false, true} {
 		var failures atomic.Int32
 		cluster.Explore(t, trucetest.Exploration{Schedules: 4, LagOnly: lagOnly}, func(t testing.TB, env *trucetest.Env) {
-			env = env.As(rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"configmaps"}, Verbs: []string{"create"}})
+			env = env.AsRole(rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"configmaps"}, Verbs: []string{"create"}})
 			c, err := client.New(env.Config, client.Options{})
 			must(t, err)
 			for i := range 8 {

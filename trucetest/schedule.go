@@ -167,7 +167,7 @@ func (s *schedule) hold(resource fault.Resource, ending string, end func(fault.R
 	events.note("hold")
 	go func() {
 		// An operator that retries without pause is never quiet.
-		s.env.awaitQuiet(s.env.t.Context(), 4*s.env.Quiet)
+		s.env.awaitQuiet(s.env.t.Context(), 4*s.env.QuietPeriod)
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		events.note(ending)
@@ -207,7 +207,7 @@ func (s *schedule) run(rivals []*rival) {
 // it has yet to.
 func (s *schedule) finish(idle time.Duration) (active, waiting bool) {
 	s.mu.Lock()
-	enough := s.env.Quiet
+	enough := s.env.QuietPeriod
 	if s.seed != 0 && len(s.writes) == 0 {
 		// An operator that is slow to start would miss the rivals meant for its writes.
 		enough *= 4

@@ -24,8 +24,8 @@ func (s *server) contend(ctx context.Context, n int) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, r.stop()) }()
-	r.faults.Delay("memcacheds", watchLag)
-	r.faults.Delay("configmaps", watchLag)
+	r.faults.Lag("memcacheds", watchLag)
+	r.faults.Lag("configmaps", watchLag)
 	name := func(i int) string { return fmt.Sprint("m-", i%n) }
 	began := time.Now()
 	for i := range n {

@@ -104,7 +104,7 @@ func converge(ctx context.Context, s *server, c contender) ([]float64, error) {
 	if err != nil {
 		return nil, err
 	}
-	p.faults.Delay("widgets", watchLag)
+	p.faults.Lag("widgets", watchLag)
 	p.faults.ResetLog()
 	began := time.Now()
 	err = inParallel(convergeObjects, func(i int) error {

@@ -32,7 +32,7 @@ var stepsWork = work{
 // step increments over and over. Each write is under the version just read, so
 // it succeeds only if that read was correct.
 func step(ctx context.Context, p *process, key client.ObjectKey) ([]float64, int64, error) {
-	p.faults.Delay("widgets", watchLag)
+	p.faults.Lag("widgets", watchLag)
 	next := func() error { return p.write(ctx, key, true, increment) }
 	if p.contender == bareWrites {
 		w := &widget{}

@@ -160,7 +160,7 @@ func (f *runFlags) withFaults(ctx context.Context, cmd *cobra.Command, cfg *rest
 		return cfg, nil
 	}
 	injector := &fault.Injector{}
-	injector.Delay("", f.lag)
+	injector.Lag("", f.lag)
 	if f.lag > 0 && f.lag < f.hold {
 		out.notef("writes wait out the lag; add --hold 0 to see how the command fares alone")
 	}

@@ -55,8 +55,8 @@ var runCases = map[string]func(*runRig){
 func TestRun(t *testing.T) {
 	silenceLibraries()
 	cluster := &trucetest.Cluster{
-		CRDPaths: []string{"../../internal/proxy/testdata/widgets.yaml"},
-		Flags:    []string{"--kubelet-preferred-address-types=InternalIP"},
+		CRDPaths:       []string{"../../internal/proxy/testdata/widgets.yaml"},
+		APIServerFlags: []string{"--kubelet-preferred-address-types=InternalIP"},
 	}
 	t.Cleanup(cluster.Stop)
 	stock := filepath.Join(t.TempDir(), "stock")

@@ -286,7 +286,7 @@ func TestFailedLookupsAreWarnings(t *testing.T) {
 	twin := s.newService()
 	twin.Namespace = s.NewNamespace()
 	s.Create(twin)
-	reader := s.clusterAs(s.As(rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"services"}, Verbs: []string{"get"}}).Config)
+	reader := s.clusterAs(s.AsRole(rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"services"}, Verbs: []string{"get"}}).Config)
 	reader.Namespace = s.Namespace
 	limited := s.clusterAs(s.Config)
 	limited.Namespace, limited.MaxObjects = s.Namespace, 1

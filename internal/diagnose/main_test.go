@@ -39,7 +39,7 @@ func TestMain(m *testing.M) {
 		panic(err)
 	}
 	auditLog = filepath.Join(dir, "audit.log")
-	cluster.Flags = []string{"--audit-policy-file=" + policy, "--audit-log-path=" + auditLog}
+	cluster.APIServerFlags = []string{"--audit-policy-file=" + policy, "--audit-log-path=" + auditLog}
 	defer cluster.Stop()
 	m.Run()
 }

@@ -82,8 +82,8 @@ const added = `{"type":"ADDED","object":{}}` + "\n"
 func TestDelayIsALatencyAndNotARate(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var in Injector
-		in.Delay("deployments.apps", time.Second)
-		in.Delay("deployments.other", time.Hour)
+		in.Lag("deployments.apps", time.Second)
+		in.Lag("deployments.other", time.Hour)
 		server, client := pipeWatch(t.Context(), t, &in)
 		start := time.Now()
 		fmt.Fprint(server, added, added)

@@ -25,8 +25,8 @@ type lag struct {
 	delay time.Duration
 }
 
-// Delay makes each event of r arrive d late, those now on their way included.
-func (in *Injector) Delay(r Resource, d time.Duration) {
+// Lag makes each event of r arrive d late, those now on their way included.
+func (in *Injector) Lag(r Resource, d time.Duration) {
 	in.setLag(r, func(l *lag) { l.delay = d })
 }
 

@@ -25,7 +25,7 @@ import (
 
 // Without snapshots in the watch cache, a compaction takes effect at once. No
 // test here is parallel, since one compacts.
-var server = &trucetest.Cluster{Flags: []string{"--feature-gates=ListFromCacheSnapshot=false"}}
+var server = &trucetest.Cluster{APIServerFlags: []string{"--feature-gates=ListFromCacheSnapshot=false"}}
 
 func TestMain(m *testing.M) {
 	defer server.Stop()
@@ -211,7 +211,7 @@ func TestASecretsChangesAreFoundButNotItsValues(t *testing.T) {
 
 func TestAMissingPermissionIsNamed(t *testing.T) {
 	f := newFixture(t)
-	f.Env = f.As(rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"configmaps"}, Verbs: []string{"list"}})
+	f.Env = f.AsRole(rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"configmaps"}, Verbs: []string{"list"}})
 	s := f.source("configmaps")
 	log := f.expect(s, 50, Beginning)
 	_, getErr := s.Get(t.Context())

@@ -72,7 +72,7 @@ func BenchmarkStaleReads(b *testing.B) {
 		for _, way := range []string{"direct", "held"} {
 			b.Run(fmt.Sprintf("lag=%s/%s", lag, way), func(b *testing.B) {
 				r := rigOn(b, cluster.Env(b), proxy.Options{Hold: time.Second})
-				r.Events("configmaps").Delay(lag)
+				r.Events("configmaps").Lag(lag)
 				m := r.configMap("m")
 				r.Create(m)
 				cfg := r.grant.Config()

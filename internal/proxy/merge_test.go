@@ -87,12 +87,12 @@ func TestBases(t *testing.T) {
 		r.Create(set(r.blank(), "spec.color", "red"))
 		w := r.read(r.Client)
 		r.edit(label)
-		r.Fail(trucetest.Match{Verbs: trucetest.List}, 410)
+		r.FailRequest(trucetest.Match{Verbs: trucetest.List}, 410)
 		must(t, r.program.Status().Update(t.Context(), set(w, "status.phase", "Ready")))
 	})
 	t.Run("without one nothing is merged", func(t *testing.T) {
 		env := cluster.Env(t)
-		r := rigOn(t, env.As(rbacv1.PolicyRule{APIGroups: []string{"*"}, Resources: []string{"*"}, Verbs: []string{"get", "update"}}), proxy.Options{}, proxy.MergeUpdates)
+		r := rigOn(t, env.AsRole(rbacv1.PolicyRule{APIGroups: []string{"*"}, Resources: []string{"*"}, Verbs: []string{"get", "update"}}), proxy.Options{}, proxy.MergeUpdates)
 		r.Create(set(r.blank(), "spec.color", "red"))
 		w := r.read(r.Client)
 		r.edit(label)
@@ -100,7 +100,7 @@ func TestBases(t *testing.T) {
 	})
 	t.Run("a list gives one, and no get permission is needed", func(t *testing.T) {
 		env := cluster.Env(t)
-		r := rigOn(t, env.As(rbacv1.PolicyRule{APIGroups: []string{"*"}, Resources: []string{"*"}, Verbs: []string{"list", "update"}}), proxy.Options{}, proxy.MergeUpdates)
+		r := rigOn(t, env.AsRole(rbacv1.PolicyRule{APIGroups: []string{"*"}, Resources: []string{"*"}, Verbs: []string{"list", "update"}}), proxy.Options{}, proxy.MergeUpdates)
 		r.Create(set(r.blank(), "spec.color", "red"))
 		list := &unstructured.UnstructuredList{Object: map[string]any{"apiVersion": "test.example/v1", "kind": "WidgetList"}}
 		must(t, r.program.List(t.Context(), list, client.InNamespace(r.Namespace)))
@@ -298,7 +298,7 @@ func TestARecreatedObjectIsNotMerged(t *testing.T) {
 
 func TestStatusPatch(t *testing.T) {
 	env := cluster.Env(t)
-	r := rigOn(t, env.As(rbacv1.PolicyRule{APIGroups: []string{"*"}, Resources: []string{"*"}, Verbs: []string{"get", "patch"}}), proxy.Options{}, proxy.MergeStatusPatch)
+	r := rigOn(t, env.AsRole(rbacv1.PolicyRule{APIGroups: []string{"*"}, Resources: []string{"*"}, Verbs: []string{"get", "patch"}}), proxy.Options{}, proxy.MergeStatusPatch)
 	w := r.widget()
 	patch := func(status string) error {
 		return r.program.Status().Patch(t.Context(), w, mergePatch(fmt.Sprintf(`{"metadata": {"resourceVersion": %q}, "status": %s}`, w.GetResourceVersion(), status)))

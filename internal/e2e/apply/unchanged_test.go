@@ -212,7 +212,7 @@ func TestFilteredAndTransformedCaches(t *testing.T) {
 
 func TestThePatchVerbIsEnough(t *testing.T) {
 	t.Parallel()
-	env := cluster.Env(t).As(rbacv1.PolicyRule{APIGroups: []string{"apply.truce.example"}, Resources: []string{"gadgets"}, Verbs: []string{"patch"}})
+	env := cluster.Env(t).AsRole(rbacv1.PolicyRule{APIGroups: []string{"apply.truce.example"}, Resources: []string{"gadgets"}, Verbs: []string{"patch"}})
 	mgr, err := truce.NewManager(env.Config, env.ManagerOptions())
 	must(t, err)
 	env.Start(mgr)

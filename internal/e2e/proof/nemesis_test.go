@@ -33,7 +33,7 @@ func (n *nemesis) strike(p *process) {
 	case roll < 9:
 		events.Release()
 	case roll < 12:
-		events.Delay(time.Duration(n.random.IntN(4)) * 20 * time.Millisecond)
+		events.Lag(time.Duration(n.random.IntN(4)) * 20 * time.Millisecond)
 	case roll < 16:
 		arm(fault.DropResponse(), false)
 	case roll < 17:
@@ -52,7 +52,7 @@ func (n *nemesis) calm(processes []*process) {
 	}
 	n.armed = nil
 	for _, p := range processes {
-		p.env.Events("widgets").Delay(0)
+		p.env.Events("widgets").Lag(0)
 		p.env.Events("widgets").Release()
 		p.env.ResetRequests()
 		p.faults.ResetLog()

@@ -200,7 +200,7 @@ func TestAnOwnersNameIsNoPath(t *testing.T) {
 
 func TestAKindThatMayNotBeWatchedIsReadFromTheServer(t *testing.T) {
 	r := newRig(t)
-	r.Env = r.As(
+	r.Env = r.AsRole(
 		rbacv1.PolicyRule{APIGroups: []string{shops.Group}, Resources: []string{"shops", "shops/status"}, Verbs: []string{"get", "list", "watch", "update"}},
 		rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"configmaps"}, Verbs: []string{"get", "create"}},
 	)

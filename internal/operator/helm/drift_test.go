@@ -107,7 +107,7 @@ func TestWithoutWatchesDriftIsRepairedEachPeriod(t *testing.T) {
 	t.Run("when the role does not allow them", func(t *testing.T) {
 		t.Parallel()
 		s := newSite(t, webChart, "reconcilePeriod: 100ms")
-		s.Env = s.As(
+		s.Env = s.AsRole(
 			rbacv1.PolicyRule{APIGroups: []string{sites.Group, ""}, Resources: []string{"sites", "sites/status", "sites/finalizers", "secrets"}, Verbs: []string{"*"}},
 			rbacv1.PolicyRule{APIGroups: []string{"", "apps"}, Resources: []string{"configmaps", "deployments"}, Verbs: []string{"get", "create", "patch", "delete"}},
 		)

@@ -136,7 +136,7 @@ func TestAHookWaitsForAnotherReleasesOfTheSameName(t *testing.T) {
 func TestAHookThatTheRoleForbidsBlocksNeitherANewSpecNorDeletion(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, plus(webChart, files{"templates/hook.yaml": `{{ if .Values.hook }}` + jobHook("migrate", `helm.sh/hook: "pre-install,pre-upgrade"`) + `{{ end }}`}))
-	s.Fail(trucetest.Match{Resource: "jobs", Times: trucetest.Forever}, http.StatusForbidden)
+	s.FailRequest(trucetest.Match{Resource: "jobs", Times: trucetest.Forever}, http.StatusForbidden)
 	s.start()
 	s.create(values{"hook": true})
 	s.awaitCondition(releaseFailed, "InstallError", "migrate")

@@ -51,8 +51,8 @@ var (
 	traffic = trucetest.Match{Verbs: trucetest.Reads | trucetest.Writes}
 
 	cluster = &trucetest.Cluster{
-		CRDs:  []*apiextensionsv1.CustomResourceDefinition{newCRD("Site", apiextensionsv1.NamespaceScoped), newCRD("ClusterSite", apiextensionsv1.ClusterScoped)},
-		Flags: []string{"--enable-admission-plugins=OwnerReferencesPermissionEnforcement", "--service-cluster-ip-range=10.0.0.0/16"},
+		CRDs:           []*apiextensionsv1.CustomResourceDefinition{newCRD("Site", apiextensionsv1.NamespaceScoped), newCRD("ClusterSite", apiextensionsv1.ClusterScoped)},
+		APIServerFlags: []string{"--enable-admission-plugins=OwnerReferencesPermissionEnforcement", "--service-cluster-ip-range=10.0.0.0/16"},
 	}
 )
 

@@ -323,7 +323,7 @@ func TestAServerErrorIsRetriedWithNoRollback(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, webChart)
 	s.install(nil)
-	outage := s.Fail(trucetest.Match{Verbs: trucetest.Patch, Resource: "deployments", Times: trucetest.Forever}, http.StatusServiceUnavailable)
+	outage := s.FailRequest(trucetest.Match{Verbs: trucetest.Patch, Resource: "deployments", Times: trucetest.Forever}, http.StatusServiceUnavailable)
 	s.setSpec(values{"color": "red"})
 	s.awaitCondition(releaseFailed, "UpgradeError")
 	s.wantRevisions("1 deployed", "2 pending-upgrade")

@@ -60,7 +60,7 @@ func wholeLife(w *world, count int, start func() (stop func())) {
 		gateways = append(gateways, w.newGateway(fmt.Sprint("g", i)))
 		w.Create(gateways[i])
 	}
-	w.Events("").Delay(50 * time.Millisecond)
+	w.Events("").Lag(50 * time.Millisecond)
 	w.Rival("audits the class", func() error {
 		return trucetest.EditStatus(w.Env, w.class, func(c *gatewayv1.GatewayClass) {
 			setConditions(&c.Status.Conditions, c, condition("example.com/Audited", true, "Audited", ""))

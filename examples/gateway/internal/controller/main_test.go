@@ -32,7 +32,7 @@ import (
 var cluster = &trucetest.Cluster{
 	Scheme: NewScheme(),
 	// Nothing here collects Services, and the default range has room for 254.
-	Flags: []string{"--service-cluster-ip-range=10.0.0.0/16"},
+	APIServerFlags: []string{"--service-cluster-ip-range=10.0.0.0/16"},
 }
 
 func TestMain(m *testing.M) {

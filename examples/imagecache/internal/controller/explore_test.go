@@ -30,7 +30,7 @@ func crowd(w *world, count int, start func()) {
 	retained.Spec.SourceImage = sources[1]
 	w.Create(retained)
 
-	w.Events("").Delay(50 * time.Millisecond)
+	w.Events("").Lag(50 * time.Millisecond)
 	w.Rival("deletes a pod", func() error { return w.Client.Delete(ctx, w.pod(podName(0))) })
 	w.Rival("retains an image", func() error {
 		return trucetest.Edit(w.Env, retained, func(i *v1alpha1.CachedImage) { i.Spec.Retain = true })

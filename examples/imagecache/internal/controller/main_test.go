@@ -92,7 +92,7 @@ func newWorld(t testing.TB, env *trucetest.Env) *world {
 	must(t, err)
 	var role rbacv1.ClusterRole
 	must(t, yaml.Unmarshal(text, &role))
-	env.Timeout, env.Patience, env.Quiet = 2*time.Minute, 30*time.Second, 300*time.Millisecond
+	env.Timeout, env.Patience, env.QuietPeriod = 2*time.Minute, 30*time.Second, 300*time.Millisecond
 	w := &world{Env: env.AsClusterRole(role.Rules...), t: t, source: newServer(t), cache: newServer(t)}
 
 	transport := &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
