@@ -22,7 +22,7 @@ const staleMessage = `Operation cannot be fulfilled on configmaps "x": the objec
 
 func execute(ctx context.Context, stdin io.Reader, stdout io.Writer, args ...string) (stderr string, err error) {
 	var b bytes.Buffer
-	root := newRootCommand()
+	root := commandFor("truce")
 	root.SetArgs(args)
 	root.SetIn(stdin)
 	root.SetOut(stdout)

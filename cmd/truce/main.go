@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"path/filepath"
+	"strings"
 	"syscall"
 
 	"github.com/go-logr/logr"
@@ -43,7 +45,8 @@ func run() int {
 	}
 }
 
-func newRootCommand() *cobra.Command {
+// commandFor returns the command that a program's path calls for.
+func commandFor(program string) *cobra.Command {
 	root := &cobra.Command{
 		Use:           "truce",
 		Short:         `End "the object has been modified" errors in Kubernetes operators`,
@@ -53,12 +56,19 @@ func newRootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w (see \"%s --help\")", err, cmd.CommandPath())
 	})
-	root.AddCommand(newDemoCommand())
-	root.AddCommand(newRunCommand())
-	root.AddCommand(newSandboxCommand())
-	root.AddCommand(newExplainCommand())
-	root.AddCommand(newHistoryCommand())
-	root.AddCommand(newOperatorCommand())
+	addVersion(root)
+
+	switch name := strings.TrimSuffix(filepath.Base(program), ".exe"); name {
+	case "helm-operator", "ansible-operator":
+		root.Use, root.Short = name, "truce operator, in the place of operator-sdk's "+name
+		run := newOperatorCommand()
+		run.Use, run.Example = "run", ""
+		root.AddCommand(run)
+		return root
+	case "kubectl-truce":
+		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl truce"}
+	}
+	root.AddCommand(newDemoCommand(), newRunCommand(), newSandboxCommand(), newExplainCommand(), newHistoryCommand(), newOperatorCommand())
 	return root
 }
 

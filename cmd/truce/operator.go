@@ -7,9 +7,6 @@ import (
 	"io"
 	stdlog "log"
 	"os"
-	"path/filepath"
-	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/rest"
@@ -22,35 +19,6 @@ import (
 	"github.com/truce-k8s/truce/internal/operator/ansible"
 	"github.com/truce-k8s/truce/internal/operator/helm"
 )
-
-// operatorNames are operator-sdk's programs, which a link to truce stands in for.
-var operatorNames = []string{"helm-operator", "ansible-operator"}
-
-// commandFor returns the command that a program's path calls for.
-func commandFor(program string) *cobra.Command {
-	root := newRootCommand()
-	name := strings.TrimSuffix(filepath.Base(program), ".exe")
-	if name == "kubectl-truce" {
-		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl truce"}
-	}
-	if !slices.Contains(operatorNames, name) {
-		return root
-	}
-	root.ResetCommands()
-	root.Use, root.Short = name, "truce operator, in the place of operator-sdk's "+name
-	run := newOperatorCommand()
-	run.Use, run.Example = "run", ""
-	root.AddCommand(run, &cobra.Command{
-		Use:   "version",
-		Short: "Print the version",
-		Args:  cobra.NoArgs,
-		Run: func(cmd *cobra.Command, _ []string) {
-			version, commit := operator.BuildInfo()
-			fmt.Fprintf(cmd.OutOrStdout(), "%s is truce %s, commit %s\n", name, version, commit)
-		},
-	})
-	return root
-}
 
 func newOperatorCommand() *cobra.Command {
 	var (

@@ -2,13 +2,14 @@ package operator
 
 import (
 	"errors"
-	"runtime/debug"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
+
+	"github.com/truce-k8s/truce/internal/version"
 )
 
 var createdAt = prometheus.NewGaugeVec(prometheus.GaugeOpts{
@@ -17,11 +18,11 @@ var createdAt = prometheus.NewGaugeVec(prometheus.GaugeOpts{
 }, []string{"name", "namespace", "group", "version", "kind"})
 
 func registerMetrics(runtime Runtime) error {
-	version, commit := BuildInfo()
+	release, commit := version.Get()
 	info := prometheus.NewGauge(prometheus.GaugeOpts{
 		Name:        runtime.Name + "_operator_build_info",
 		Help:        "Always 1. The labels identify the operator's build.",
-		ConstLabels: prometheus.Labels{"version": version, "commit": commit},
+		ConstLabels: prometheus.Labels{"version": release, "commit": commit},
 	})
 	info.Set(1)
 	for _, collector := range []prometheus.Collector{info, createdAt} {
@@ -31,24 +32,6 @@ func registerMetrics(runtime Runtime) error {
 		}
 	}
 	return nil
-}
-
-// BuildInfo identifies the running binary.
-func BuildInfo() (version, commit string) {
-	version, commit = "devel", "unknown"
-	info, ok := debug.ReadBuildInfo()
-	if !ok {
-		return version, commit
-	}
-	if v := info.Main.Version; v != "" && v != "(devel)" {
-		version = v
-	}
-	for _, setting := range info.Settings {
-		if setting.Key == "vcs.revision" {
-			commit = setting.Value
-		}
-	}
-	return version, commit
 }
 
 func recordCreation(cr *unstructured.Unstructured) {

@@ -24,6 +24,7 @@ import (
 
 	"github.com/truce-k8s/truce"
 	"github.com/truce-k8s/truce/internal/safe"
+	"github.com/truce-k8s/truce/internal/version"
 )
 
 // FieldManager is the operator's name in managedFields, whatever its binary is called.
@@ -36,9 +37,9 @@ func Run(ctx context.Context, cfg *rest.Config, file *File, o Options, log logr.
 	for _, warning := range file.Warnings {
 		log.Info("Warning: " + warning)
 	}
-	version, _ := BuildInfo()
+	release, _ := version.Get()
 	cfg = rest.CopyConfig(cfg)
-	cfg.UserAgent = FieldManager + "/" + version
+	cfg.UserAgent = FieldManager + "/" + release
 	if cfg.QPS == 0 {
 		cfg.QPS = -1 // The server's own fairness rules are the limit.
 	}
