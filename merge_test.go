@@ -394,7 +394,7 @@ func TestBases(t *testing.T) {
 		})
 	}
 	t.Run("come from the server's history otherwise", func(t *testing.T) {
-		o := start(t, truce.BaseMemory(0))
+		o := start(t, truce.NoBaseMemory())
 		w := o.widget("w")
 		must(t, o.c.Create(t.Context(), w))
 		o.rival(w, label("a", "b"))

@@ -18,6 +18,8 @@ import (
 	"github.com/truce-k8s/truce/internal/views"
 )
 
+// defaultBaseMemory bounds the versions that were read outside a [Reconciler] and
+// that the cache no longer holds.
 const defaultBaseMemory = 4 << 20
 
 // An Option configures [NewManager].
@@ -134,19 +136,6 @@ func Independent(obj client.Object, paths ...string) Option {
 			}
 			s.independent[kind] = append(s.independent[kind], path)
 		}
-		return nil
-	}}
-}
-
-// BaseMemory bounds the bytes spent on versions that were read outside a
-// [Reconciler] and that the cache no longer holds. The default is 4 MiB. A merge
-// whose base has been dropped asks the server for it, and failing that is refused.
-func BaseMemory(bytes int) Option {
-	return Option{"BaseMemory", func(s *settings) error {
-		if bytes < 0 {
-			return fmt.Errorf("%d bytes is negative", bytes)
-		}
-		s.baseMemory = bytes
 		return nil
 	}}
 }

@@ -21,7 +21,6 @@ func TestAnInvalidOptionNamesItself(t *testing.T) {
 		"option StrictFor: no kind is given":                   {truce.StrictFor()},
 		"option StrictFor: the object is nil":                  {truce.StrictFor((*appsv1.Deployment)(nil))},
 		"option StrictFor: no kind is registered for the type": {truce.StrictFor(&widget{})},
-		"option BaseMemory: -1 bytes is negative":              {truce.BaseMemory(-1)},
 		"option Independent: no path is given for Deployment":  {truce.Independent(d)},
 		`option Independent: path "": a field name is empty`:   {truce.Independent(d, "")},
 		"a ] is missing":                                               {truce.Independent(d, "metadata.labels[a")},

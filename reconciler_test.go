@@ -133,7 +133,7 @@ func TestReconcilerNeverDropsAConflict(t *testing.T) {
 
 func TestASlowReconcileKeepsItsBase(t *testing.T) {
 	t.Parallel()
-	o := start(t, truce.BaseMemory(0))
+	o := start(t, truce.NoBaseMemory())
 	o.Create(o.widget("w"))
 	reconciling(t, func(ctx context.Context) {
 		u := untypedWidget()
