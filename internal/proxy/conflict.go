@@ -206,7 +206,11 @@ func (q *inquiry) merged(result merge.Result, stored bool) {
 // honourLock refuses a write that only an earlier merge would let through. For
 // any other it returns what the author has not seen, or nil.
 func (g *Grant) honourLock(req *Request) (*unseen, error) {
-	hidden := g.locks.of(req.key())
+	key, hidden := req.key(), g.locks.of(req.key())
+	if req.Verb == wire.DeleteCollection {
+		// Its lock is a precondition on each object.
+		key, hidden = g.locks.within(key, req.lock())
+	}
 	if hidden == nil {
 		return nil, nil
 	}
@@ -221,6 +225,7 @@ func (g *Grant) honourLock(req *Request) (*unseen, error) {
 	if err != nil {
 		return nil, err
 	}
+	q.Key = key
 	refusal := merge.Refuse(merge.Precondition, nil, hidden.changes)
 	if req.judgeable() {
 		ctx, cancel := context.WithTimeout(req.HTTP.Context(), inquiryLimit)
@@ -238,7 +243,7 @@ func (g *Grant) honourLock(req *Request) (*unseen, error) {
 	if req.Verb == wire.Patch && len(refusal.Ours) == 0 {
 		fingerprint += fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q", req.sent().PatchedPaths())))
 	}
-	if g.locks.excuses(q.Key, hidden, fingerprint, len(g.watches.covering(q.Key)) > 0) {
+	if g.locks.excuses(q.Key, hidden, fingerprint, g.watches.showed(q.Key, hidden.version)) {
 		return nil, nil
 	}
 	q.refuse(refusal)

@@ -19,6 +19,11 @@ type Key struct {
 // String gives the form "deployments.apps default/web".
 func (k Key) String() string { return k.Resource.String() + " " + path.Join(k.Namespace, k.Name) }
 
+// contains reports whether k is other, or a collection that holds it.
+func (k Key) contains(other Key) bool {
+	return k.Resource == other.Resource && (k.Namespace == "" || k.Namespace == other.Namespace) && (k.Name == "" || k.Name == other.Name)
+}
+
 // A Write is one that succeeded. Its Key has no name if it was to a collection.
 type Write struct {
 	Key Key

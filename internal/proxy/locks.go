@@ -27,7 +27,8 @@ const (
 //
 // A copy that the program read afterwards has the same version, and the proxy
 // cannot tell the two apart. It refuses both. The same write passes when it comes
-// again after a read, as a correct retry would.
+// again after a read, as a correct retry would. A read of the program's own cache
+// cannot be seen, so one is assumed once a watch has been passed the version.
 //
 // One entry for each object is enough: a write locked on an earlier version
 // conflicts at the server, and is not merged past the grant's own later write.
@@ -60,6 +61,19 @@ func (l *locks) of(key Key) *unseen {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.unseen[key]
+}
+
+// within finds the object of a collection that is at version with changes unseen.
+// There is at most one, as no two objects of a resource share a version.
+func (l *locks) within(collection Key, version string) (Key, *unseen) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for key, u := range l.unseen {
+		if u.version == version && collection.contains(key) {
+			return key, u
+		}
+	}
+	return Key{}, nil
 }
 
 // hasRoom reports whether u could be remembered.
@@ -102,22 +116,22 @@ func (l *locks) drop(key Key) {
 }
 
 // excuses reports whether a write that meets u is the retry of one that was
-// refused. If not, it notes the refusal. watched means that the program has a
-// watch, and so needs no request to read the object again.
-func (l *locks) excuses(key Key, u *unseen, fingerprint string, watched bool) bool {
+// refused. If not, it notes the refusal. cached means that the program has
+// been sent u's version on a watch, and so needs no request to read it.
+func (l *locks) excuses(key Key, u *unseen, fingerprint string, cached bool) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if _, known := u.refusals[fingerprint]; !known && len(u.refusals) >= maxRefusals {
 		fingerprint = ""
 	}
-	if u.refusals[fingerprint] {
+	if read, refused := u.refusals[fingerprint]; read || refused && cached {
 		return true
 	}
 	if u.refusals == nil {
 		u.refusals = map[string]bool{}
 	}
-	u.refusals[fingerprint] = watched
-	if !watched && l.unseen[key] == u {
+	u.refusals[fingerprint] = false
+	if l.unseen[key] == u {
 		l.refused[key] = u
 	}
 	return false
@@ -128,7 +142,7 @@ func (l *locks) read(scope Key) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	maps.DeleteFunc(l.refused, func(key Key, u *unseen) bool {
-		within := key.Resource == scope.Resource && (scope.Namespace == "" || scope.Namespace == key.Namespace) && (scope.Name == "" || scope.Name == key.Name)
+		within := scope.contains(key)
 		for fingerprint := range u.refusals {
 			u.refusals[fingerprint] = u.refusals[fingerprint] || within
 		}

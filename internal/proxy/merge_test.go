@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -223,6 +224,13 @@ func TestAMergeDoesNotDefeatALaterLock(t *testing.T) {
 		"delete": func(r *rig, w *unstructured.Unstructured) error {
 			return r.program.Delete(r.t.Context(), w, client.Preconditions{ResourceVersion: new(w.GetResourceVersion())})
 		},
+		"delete of the collection": func(r *rig, w *unstructured.Unstructured) error {
+			return r.program.DeleteAllOf(r.t.Context(), w, client.InNamespace(r.Namespace), client.Preconditions{ResourceVersion: new(w.GetResourceVersion())})
+		},
+		"delete of the collection, locked in the query": func(r *rig, w *unstructured.Unstructured) error {
+			return kubernetes.NewForConfigOrDie(r.grant.Config()).RESTClient().Delete().
+				AbsPath("/apis/test.example/v1/namespaces", r.Namespace, "widgets").Param("resourceVersion", w.GetResourceVersion()).Do(r.t.Context()).Error()
+		},
 	}
 	merged := func(t *testing.T) (*rig, *unstructured.Unstructured) {
 		r := newRig(t, proxy.MergeUpdates)
@@ -261,6 +269,31 @@ func TestAMergeDoesNotDefeatALaterLock(t *testing.T) {
 			}
 		}
 		must(t, r.program.Patch(t.Context(), w, mergePatch(fmt.Sprintf(`{"metadata": {"annotations": {"a": "later"}, "resourceVersion": %q}}`, w.GetResourceVersion()))))
+	})
+	t.Run("a watch excuses a retry only once it has shown the version", func(t *testing.T) {
+		r := rigOn(t, cluster.Env(t), proxy.Options{}, proxy.MergeUpdates)
+		w := r.widget()
+		r.watchWidgets(w.GetResourceVersion())
+		r.Events("widgets").Hold()
+		r.edit(label)
+		must(t, r.program.Update(t.Context(), set(w, "spec.size", "L")))
+		for range 3 {
+			wantConflict(t, locks["annotation"](r, w), "read the object again")
+		}
+		r.Events("widgets").Release()
+		r.Eventually(func() error { return locks["annotation"](r, w) })
+	})
+	t.Run("a delete of the collection that is not locked on the version passes", func(t *testing.T) {
+		r, w := merged(t)
+		elsewhere := client.InNamespace(r.NewNamespace())
+		must(t, r.program.DeleteAllOf(t.Context(), w, elsewhere, client.Preconditions{ResourceVersion: new(w.GetResourceVersion())}))
+		must(t, r.program.DeleteAllOf(t.Context(), w, client.InNamespace(r.Namespace)))
+	})
+	t.Run("the server takes a version in the query as a lock", func(t *testing.T) {
+		r := newRig(t)
+		w := r.widget()
+		r.edit(label)
+		wantConflict(t, locks["delete of the collection, locked in the query"](r, w))
 	})
 	t.Run("a version that a rival made is clean", func(t *testing.T) {
 		r, _ := merged(t)

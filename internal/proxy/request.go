@@ -112,7 +112,7 @@ func (r *Request) lock() string {
 	switch {
 	case r.Verb == wire.Create && r.Subresource == "":
 		return ""
-	case r.Verb == wire.Delete && len(r.Body) == 0:
+	case r.HTTP.Method == http.MethodDelete && len(r.Body) == 0:
 		return r.HTTP.URL.Query().Get("resourceVersion")
 	}
 	return r.sent().Lock()

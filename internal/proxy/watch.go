@@ -150,6 +150,14 @@ func (w *watches) covering(key Key) []*tap {
 	return taps
 }
 
+// showed reports whether a watch that may show key has been passed version.
+func (w *watches) showed(key Key, version string) bool {
+	taps := w.covering(key)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.ContainsFunc(taps, func(t *tap) bool { return overlay.Reached(t.passed, version) })
+}
+
 func remove[K, V comparable](lists map[K][]V, key K, item V) {
 	lists[key] = slices.DeleteFunc(lists[key], func(other V) bool { return other == item })
 	if len(lists[key]) == 0 {
