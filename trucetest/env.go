@@ -70,9 +70,14 @@ func (e *Env) connect(cfg *rest.Config) *Env {
 }
 
 // Fork returns an Env for a second process in the same namespace, with its own
-// Config, faults and counts.
-func (e *Env) Fork() *Env {
-	return e.connect(e.cluster.admin)
+// Config, faults and counts. Under [Cluster.Explore] its writes meet the schedule
+// too. An Env's waits, rivals and timeline concern its own process alone.
+func (e *Env) Fork() *Env { return e.fork(e.cluster.admin) }
+
+func (e *Env) fork(cfg *rest.Config) *Env {
+	next := e.connect(cfg)
+	next.schedule.begin(e.schedule.seed, e.schedule.lagOnly)
+	return next
 }
 
 // NewNamespace creates one more namespace, which is deleted when the test ends.

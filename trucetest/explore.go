@@ -100,8 +100,7 @@ func (c *Cluster) try(t testing.TB, x Exploration, seed uint64, scenario func(te
 	var env *Env
 	failure, log := runTrial(t, func(t testing.TB) {
 		env = c.Env(t)
-		env.schedule.lagOnly = x.LagOnly
-		env.schedule.begin(seed)
+		env.schedule.begin(seed, x.LagOnly)
 		scenario(t, env)
 	})
 	if failure != "" && env != nil && !strings.Contains(failure, timelineHeading) {

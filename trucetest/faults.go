@@ -85,7 +85,7 @@ func (e *Env) Throttle(m Match, retryAfter time.Duration) *Fault {
 // client-go tries a read again by itself, a second later.
 func (e *Env) DropRequest(m Match) *Fault {
 	e.t.Helper()
-	return e.arm(m, fault.Disconnect())
+	return e.arm(m, fault.DropRequest())
 }
 
 // DropResponse resets the connection after the request has committed. The

@@ -12,8 +12,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// AsRole is like Fork, for a process that may do only what rules allow, and only
-// in the namespace. Under [Cluster.Explore] its writes meet the schedule.
+// AsRole is like [Env.Fork], for a process that may do only what rules allow,
+// and only in the namespace.
 func (e *Env) AsRole(rules ...rbacv1.PolicyRule) *Env {
 	e.t.Helper()
 	role := &rbacv1.Role{ObjectMeta: metav1.ObjectMeta{GenerateName: e.Namespace + "-", Namespace: e.Namespace}, Rules: withProbe(rules)}
@@ -26,8 +26,8 @@ func (e *Env) AsRole(rules ...rbacv1.PolicyRule) *Env {
 	return e.impersonate(role.Name)
 }
 
-// AsClusterRole is like AsRole, with rules that hold in every namespace and for
-// cluster-scoped kinds: those of an operator's config/rbac/role.yaml.
+// AsClusterRole is like [Env.AsRole], with rules that hold in every namespace and
+// for cluster-scoped kinds: those of an operator's config/rbac/role.yaml.
 func (e *Env) AsClusterRole(rules ...rbacv1.PolicyRule) *Env {
 	e.t.Helper()
 	role := &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{GenerateName: e.Namespace + "-"}, Rules: withProbe(rules)}
@@ -69,8 +69,5 @@ func (e *Env) impersonate(user string) *Env {
 	})
 	cfg := rest.CopyConfig(e.cluster.admin)
 	cfg.Impersonate = rest.ImpersonationConfig{UserName: user}
-	next := e.connect(cfg)
-	next.schedule.lagOnly = e.schedule.lagOnly
-	next.schedule.begin(e.schedule.seed)
-	return next
+	return e.fork(cfg)
 }

@@ -24,22 +24,25 @@ func TestAClusterRoleReachesBeyondTheNamespace(t *testing.T) {
 	}
 }
 
-func TestSchedulesReachAProcessUnderARole(t *testing.T) {
+func TestSchedulesReachASecondProcess(t *testing.T) {
 	t.Parallel()
-	for _, lagOnly := range []bool{false, true} {
-		var failures atomic.Int32
-		cluster.Explore(t, trucetest.Exploration{Schedules: 4, LagOnly: lagOnly}, func(t testing.TB, env *trucetest.Env) {
-			env = env.AsRole(rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"configmaps"}, Verbs: []string{"create"}})
-			c, err := client.New(env.Config, client.Options{})
-			must(t, err)
-			for i := range 8 {
-				if c.Create(t.Context(), configMap(env, fmt.Sprint("c", i))) != nil {
-					failures.Add(1)
+	asRole := func(env *trucetest.Env) *trucetest.Env {
+		return env.AsRole(rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"configmaps"}, Verbs: []string{"create"}})
+	}
+	for name, second := range map[string]func(*trucetest.Env) *trucetest.Env{"Fork": (*trucetest.Env).Fork, "AsRole": asRole} {
+		for _, lagOnly := range []bool{false, true} {
+			var failures atomic.Int32
+			cluster.Explore(t, trucetest.Exploration{Schedules: 4, LagOnly: lagOnly}, func(t testing.TB, env *trucetest.Env) {
+				c := operatorClient(t, second(env))
+				for i := range 8 {
+					if c.Create(t.Context(), configMap(env, fmt.Sprint("c", i))) != nil {
+						failures.Add(1)
+					}
 				}
+			})
+			if n := failures.Load(); (n == 0) != lagOnly {
+				t.Errorf("%s: %d writes failed with LagOnly: %v", name, n, lagOnly)
 			}
-		})
-		if n := failures.Load(); (n == 0) != lagOnly {
-			t.Errorf("%d writes failed with LagOnly: %v", n, lagOnly)
 		}
 	}
 }

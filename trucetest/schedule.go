@@ -1,60 +1,41 @@
 package trucetest
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
 	"math/rand/v2"
-	"net/http"
-	"path"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/truce-k8s/truce/internal/fault"
-	"github.com/truce-k8s/truce/internal/wire"
 )
 
-// maxFaults keeps a failing schedule short enough to understand, and lets a
-// correct operator get through in the end.
-const maxFaults = 3
-
-// What can befall a write.
 const (
-	loseRequest = iota
-	serverError
-	throttle
-	loseResponse
-	// loseResponseAndLag blocks both ways of learning about a write. Alone, a
-	// lost response is often made up for by the event, before the retry.
-	loseResponseAndLag
-	lag
-	lagThenCut
-	lagThenExpire
-
-	mishaps
+	// maxFaults keeps a failing schedule short enough to understand, and lets a
+	// correct operator get through in the end.
+	maxFaults = 3
 	// roundSize is how many seeds in a row share their decks.
-	roundSize = 2 * mishaps
+	roundSize = 2 * fault.Kinds
 )
 
-// A schedule decides what befalls each of the operator's writes.
-//
-// A decision depends on the seed and on which write it is (the second update
-// of widgets/status, say), and never on the clock or on other kinds of write.
-// That is what lets a seed replay.
+// A schedule picks a fault for each of the operator's writes, and the moment of
+// each rival.
 type schedule struct {
 	env *Env
 	// seed is 0 for no faults.
 	seed    uint64
 	lagOnly bool
 
-	mu     sync.Mutex
-	writes map[string]int
+	mu sync.Mutex
+	// wrote is set once the operator has made a write.
+	wrote  bool
 	faults int
 	rivals []*rival
-	// running counts rivals and holds that have begun and not ended.
+	// running counts rivals and stalls that have begun and not ended.
 	running int
-	held    map[fault.Resource]bool
 }
 
 type rival struct {
@@ -84,98 +65,61 @@ func (e *Env) Rival(name string, write func() error) {
 }
 
 // begin makes the schedule of seed act on the Env's writes.
-func (s *schedule) begin(seed uint64) {
-	s.seed, s.writes, s.held = seed, map[string]int{}, map[fault.Resource]bool{}
+func (s *schedule) begin(seed uint64, lagOnly bool) {
+	s.seed, s.lagOnly = seed, lagOnly
 	if seed != 0 {
-		s.env.faults.Add(fault.Rule{
-			// Events are written in the background, and no outcome depends on them.
-			Match:  func(t wire.Target) bool { return t.Verb.IsWrite() && t.Resource.Resource != "events" },
-			Times:  fault.Forever,
-			Effect: fault.Choose(s.decide),
-		})
+		s.env.faults.Follow(fault.Schedule{Pick: s.pick, OnStall: s.stall})
 	}
 }
 
-func (s *schedule) decide(target wire.Target) fault.Effect {
-	resource := fault.Resource(target.Resource.GroupResource().String())
-	write := path.Join(string(target.Verb), string(resource), target.Subresource)
-
-	s.mu.Lock()
-	s.writes[write]++
-	nth := s.writes[write]
-	mishap := s.draw("fault", write, nth)
-	if s.lagOnly && mishap < lag {
-		mishap = lag
+func (s *schedule) pick(w fault.Write) fault.Kind {
+	kind := s.draw("fault", w)
+	if s.lagOnly && kind.FailsWrite() {
+		kind = fault.Stall
 	}
-	if mishap < mishaps {
+	s.mu.Lock()
+	s.wrote = true
+	if kind != fault.None {
 		if s.faults++; s.faults > maxFaults {
-			mishap = mishaps
+			kind = fault.None
 		}
 	}
-	due := s.claimRivals(func(r *rival) bool { return s.draw(r.name, write, nth) < mishaps })
+	due := s.claimRivals(func(r *rival) bool { return s.draw(r.name, w) != fault.None })
 	s.mu.Unlock()
-
 	s.run(due)
-	switch mishap {
-	case loseRequest:
-		return fault.Disconnect()
-	case serverError:
-		return fault.Fail(http.StatusInternalServerError)
-	case throttle:
-		return fault.Throttle(0)
-	case loseResponse:
-		return fault.DropResponse()
-	case loseResponseAndLag:
-		s.hold(resource, "release", nil)
-		return fault.DropResponse()
-	case lag:
-		s.hold(resource, "release", nil)
-	case lagThenCut:
-		s.hold(resource, "cut", s.env.faults.Cut)
-	case lagThenExpire:
-		s.hold(resource, "expire", s.env.faults.Expire)
-	}
-	return fault.Effect{}
+	return kind
 }
 
-// draw gives the seed its card for one decision: a mishap, or a blank above
-// those. The seeds of a round share a shuffled deck, so that none repeats
-// another's fault at that write. Dense rounds use every mishap but spend their
-// faults on the first writes; the sparse ones between them reach later writes.
-func (s *schedule) draw(decision, write string, nth int) int {
-	round, seat := (s.seed-1)/roundSize, (s.seed-1)%roundSize
+// draw gives the seed its card for one decision, from a deck with one of each
+// kind of fault and otherwise blanks. The seeds of a round share the shuffled
+// deck, so that none repeats another's fault at that write. Dense rounds use
+// every kind but spend their faults on the first writes; the sparse ones between
+// them reach later writes.
+func (s *schedule) draw(decision string, w fault.Write) fault.Kind {
+	round, seat := (s.seed-1)/uint64(roundSize), (s.seed-1)%uint64(roundSize)
 	deck := roundSize
 	if round%2 == 1 {
 		deck *= 4
 	}
-	shuffle := rand.New(rand.NewChaCha8(sha256.Sum256(fmt.Appendln(nil, round, decision, write, nth))))
-	return shuffle.Perm(deck)[seat]
+	shuffle := rand.New(rand.NewChaCha8(sha256.Sum256(fmt.Appendln(nil, round, decision, w.Class, w.Nth))))
+	return min(fault.Kind(shuffle.Perm(deck)[seat]), fault.None)
 }
 
-// hold hides the coming write from the operator's cache until the operator has
+// stall hides the coming write from the operator's cache until the operator has
 // done all that it will do without it: the longest lag that can matter.
-func (s *schedule) hold(resource fault.Resource, ending string, end func(fault.Resource) int) {
+func (s *schedule) stall(resource fault.Resource, kind fault.Kind, end func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.held[resource] {
-		return
-	}
-	s.held[resource] = true
 	s.running++
 	events := Events{env: s.env, resource: resource}
-	s.env.faults.Hold(resource)
 	events.note("hold")
 	go func() {
 		// An operator that retries without pause is never quiet.
 		s.env.awaitQuiet(s.env.t.Context(), 4*s.env.QuietPeriod)
+		events.note(cmp.Or(map[fault.Kind]string{fault.StallThenCut: "cut", fault.StallThenExpire: "expire"}[kind], "release"))
+		end()
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		events.note(ending)
-		if end != nil {
-			end(resource)
-		}
-		s.env.faults.Release(resource)
-		delete(s.held, resource)
 		s.running--
 	}()
 }
@@ -208,7 +152,7 @@ func (s *schedule) run(rivals []*rival) {
 func (s *schedule) finish(idle time.Duration) (active, waiting bool) {
 	s.mu.Lock()
 	enough := s.env.QuietPeriod
-	if s.seed != 0 && len(s.writes) == 0 {
+	if s.seed != 0 && !s.wrote {
 		// An operator that is slow to start would miss the rivals meant for its writes.
 		enough *= 4
 	}

@@ -8,7 +8,6 @@ import (
 	"sync"
 
 	"github.com/truce-k8s/truce/internal/proxy"
-	"github.com/truce-k8s/truce/internal/proxy/chaos"
 	"github.com/truce-k8s/truce/internal/proxy/record"
 	"github.com/truce-k8s/truce/internal/wire"
 )
@@ -45,12 +44,8 @@ func (p *runPrinter) conflict(c proxy.Conflict) {
 	p.notef("%s on %s of %s: %s", label, strings.TrimSpace(fmt.Sprint(c.Verb, " ", c.Subresource)), c.Key, c.Detail)
 }
 
-func (p *runPrinter) fault(t wire.Target, f chaos.Fault, err error) {
-	outcome := string(f)
-	if err != nil {
-		outcome = "the rival could not write: " + err.Error()
-	}
-	p.notef("%s on %s %s %s: %s", styled{yellow, "chaos"}, t.Verb, path.Join(t.Resource.Resource, t.Subresource), path.Join(t.Namespace, t.Name), outcome)
+func (p *runPrinter) fault(t wire.Target, what string) {
+	p.notef("%s on %s %s %s: %s", styled{yellow, "chaos"}, t.Verb, path.Join(t.Resource.Resource, t.Subresource), path.Join(t.Namespace, t.Name), what)
 }
 
 func (p *runPrinter) summary(s record.Summary) {

@@ -28,14 +28,10 @@ type sender = func(*http.Request) (*http.Response, error)
 // An Effect is what a rule does to a request. The zero Effect does nothing.
 type Effect struct {
 	// name is shown in the log. Hooks have none: they are no fault in themselves.
-	name   string
-	apply  func(*http.Request, sender) (*http.Response, error)
+	name  string
+	apply func(*http.Request, sender) (*http.Response, error)
+	// choose, if set, gives the effect for each request. It may block and call the injector.
 	choose func(wire.Target) Effect
-}
-
-// Choose leaves the effect to a function, which may block and call the injector.
-func Choose(choose func(wire.Target) Effect) Effect {
-	return Effect{choose: choose}
 }
 
 // Before runs hook on the caller's goroutine, with the request's context, and
@@ -56,8 +52,8 @@ func After(hook func(context.Context)) Effect {
 	}}
 }
 
-// Disconnect fails the request with [ErrConnection] before it reaches the server.
-func Disconnect() Effect {
+// DropRequest fails the request with [ErrConnection] before it reaches the server.
+func DropRequest() Effect {
 	return Effect{name: "request lost", apply: func(*http.Request, sender) (*http.Response, error) {
 		return nil, ErrConnection
 	}}

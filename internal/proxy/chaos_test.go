@@ -21,7 +21,7 @@ func TestChaosEndsAnOpenWatch(t *testing.T) {
 	// The stalls take real time, so they all begin before any is waited for.
 	begin := func(seed uint64, want string) (*rig, watch.Interface, string) {
 		env, injector, told := cluster.Env(t), &fault.Injector{}, make(chan string, 1)
-		chaos.Start(t.Context(), injector, chaos.Options{Seed: seed, OnFault: func(_ wire.Target, what chaos.Fault, _ error) { told <- string(what) }})
+		chaos.Start(t.Context(), injector, chaos.Options{Seed: seed, OnFault: func(_ wire.Target, what string) { told <- what }})
 		r := rigOn(t, env, proxy.Options{Upstream: injector.Config(env.Config)})
 		before := r.widget().GetResourceVersion()
 		events := r.watchWidgets(before)

@@ -37,7 +37,7 @@ func (n *nemesis) strike(p *process) {
 	case roll < 16:
 		arm(fault.DropResponse(), false)
 	case roll < 17:
-		arm(fault.Disconnect(), false)
+		arm(fault.DropRequest(), false)
 	case roll < 18:
 		arm(fault.Throttle(0), false)
 	default:
