@@ -2,71 +2,147 @@ package truce_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"log"
+	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
-	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/truce-k8s/truce"
+	v1 "github.com/truce-k8s/truce/internal/testapi"
 )
 
-// The reconciler is plain controller-runtime. It needs no retry, and its second
-// write, which follows a cached read, does not meet its first.
+// The reconciler is plain controller-runtime. It needs no sleep and no retry:
+// its second read shows its first write, so its second write does not conflict.
 func Example() {
-	mgr, err := truce.NewManager(ctrl.GetConfigOrDie(), ctrl.Options{},
-		truce.Independent(&appsv1.Deployment{}, "spec.replicas"))
-	if err != nil {
-		log.Fatal(err)
-	}
-	c := mgr.GetClient()
+	cfg := exampleConfig()
+	mgr, err := truce.NewManager(cfg, ctrl.Options{Scheme: scheme})
+	check(err)
+
+	c, done := mgr.GetClient(), make(chan struct{})
 	r := reconcile.Func(func(ctx context.Context, request ctrl.Request) (ctrl.Result, error) {
-		var d appsv1.Deployment
-		if err := c.Get(ctx, request.NamespacedName, &d); err != nil {
+		var w v1.Widget
+		if err := c.Get(ctx, request.NamespacedName, &w); err != nil || w.Spec.Color != "gold" || w.Status.Phase == "Ready" {
 			return ctrl.Result{}, client.IgnoreNotFound(err)
 		}
-		d.Spec.MinReadySeconds = 10
-		if err := c.Update(ctx, &d); err != nil {
+		w.Status.Phase = "Painting"
+		if err := c.Status().Update(ctx, &w); err != nil {
 			return ctrl.Result{}, err
 		}
-		if err := c.Get(ctx, request.NamespacedName, &d); err != nil {
-			return ctrl.Result{}, client.IgnoreNotFound(err)
+		if err := c.Get(ctx, request.NamespacedName, &w); err != nil {
+			return ctrl.Result{}, err
 		}
-		d.Spec.Paused = false
-		return ctrl.Result{}, c.Update(ctx, &d)
+		fmt.Println("read:", w.Status.Phase)
+		w.Status.Phase = "Ready"
+		err := c.Status().Update(ctx, &w)
+		fmt.Println("second write:", err)
+		close(done)
+		return ctrl.Result{}, err
 	})
-	if err := ctrl.NewControllerManagedBy(mgr).For(&appsv1.Deployment{}).Complete(truce.Reconciler(r)); err != nil {
-		log.Fatal(err)
-	}
-	if err := mgr.Start(ctrl.SetupSignalHandler()); err != nil {
-		log.Fatal(err)
-	}
+	err = ctrl.NewControllerManagedBy(mgr).For(&v1.Widget{}).Complete(truce.Reconciler(r))
+	check(err)
+
+	ctx, stop := runManager(mgr)
+	defer stop()
+	check(c.Create(ctx, &v1.Widget{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "two-step"}, Spec: v1.Spec{Color: "gold"}}))
+	<-done
+	// Output:
+	// read: Painting
+	// second write: <nil>
 }
 
-func ExampleMutate() {
-	pool := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "pool"}, Data: map[string]string{"10.0.0.1": "db"}}
-	c := fake.NewClientBuilder().WithObjects(pool).Build() // In an operator, mgr.GetClient().
+// A status write meets a newer version in which only a label differs. Both are stored.
+func Example_merge() {
+	ctx, c, stop := managerClient()
+	defer stop()
+	w := &v1.Widget{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "merged"}, Spec: v1.Spec{Color: "red"}}
+	check(c.Create(ctx, w))
+	editAs("kubectl-label", w, func(w *v1.Widget) { w.Labels = map[string]string{"team": "web"} })
 
-	var address string
-	err := truce.Mutate(context.Background(), c, pool, func(pool *corev1.ConfigMap) error {
-		address = fmt.Sprint("10.0.0.", len(pool.Data)+1)
-		pool.Data[address] = "web"
-		return nil
-	})
-	fmt.Println(address, pool.Data, err)
-	// Output: 10.0.0.2 map[10.0.0.1:db 10.0.0.2:web] <nil>
+	w.Status.Phase = "Ready"
+	check(c.Status().Update(ctx, w))
+	fmt.Println(w.Status.Phase, w.Labels)
+	// Output: Ready map[team:web]
 }
 
-func ExampleSetCondition() {
-	service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "web", Generation: 3}}
-	c := fake.NewClientBuilder().WithObjects(service).Build() // In an operator, mgr.GetClient().
+// A status that was worked out for an older spec is refused.
+func ExampleConflictError() {
+	ctx, c, stop := managerClient()
+	defer stop()
+	w := &v1.Widget{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "overtaken"}, Spec: v1.Spec{Color: "red"}}
+	check(c.Create(ctx, w))
+	editAs("kubectl-edit", w, func(w *v1.Widget) { w.Spec.Color = "blue" })
 
-	err := truce.SetCondition(context.Background(), c, service, metav1.Condition{Type: "Routed", Status: metav1.ConditionTrue, Reason: "Programmed"}, truce.TrustCache)
-	fmt.Println(service.Status.Conditions[0].Type, service.Status.Conditions[0].ObservedGeneration, err)
-	// Output: Routed 3 <nil>
+	w.Status.Phase = "Ready"
+	err := c.Status().Update(ctx, w)
+	if refusal, ok := errors.AsType[*truce.ConflictError](err); ok {
+		fmt.Println(apierrors.IsConflict(err), refusal.Rule, refusal.Managers, refusal.Theirs, refusal.Ours)
+	}
+	// Output: true spec-changed [kubectl-edit] [spec.color] [status.phase]
+}
+
+// The size rests on a label, so it must not pass a change of labels.
+func Example_strict() {
+	ctx, c, stop := managerClient()
+	defer stop()
+	w := &v1.Widget{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "sized", Labels: map[string]string{"tier": "gold"}}}
+	check(c.Create(ctx, w))
+	editAs("kubectl-label", w, func(w *v1.Widget) { w.Labels["tier"] = "free" })
+
+	if w.Labels["tier"] == "gold" {
+		w.Spec.Size = 100
+	}
+	if refusal, ok := errors.AsType[*truce.ConflictError](c.Update(ctx, w, truce.Strict)); ok {
+		fmt.Println(refusal.Rule, refusal.Theirs)
+	}
+	// Output: strict [metadata.labels[tier]]
+}
+
+func ExampleObserveOnly() {
+	cfg := exampleConfig()
+	mgr, err := truce.NewManager(cfg, ctrl.Options{Scheme: scheme}, truce.ObserveOnly())
+	check(err)
+	ctx, stop := runManager(mgr)
+	defer stop()
+	c := mgr.GetClient()
+	w := &v1.Widget{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "observed"}, Spec: v1.Spec{Color: "red"}}
+	check(c.Create(ctx, w))
+	editAs("kubectl-label", w, func(w *v1.Widget) { w.Labels = map[string]string{"team": "web"} })
+
+	w.Status.Phase = "Ready"
+	if refusal, ok := errors.AsType[*truce.ConflictError](c.Status().Update(ctx, w)); ok {
+		fmt.Println(refusal.Rule, refusal.Managers, refusal.Theirs)
+	}
+	// Output: observe-only [kubectl-label] [metadata.labels[team]]
+}
+
+// An autoscaler's change of spec no longer stands in the way of another.
+func ExampleIndependent() {
+	ctx, c, stop := managerClient(truce.Independent(&v1.Widget{}, "spec.replicas"))
+	defer stop()
+	w := &v1.Widget{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "scaled"}, Spec: v1.Spec{Color: "red", Replicas: 1}}
+	check(c.Create(ctx, w))
+	editAs("autoscaler", w, func(w *v1.Widget) { w.Spec.Replicas = 5 })
+
+	w.Spec.Color = "blue"
+	check(c.Update(ctx, w))
+	fmt.Println(w.Spec.Color, w.Spec.Replicas)
+	// Output: blue 5
+}
+
+// A quota is counted on a state that the server really had.
+func ExampleWaitForCache() {
+	ctx, c, stop := managerClient()
+	defer stop()
+	team := client.MatchingLabels{"quota": "web"}
+	check(c.Create(ctx, &v1.Widget{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "counted", Labels: team}}))
+
+	var widgets v1.WidgetList
+	check(c.List(ctx, &widgets, team, truce.WaitForCache(time.Minute)))
+	fmt.Println(len(widgets.Items))
+	// Output: 1
 }

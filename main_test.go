@@ -46,6 +46,7 @@ var (
 func TestMain(m *testing.M) {
 	log.SetLogger(logr.Discard())
 	defer cluster.Stop()
+	defer stopExamplePlane()
 	m.Run()
 }
 
