@@ -46,7 +46,7 @@ func TestForkHasItsOwnFaultsAndCounts(t *testing.T) {
 	}
 }
 
-func TestAsGrantsOnlyItsRules(t *testing.T) {
+func TestAsRoleGrantsOnlyItsRules(t *testing.T) {
 	t.Parallel()
 	env := cluster.Env(t)
 	c := operatorClient(t, env.AsRole(rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"configmaps"}, Verbs: []string{"create"}}))

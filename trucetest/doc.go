@@ -7,7 +7,7 @@
 //
 // Declare one [Cluster] for the test binary, and take an [Env] from it in each test:
 //
-//	var cluster = &trucetest.Cluster{Scheme: scheme, CRDPaths: []string{"config/crd/bases"}}
+//	var cluster = &trucetest.Cluster{Scheme: scheme, CRDPaths: []string{"testdata/crds"}}
 //
 //	func TestMain(m *testing.M) {
 //		defer cluster.Stop()

@@ -25,6 +25,10 @@ func (e *Env) Events(resource string) Events {
 
 // Lag makes every event arrive d late, until it is called with 0.
 func (ev Events) Lag(d time.Duration) {
+	ev.env.t.Helper()
+	if d < 0 {
+		ev.env.t.Fatalf("trucetest: cannot lag by %v", d)
+	}
 	ev.env.faults.Lag(ev.resource, d)
 	ev.note("lag by " + d.String())
 }

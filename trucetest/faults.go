@@ -64,8 +64,8 @@ func (e *Env) reporting(hook func() error) func(context.Context) {
 	}
 }
 
-// FailRequest answers with an HTTP error, such as 500 or 503. The request does not
-// reach the server.
+// FailRequest answers with an HTTP error, such as 500 or 503. The request
+// does not reach the server.
 func (e *Env) FailRequest(m Match, code int) *Fault {
 	e.t.Helper()
 	if code < http.StatusBadRequest || code > 599 {

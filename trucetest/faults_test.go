@@ -153,6 +153,7 @@ func TestMistakesFailTheTest(t *testing.T) {
 		"no request reached the gate":     func(env *trucetest.Env) { env.PauseRequest(creates).Wait() },
 		"nothing watched configmaps":      func(env *trucetest.Env) { env.Events("configmaps").Hold() },
 		"not a lower-case plural":         func(env *trucetest.Env) { env.Events("ConfigMap") },
+		"cannot lag by -1s":               func(env *trucetest.Env) { env.Events("").Lag(-time.Second) },
 		"Match.Subresource":               func(env *trucetest.Env) { env.Count(trucetest.Match{Resource: "pods/status"}) },
 		"a create's URL has no name":      func(env *trucetest.Env) { env.Count(trucetest.Match{Verbs: trucetest.Create, Name: "a"}) },
 		"200 is not an HTTP error status": func(env *trucetest.Env) { env.FailRequest(creates, http.StatusOK) },

@@ -14,13 +14,17 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
+	"github.com/truce-k8s/truce/internal/testapi"
 	"github.com/truce-k8s/truce/trucetest"
 )
 
-var cluster = &trucetest.Cluster{}
+var scheme = testapi.NewScheme()
+
+func init() { log.SetLogger(logr.Discard()) }
+
+var cluster = &trucetest.Cluster{Scheme: scheme, CRDPaths: []string{"testdata/crds"}}
 
 func TestMain(m *testing.M) {
-	log.SetLogger(logr.Discard())
 	defer cluster.Stop()
 	m.Run()
 }

@@ -11,7 +11,7 @@ import (
 // Verbs is a set of kinds of request, as in Update|Patch.
 type Verbs uint
 
-// An apply is a Patch. Delete includes the delete of a collection.
+// The verbs. An apply is a Patch. Delete includes the delete of a collection.
 const (
 	Get Verbs = 1 << iota
 	List

@@ -2,6 +2,7 @@ package trucetest_test
 
 import (
 	"context"
+	"errors"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -40,10 +41,11 @@ func secretOperator(mgr ctrl.Manager, fixed bool) error {
 }
 
 // finalizerOperator adds a finalizer. A merge patch replaces the whole list, so
-// without a lock it drops any that it has not seen.
+// without a lock it drops any that it has not seen. Without its predicate, a
+// second reconcile on a stale cache would now and then put the dropped one back.
 func finalizerOperator(mgr ctrl.Manager, fixed bool) error {
 	c := mgr.GetClient()
-	return ctrl.NewControllerManagedBy(mgr).For(&corev1.ConfigMap{}).
+	return ctrl.NewControllerManagedBy(mgr).For(&corev1.ConfigMap{}).WithEventFilter(predicate.GenerationChangedPredicate{}).
 		Complete(reconcile.AsReconciler(c, objectFunc[*corev1.ConfigMap](func(ctx context.Context, cm *corev1.ConfigMap) error {
 			patch := client.MergeFrom(cm.DeepCopy())
 			if fixed {
@@ -77,4 +79,7 @@ func (f objectFunc[T]) Reconcile(ctx context.Context, obj T) (ctrl.Result, error
 	return ctrl.Result{}, f(ctx, obj)
 }
 
-func setUpOperator(mgr ctrl.Manager) error { return secretOperator(mgr, true) }
+// setUpOperator is the correct operator of the guide and the examples.
+func setUpOperator(mgr ctrl.Manager) error {
+	return errors.Join(secretOperator(mgr, true), finalizerOperator(mgr, true))
+}
