@@ -34,8 +34,8 @@ Scenarios:`)
 		ValidArgs: completions,
 		Args:      cobra.ArbitraryArgs,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if output != "table" && output != "json" {
-				return fmt.Errorf("unknown output format %q: choose table or json", output)
+			if output != "text" && output != "json" {
+				return fmt.Errorf("unknown output format %q: choose text or json", output)
 			}
 			scenarios, err := demo.Select(args...)
 			if err != nil {
@@ -55,8 +55,8 @@ Scenarios:`)
 			return errors.Join(err, report.Err())
 		},
 	}
-	cmd.Flags().StringVarP(&output, "output", "o", "table", "`FORMAT` of the report: table or json")
-	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"table", "json"}, cobra.ShellCompDirectiveNoFileComp)))
+	cmd.Flags().StringVarP(&output, "output", "o", "text", "print `FORMAT`: text or json")
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"text", "json"}, cobra.ShellCompDirectiveNoFileComp)))
 	return cmd
 }
 

@@ -31,14 +31,14 @@ type exitCode int //nolint:errname // It reads as what it is.
 func (c exitCode) Error() string { return fmt.Sprintf("exit status %d", int(c)) }
 
 type runFlags struct {
-	kube                         kubeFlags
-	merge, chaosWrites, quiet    bool
-	hold, lag                    time.Duration
-	seed                         uint64
-	metricsPort                  int
-	report                       string
-	inCluster                    bool
-	inClusterDir, serviceAccount string
+	kube                            kubeFlags
+	merge, chaosWrites, quiet       bool
+	hold, lag                       time.Duration
+	seed                            uint64
+	metricsPort                     int
+	report                          string
+	inCluster                       bool
+	inClusterDir, serviceAccountDir string
 }
 
 func newRunCommand() *cobra.Command {
@@ -80,10 +80,10 @@ each 409 is told who the other writer was and which fields it changed.`,
 	flags.IntVar(&f.metricsPort, "metrics-port", 0, "serve Prometheus metrics on this loopback `PORT`")
 	flags.BoolVar(&f.inCluster, "in-cluster", false, "also pose as the in-cluster server, for a command that reads no kubeconfig")
 	flags.StringVar(&f.inClusterDir, "in-cluster-dir", child.InClusterDir, "the empty folder `DIR` where --in-cluster puts the proxy's credentials")
-	flags.StringVar(&f.serviceAccount, "service-account", "", "reach the cluster with the Pod's credentials mounted at `DIR`")
+	flags.StringVar(&f.serviceAccountDir, "service-account-dir", "", "reach the cluster with the Pod's credentials mounted at `DIR`")
 	f.kube = addKubeFlags(flags)
-	cmd.MarkFlagsMutuallyExclusive("service-account", "kubeconfig")
-	cmd.MarkFlagsMutuallyExclusive("service-account", "context")
+	cmd.MarkFlagsMutuallyExclusive("service-account-dir", "kubeconfig")
+	cmd.MarkFlagsMutuallyExclusive("service-account-dir", "context")
 	return cmd
 }
 
@@ -186,7 +186,7 @@ func (f *runFlags) startProxy(upstream *rest.Config, out *runPrinter) (*proxy.Pr
 	}
 	recorder := record.New(history)
 	p, err := proxy.Start(proxy.Options{
-		Upstream: upstream, Hold: f.hold, Trace: f.report != "",
+		Upstream: upstream, Hold: f.hold, Trace: f.report != "", DisconnectOn: fault.ErrConnection,
 		OnRequest: recorder.Request, OnWrite: recorder.Write,
 		OnConflict: func(c proxy.Conflict) {
 			out.conflict(c)

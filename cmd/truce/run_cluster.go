@@ -31,10 +31,10 @@ func (f *runFlags) cluster() (runCluster, error) {
 
 func (f *runFlags) findCluster() (runCluster, error) {
 	k := f.kube
-	if f.serviceAccount != "" {
-		cfg, namespace, err := child.ServiceAccount(f.serviceAccount)
+	if f.serviceAccountDir != "" {
+		cfg, namespace, err := child.ServiceAccount(f.serviceAccountDir)
 		if err != nil {
-			return runCluster{}, fmt.Errorf("--service-account: %w", err)
+			return runCluster{}, fmt.Errorf("--service-account-dir: %w", err)
 		}
 		cfg.Impersonate = rest.ImpersonationConfig{UserName: *k.Impersonate, UID: *k.ImpersonateUID, Groups: *k.ImpersonateGroup}
 		return runCluster{config: cfg, namespace: cmp.Or(*k.Namespace, namespace)}, nil

@@ -87,7 +87,7 @@ func testRunInPod(r *runRig) {
 	}
 
 	r.wrapper = pod(":")
-	inCluster := []string{"--in-cluster", "--service-account", "account", "--"}
+	inCluster := []string{"--in-cluster", "--service-account-dir", "account", "--"}
 	r.start(append(inCluster, python, "-c", `
 from kubernetes import client, config
 config.load_incluster_config()

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/truce-k8s/truce/internal/merge"
 	"github.com/truce-k8s/truce/internal/proxy"
 	"github.com/truce-k8s/truce/internal/proxy/record"
 	"github.com/truce-k8s/truce/internal/wire"
@@ -38,7 +39,7 @@ func (p *runPrinter) problem(err error) { p.linef("%s", err) }
 
 func (p *runPrinter) conflict(c proxy.Conflict) {
 	label := styled{red, "409"}
-	if c.Cause == proxy.Merged {
+	if c.Outcome == proxy.Merged {
 		label = styled{green, "conflict"}
 	}
 	p.notef("%s on %s of %s: %s", label, strings.TrimSpace(fmt.Sprint(c.Verb, " ", c.Subresource)), c.Key, c.Detail)
@@ -64,19 +65,19 @@ func (p *runPrinter) summary(s record.Summary) {
 
 	const maxRows = 10
 	rows, rest := s.Tallies[:min(len(s.Tallies), maxRows)], s.Conflicts
-	objects, causes := 0, 0
+	objects, labels := 0, 0
 	for _, t := range rows {
-		objects, causes = max(objects, len(t.Key.String())), max(causes, len(t.Cause))
+		objects, labels = max(objects, len(t.Key.String())), max(labels, len(t.Label))
 	}
 	for _, t := range rows {
 		rest -= t.Count
-		line := fmt.Sprintf("%5d  %-*s  %-*s  %s", t.Count, objects, t.Key, causes, t.Cause, strings.Join(t.Rivals, ", "))
+		line := fmt.Sprintf("%5d  %-*s  %-*s  %s", t.Count, objects, t.Key, labels, t.Label, strings.Join(t.Others, ", "))
 		p.notef("%s", strings.TrimRight(line, " "))
 	}
 	if rest > 0 {
 		p.notef("%5d  more", rest)
 	}
-	if slices.ContainsFunc(s.Tallies, func(t record.Tally) bool { return t.Cause == proxy.WouldMerge }) {
-		p.notef("--merge would have stored the writes marked %s", proxy.WouldMerge)
+	if slices.ContainsFunc(s.Tallies, func(t record.Tally) bool { return t.Label == string(merge.ObserveOnly) }) {
+		p.notef("--merge would have stored the writes marked %s", merge.ObserveOnly)
 	}
 }

@@ -4,9 +4,11 @@ package main
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -244,14 +246,14 @@ func testRunSignals(r *runRig) {
 
 func testRunBadInput(r *runRig) {
 	for args, want := range map[string]string{
-		"":                               "name the command",
-		"--chaos-writes true":            "needs --chaos",
-		"--lag -1s true":                 "negative",
-		"--report ./manager true":        `must end in \.html`,
-		"--report absent/r.html true":    "no such file",
-		"--metrics-port 70000 true":      "not between",
-		"--context absent true":          `"absent" does not exist`,
-		"--service-account account true": "not a Pod",
+		"":                                   "name the command",
+		"--chaos-writes true":                "needs --chaos",
+		"--lag -1s true":                     "negative",
+		"--report ./manager true":            `must end in \.html`,
+		"--report absent/r.html true":        "no such file",
+		"--metrics-port 70000 true":          "not between",
+		"--context absent true":              `"absent" does not exist`,
+		"--service-account-dir account true": "not a Pod",
 	} {
 		r.start(strings.Fields(args)...).finish(1, want)
 	}
@@ -283,7 +285,8 @@ func testRunLongTask(r *runRig) {
 	p := r.start("--", r.stock, "long-task", r.Namespace)
 	p.line()
 	r.edit(r.widget(), "kubectl-label", `{"metadata": {"labels": {"team": "payments"}}}`)
-	p.finish(3, `truce: 409 on update of .*"kubectl-label" changed metadata.labels\[team\]`, "--merge would have stored")
+	p.finish(3, `truce: 409 on update of .*"kubectl-label" changed metadata.labels\[team\]`,
+		`/w  observe-only  kubectl-label`, "--merge would have stored the writes marked observe-only")
 
 	p = r.start("--merge", "--", r.stock, "long-task", r.Namespace)
 	p.line()
@@ -297,11 +300,15 @@ func testRunChaos(r *runRig) {
 	r.Create(m)
 	play := func(flags ...string) (faults string) {
 		p, c := r.lend(append(flags, "--metrics-port", "0")...)
-		failures := 0
+		failures, unanswered := 0, 0
 		for range 40 {
-			if c.CoreV1().RESTClient().Patch(types.MergePatchType).Namespace(r.Namespace).Resource("configmaps").Name("m").
-				Body([]byte("{}")).MaxRetries(0).Do(r.t.Context()).Error() != nil {
+			err := c.CoreV1().RESTClient().Patch(types.MergePatchType).Namespace(r.Namespace).Resource("configmaps").Name("m").
+				Body([]byte("{}")).MaxRetries(0).Do(r.t.Context()).Error()
+			if err != nil {
 				failures++
+			}
+			if _, broken := errors.AsType[*url.Error](err); broken {
+				unanswered++
 			}
 		}
 		req, err := http.NewRequestWithContext(r.t.Context(), http.MethodGet, regexp.MustCompile(`http://127\.0\.0\.1:\d+/metrics`).FindString(p.stderr()), nil)
@@ -316,6 +323,9 @@ func testRunChaos(r *runRig) {
 		output := p.finish(0)
 		if want := len(regexp.MustCompile(`is lost|answer is`).FindAllString(output, -1)); failures != want || failures == 0 {
 			r.t.Errorf("%d writes failed, and %d were said to:\n%s", failures, want, output)
+		}
+		if want := strings.Count(output, "is lost"); unanswered != want || want == 0 {
+			r.t.Errorf("%d writes got no answer, and %d were said to:\n%s", unanswered, want, output)
 		}
 		r.must(r.Client.Get(r.t.Context(), client.ObjectKeyFromObject(m), m))
 		return strings.Join(regexp.MustCompile(`chaos on .*: the .*`).FindAllString(output, -1), "\n")

@@ -53,10 +53,7 @@ func (q *inquiry) report() {
 }
 
 func (q *inquiry) refuse(refusal *merge.Refusal) {
-	q.Cause, q.Rivals, q.Detail = Cause(refusal.Rule), refusal.Managers, refusal.String()
-	if refusal.Rule == merge.ObserveOnly {
-		q.Cause = WouldMerge
-	}
+	q.Outcome, q.Rule, q.Others, q.Detail = Refused, refusal.Rule, refusal.Managers, refusal.String()
 }
 
 // resolve merges a write that got a 409, or explains the 409.
@@ -82,7 +79,7 @@ func (g *Grant) resolve(req *Request, got answer, hidden *unseen) (answer, error
 			return merged, err
 		}
 		if refusal == nil {
-			q.Cause, q.Detail = OtherConflict, "the conflict is not about the object's version"
+			q.Outcome, q.Detail = OtherConflict, "the conflict is not about the object's version"
 			return got, nil
 		}
 		q.refuse(refusal)
@@ -197,9 +194,9 @@ func (q *inquiry) withhold(status metav1.Status, hidden *unseen, attempt int) me
 
 func (q *inquiry) merged(result merge.Result, stored bool) {
 	passed := merge.Refuse("", nil, result.Unseen)
-	q.Cause, q.Rivals, q.Detail = Merged, passed.Managers, "merged"+passed.Sides()
+	q.Outcome, q.Others, q.Detail = Merged, passed.Managers, "merged"+passed.Sides()
 	if !stored {
-		q.Cause, q.Detail = OtherConflict, "merged, but the merged write failed"+passed.Sides()
+		q.Outcome, q.Detail = OtherConflict, "merged, but the merged write failed"+passed.Sides()
 	}
 }
 

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"path"
 	"time"
 
@@ -45,17 +46,17 @@ const (
 	GaveUp HoldOutcome = "gave-up"
 )
 
-// Cause sorts conflicts. It is one of these or, for a refusal, its [merge.Rule].
-type Cause string
+// Outcome is what became of a conflict. Its values label metrics.
+type Outcome string
 
-// The causes that are no rule.
+// The last three are no matter for a merge, and have the names that truce explain gives them.
 const (
-	Merged        Cause = "merged"
-	WouldMerge    Cause = "would-merge"
-	AlreadyExists Cause = "already-exists"
-	FieldOwned    Cause = "field-ownership"
-	// OtherConflict is a 409 that is not about the object's version.
-	OtherConflict Cause = "other"
+	Merged         Outcome = "merged"
+	Refused        Outcome = "refused"
+	AlreadyExists  Outcome = "already-exists"
+	FieldOwnership Outcome = "field-ownership"
+	// OtherConflict is not about the object's version, or its merged write failed.
+	OtherConflict Outcome = "other"
 )
 
 // A Conflict is a 409, from the server or from the proxy in its stead.
@@ -73,11 +74,16 @@ type Conflict struct {
 	// Winner is the first known version that the writer had not seen.
 	Winner string
 
-	Cause Cause
-	// Rivals are the other writers' field managers, as far as is known.
-	Rivals []string
+	Outcome Outcome
+	// Rule is set if the Outcome is Refused.
+	Rule merge.Rule
+	// Others are the other writers' field managers, as far as is known.
+	Others []string
 	// Detail is one line that names writers and fields, and holds no value.
 	Detail string
 	// Changes are what the write meant to change, if known, with Secrets redacted.
 	Changes []merge.Change
 }
+
+// Label sums the conflict up in a word: the rule of a refusal, or else the outcome.
+func (c Conflict) Label() string { return cmp.Or(string(c.Rule), string(c.Outcome)) }

@@ -26,17 +26,17 @@ func (q *inquiry) explainOwnership(status metav1.Status) {
 	for _, cause := range status.Details.Causes {
 		fields = append(fields, safe.Text(cause.Field))
 		if match := ownerInCause.FindStringSubmatch(cause.Message); match != nil {
-			if name, err := strconv.Unquote(match[1]); err == nil && !slices.Contains(q.Rivals, name) {
-				q.Rivals = append(q.Rivals, name)
+			if name, err := strconv.Unquote(match[1]); err == nil && !slices.Contains(q.Others, name) {
+				q.Others = append(q.Others, name)
 			}
 		}
 	}
-	q.Cause, q.Detail = FieldOwned, fmt.Sprintf("%s owns %s", quoted(q.Rivals), listed(fields))
+	q.Outcome, q.Detail = FieldOwnership, fmt.Sprintf("%s owns %s", quoted(q.Others), listed(fields))
 	if known := q.grant.proxy.versions.of(q.Key); len(known) > 0 {
 		q.Newest = known[len(known)-1].Version
 	}
 	for _, step := range q.grant.proxy.History(q.Key) {
-		if slices.Contains(q.Rivals, step.Writer) {
+		if slices.Contains(q.Others, step.Writer) {
 			q.Winner = step.Version
 		}
 	}
@@ -44,7 +44,7 @@ func (q *inquiry) explainOwnership(status metav1.Status) {
 
 // explainExisting says who wrote the object that a create ran into.
 func (q *inquiry) explainExisting(ctx context.Context) {
-	q.Cause, q.Detail = AlreadyExists, "the existing object could not be read"
+	q.Outcome, q.Detail = AlreadyExists, "the existing object could not be read"
 	if q.Key.Name == "" {
 		q.Detail = "the generated name was taken"
 		return
@@ -53,8 +53,8 @@ func (q *inquiry) explainExisting(ctx context.Context) {
 	if refusal != nil {
 		return
 	}
-	q.Rivals = managersOf(stored)
-	q.Detail = "it was written by " + quoted(q.Rivals)
+	q.Others = managersOf(stored)
+	q.Detail = "it was written by " + quoted(q.Others)
 	known := q.grant.proxy.versions.of(q.Key)
 	if len(known) > 0 {
 		q.Winner = known[0].Version

@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/truce-k8s/truce/internal/merge"
 	"github.com/truce-k8s/truce/internal/proxy"
 	"github.com/truce-k8s/truce/trucetest"
 )
@@ -30,7 +31,7 @@ func TestWithoutMergingAConflictIsOnlyExplained(t *testing.T) {
 	wantConflict(t, err, "would have merged", `"kubectl-edit" changed metadata.labels[team]`)
 	r.wantStored(map[string]any{"status": nil})
 	r.AtMost(1, trucetest.Match{Verbs: trucetest.Writes})
-	if c := r.lastConflict(); c.Cause != proxy.WouldMerge || c.Winner != r.read(r.Client).GetResourceVersion() {
+	if c := r.lastConflict(); c.Outcome != proxy.Refused || c.Rule != merge.ObserveOnly || c.Winner != r.read(r.Client).GetResourceVersion() {
 		t.Errorf("reported %+v", c)
 	}
 }
@@ -385,7 +386,7 @@ func TestOtherConflictsAreExplained(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 	err = r.program.Apply(t.Context(), client.ApplyConfigurationFromUnstructured(set(r.blank(), "spec.color", "blue")), client.FieldOwner("operator"))
-	if c := r.lastConflict(); !apierrors.IsConflict(err) || c.Cause != proxy.FieldOwned || c.Detail != `"rival" owns .spec.color` {
+	if c := r.lastConflict(); !apierrors.IsConflict(err) || c.Outcome != proxy.FieldOwnership || c.Detail != `"rival" owns .spec.color` {
 		t.Errorf("got %v, reported as %+v", err, c)
 	}
 }

@@ -31,6 +31,9 @@ type Options struct {
 	// Trace asks the server for the versions behind a conflict that did not pass
 	// through, so that [Proxy.History] has the very write that won.
 	Trace bool
+	// DisconnectOn is the error with which Upstream's transport asks for the
+	// program's connection to be broken. Any other becomes a 5xx.
+	DisconnectOn error
 
 	// OnRequest is told the status code of each request. The verb is empty for
 	// one that is not about a resource, or has no valid token.

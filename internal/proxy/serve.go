@@ -13,7 +13,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/truce-k8s/truce/internal/fault"
 	"github.com/truce-k8s/truce/internal/proxy/payload"
 	"github.com/truce-k8s/truce/internal/views"
 	"github.com/truce-k8s/truce/internal/wire"
@@ -57,7 +56,7 @@ func (g *Grant) serve(w http.ResponseWriter, r *http.Request) {
 			return resp, err
 		}),
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
-			if errors.Is(err, fault.ErrConnection) || r.Context().Err() != nil {
+			if errors.Is(err, g.proxy.opts.DisconnectOn) || r.Context().Err() != nil {
 				panic(http.ErrAbortHandler) // This is how net/http is told to break the connection.
 			}
 			g.proxy.fail(w, req.Verb, err)

@@ -49,7 +49,7 @@ func WriteServiceAccount(dir string, cfg *rest.Config, namespace string) (remove
 	}
 	for _, file := range files {
 		if _, err := os.Lstat(filepath.Join(dir, file.name)); err == nil {
-			return nil, fmt.Errorf("%s already has a %s: mount an emptyDir there, and the real service account elsewhere for --service-account", dir, file.name)
+			return nil, fmt.Errorf("%s already has a %s: mount an emptyDir there, and the real service account elsewhere for --service-account-dir", dir, file.name)
 		}
 	}
 	for _, file := range files {

@@ -30,7 +30,7 @@ func newMetrics() *metrics {
 		}, []string{"verb", "code"}),
 		conflicts: in.NewCounterVec(prometheus.CounterOpts{
 			Name: "truce_proxy_conflicts_total", Help: "Conflicts, those that were merged included.",
-		}, []string{"resource", "cause"}),
+		}, []string{"resource", "outcome", "rule"}),
 		holds: in.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "truce_proxy_hold_seconds", Help: "How long the responses to writes waited for the program's watches.",
 			Buckets: prometheus.ExponentialBuckets(0.001, 4, 7),
@@ -47,7 +47,7 @@ func (m *metrics) write(w proxy.Write) {
 }
 
 func (m *metrics) conflict(c proxy.Conflict) {
-	m.conflicts.WithLabelValues(safe.Text(c.Key.Resource.String()), string(c.Cause)).Inc()
+	m.conflicts.WithLabelValues(safe.Text(c.Key.Resource.String()), string(c.Outcome), string(c.Rule)).Inc()
 }
 
 // Metrics serves the counts in Prometheus' format.

@@ -109,7 +109,7 @@ func draw(index int, key proxy.Key, t *timeline) chart {
 	c.Height = len(c.Lanes)*laneHeight + axisHeight
 	for i := range c.Marks {
 		loser := &c.Marks[i]
-		if at := slices.IndexFunc(c.Marks, func(m mark) bool { return m.Cause == "" && m.Version == loser.Winner }); at >= 0 {
+		if at := slices.IndexFunc(c.Marks, func(m mark) bool { return m.Label == "" && m.Version == loser.Winner }); at >= 0 {
 			winner := &c.Marks[at]
 			// Bowed, so that it shows also where both are in one lane.
 			loser.Beaten, loser.Join = winner, fmt.Sprintf("M%d %d Q%d %d %d %d",

@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	// maxTallies bounds the pairs of object and cause that are counted apart.
+	// maxTallies bounds the pairs of object and label that are counted apart.
 	maxTallies = 1000
 	// maxContested and maxQuiet bound the timelines of objects with and without a conflict.
 	maxContested, maxQuiet = 100, 50
@@ -58,17 +58,17 @@ type Summary struct {
 	Tallies []Tally
 }
 
-// A Tally counts one object's conflicts of one cause.
+// A Tally counts one object's conflicts that have one [proxy.Conflict.Label].
 type Tally struct {
 	Key    proxy.Key
-	Cause  proxy.Cause
+	Label  string
 	Count  int
-	Rivals []string
+	Others []string
 }
 
 type tallyKey struct {
 	key   proxy.Key
-	cause proxy.Cause
+	label string
 }
 
 // New returns an empty recorder. With a nil history it keeps no timelines.
@@ -134,7 +134,7 @@ func (r *Recorder) Conflict(c proxy.Conflict) {
 	t.conflicts++
 	r.extend(t, steps)
 	r.insert(t, moment{
-		Time: c.Time, Version: c.Newest, Writer: safe.Text(c.Manager), Own: true, Cause: c.Cause,
+		Time: c.Time, Version: c.Newest, Writer: safe.Text(c.Manager), Own: true, Label: c.Label(),
 		Request: safe.Text(strings.TrimSpace(fmt.Sprint(c.Verb, " ", c.Subresource))),
 		Base:    clip(safe.Text(c.Base)), Winner: c.Winner, Detail: clipTo(safe.Text(c.Detail), 4*maxValue),
 	}, c.Changes)
@@ -142,23 +142,23 @@ func (r *Recorder) Conflict(c proxy.Conflict) {
 
 func (r *Recorder) tally(c proxy.Conflict) {
 	r.summary.Conflicts++
-	if c.Cause == proxy.Merged {
+	if c.Outcome == proxy.Merged {
 		r.summary.Merged++
 	}
-	key := tallyKey{c.Key, c.Cause}
+	key := tallyKey{c.Key, c.Label()}
 	t := r.tallies[key]
 	if t == nil {
 		if len(r.tallies) >= maxTallies {
 			return
 		}
-		t = &Tally{Key: c.Key, Cause: c.Cause}
+		t = &Tally{Key: c.Key, Label: c.Label()}
 		r.tallies[key] = t
 	}
 	t.Count++
-	const maxRivals = 5
-	for _, rival := range c.Rivals {
-		if len(t.Rivals) < maxRivals && !slices.Contains(t.Rivals, rival) {
-			t.Rivals = append(t.Rivals, rival)
+	const maxOthers = 5
+	for _, other := range c.Others {
+		if len(t.Others) < maxOthers && !slices.Contains(t.Others, other) {
+			t.Others = append(t.Others, other)
 		}
 	}
 }
@@ -169,10 +169,10 @@ func (r *Recorder) Summary() Summary {
 	defer r.mu.Unlock()
 	s := r.summary
 	for t := range maps.Values(r.tallies) {
-		s.Tallies = append(s.Tallies, Tally{t.Key, t.Cause, t.Count, slices.Clone(t.Rivals)})
+		s.Tallies = append(s.Tallies, Tally{t.Key, t.Label, t.Count, slices.Clone(t.Others)})
 	}
 	slices.SortFunc(s.Tallies, func(a, b Tally) int {
-		return cmp.Or(b.Count-a.Count, cmp.Compare(a.Key.String(), b.Key.String()), cmp.Compare(a.Cause, b.Cause))
+		return cmp.Or(b.Count-a.Count, cmp.Compare(a.Key.String(), b.Key.String()), cmp.Compare(a.Label, b.Label))
 	})
 	return s
 }
@@ -183,14 +183,13 @@ type timeline struct {
 	conflicts int
 }
 
-// A moment is a write or, if it has a Cause, a conflict. Its text is fit to show.
+// A moment is a write or, if it has a Label, a conflict. Its text is fit to show.
 type moment struct {
 	Time            time.Time
 	Version, Writer string
 	Own, First      bool
 
-	Cause                         proxy.Cause
-	Request, Base, Winner, Detail string
+	Label, Request, Base, Winner, Detail string
 
 	Rows []row
 	// Omitted counts the changes that Rows lacks.
@@ -204,7 +203,7 @@ type row struct{ Path, Before, After string }
 // extend adds the steps that t lacks. It needs mu.
 func (r *Recorder) extend(t *timeline, steps []proxy.Step) {
 	for _, step := range steps {
-		if !slices.ContainsFunc(t.moments, func(m moment) bool { return m.Cause == "" && m.Version == step.Version }) {
+		if !slices.ContainsFunc(t.moments, func(m moment) bool { return m.Label == "" && m.Version == step.Version }) {
 			r.insert(t, moment{Time: step.Seen, Version: step.Version, Writer: clip(safe.Text(step.Writer)), Own: step.Own, First: step.First}, step.Changes)
 		}
 	}

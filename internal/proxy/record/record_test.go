@@ -2,11 +2,16 @@ package record
 
 import (
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
 	"github.com/truce-k8s/truce/internal/merge"
 	"github.com/truce-k8s/truce/internal/proxy"
+	"github.com/truce-k8s/truce/internal/wire"
 )
 
 func render(t *testing.T, r *Recorder, program string) string {
@@ -31,7 +36,7 @@ func TestRecordingIsBounded(t *testing.T) {
 		if i%2 == 0 {
 			name = fmt.Sprint("once", i)
 		}
-		r.Conflict(proxy.Conflict{Key: proxy.Key{Name: name}, Cause: proxy.WouldMerge, Changes: changes})
+		r.Conflict(proxy.Conflict{Key: proxy.Key{Name: name}, Outcome: proxy.Refused, Rule: merge.ObserveOnly, Changes: changes})
 	}
 	s := r.Summary()
 	if s.Conflicts != conflicts || len(s.Tallies) != maxTallies || s.Tallies[0].Count != conflicts/20 {
@@ -48,9 +53,30 @@ func TestTextStaysText(t *testing.T) {
 	r := New(func(proxy.Key) []proxy.Step { return []proxy.Step{{Version: "2", Writer: text, Changes: changes}} })
 	r.Conflict(proxy.Conflict{
 		Key: proxy.Key{Namespace: text, Name: text}, Subresource: text, Manager: text, Base: text, Newest: "2", Winner: "2",
-		Cause: proxy.WouldMerge, Rivals: []string{text}, Detail: text, Changes: changes,
+		Outcome: proxy.Refused, Rule: merge.ObserveOnly, Others: []string{text}, Detail: text, Changes: changes,
 	})
 	if page := render(t, r, text); strings.Contains(page, "<script") || strings.ContainsAny(page, "\x1b\u202e") || strings.Count(page, `class="join`) != 1 {
 		t.Error(page)
+	}
+}
+
+func TestMetrics(t *testing.T) {
+	r := New(nil)
+	key := proxy.Key{Resource: schema.GroupResource{Group: "apps", Resource: "deployments"}, Name: "web"}
+	r.Request(wire.Update, http.StatusConflict)
+	r.Write(proxy.Write{Key: key, Hold: proxy.Delivered})
+	r.Conflict(proxy.Conflict{Key: key, Outcome: proxy.Merged})
+	r.Conflict(proxy.Conflict{Key: key, Outcome: proxy.Refused, Rule: merge.ObserveOnly})
+	scrape := httptest.NewRecorder()
+	r.Metrics().ServeHTTP(scrape, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/metrics", nil))
+	for _, series := range []string{
+		`truce_proxy_requests_total{code="409",verb="update"} 1`,
+		`truce_proxy_hold_seconds_count{outcome="delivered"} 1`,
+		`truce_proxy_conflicts_total{outcome="merged",resource="deployments.apps",rule=""} 1`,
+		`truce_proxy_conflicts_total{outcome="refused",resource="deployments.apps",rule="observe-only"} 1`,
+	} {
+		if !strings.Contains(scrape.Body.String(), series+"\n") {
+			t.Errorf("no %s in:\n%s", series, scrape.Body)
+		}
 	}
 }
