@@ -8,29 +8,16 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"os/signal"
 
-	"github.com/go-logr/logr"
-	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 
+	"github.com/truce-k8s/truce/bench/internal/command"
 	"github.com/truce-k8s/truce/internal/controlplane"
 )
 
 const example = "../examples/ansible"
 
-func main() {
-	log.SetLogger(logr.Discard())
-	klog.SetLogger(logr.Discard())
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
-	err := run(ctx)
-	stop()
-	if err != nil {
-		fmt.Fprintln(os.Stderr, "bench:", err)
-		os.Exit(1)
-	}
-}
+func main() { command.Main(run) }
 
 func run(ctx context.Context) (err error) {
 	resources := flag.Int("resources", 20, "how many resources meet the rival; 0 leaves that out")

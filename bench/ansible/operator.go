@@ -91,12 +91,12 @@ func (s *server) start(ctx context.Context, watches string, args ...string) (*ru
 		}
 	}, funcr.Options{})
 	ctx, cancel := context.WithCancel(ctx)
+	core := operator.DefaultOptions()
+	core.MetricsAddress, core.ProbeAddress = "0", "0"
 	// The example's role also writes to kube-public.
-	namespaces := []string{r.namespace, metav1.NamespacePublic}
+	core.Namespaces = []string{r.namespace, metav1.NamespacePublic}
 	ended := make(chan error, 1)
-	go func() {
-		ended <- operator.Run(ctx, cfg, file, operator.Options{Namespaces: namespaces, MetricsAddress: "0", ProbeAddress: "0"}, logger)
-	}()
+	go func() { ended <- operator.Run(ctx, cfg, file, core, logger) }()
 	r.stop = sync.OnceValue(func() error { cancel(); return <-ended })
 	return r, nil
 }
@@ -122,12 +122,9 @@ func (s *server) annotate(ctx context.Context, cr *unstructured.Unstructured, va
 
 // completion returns when cr's last run succeeded, or "" during a run.
 func completion(cr *unstructured.Unstructured) string {
-	conditions, _, _ := unstructured.NestedSlice(cr.Object, "status", "conditions")
-	for _, item := range conditions {
-		if c, _ := item.(map[string]any); c["type"] == "Running" && c["reason"] == "Successful" {
-			when, _, _ := unstructured.NestedString(c, "ansibleResult", "completion")
-			return when
-		}
+	if c := operator.StatusOf(cr).Condition("Running"); c["reason"] == "Successful" {
+		when, _, _ := unstructured.NestedString(c, "ansibleResult", "completion")
+		return when
 	}
 	return ""
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,8 +16,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/tools/record"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
@@ -58,12 +57,11 @@ type Controller struct {
 	Options Options
 	// Namespaced is the scope of the watch's kind.
 	Namespaced bool
-	// Events are from "<kind>-controller".
-	Events record.EventRecorder
 
 	*process
 	policy    Policy
 	hasStatus bool
+	events    record.EventRecorder
 	// queue is nil until the controller starts.
 	queue atomic.Pointer[queue]
 
@@ -71,10 +69,13 @@ type Controller struct {
 	written map[types.NamespacedName]statusWrite
 }
 
-func addController(ctx context.Context, p *process, mgr manager.Manager, kinds *discovery.DiscoveryClient, watch Watch, o Options) error {
-	resource, hasStatus, err := findResource(ctx, kinds, watch.Kind)
+func addController(ctx context.Context, p *process, mgr manager.Manager, watch Watch, o Options) error {
+	resource, err := p.FindResource(ctx, watch.Kind.GroupVersion(), func(r metav1.APIResource) bool { return r.Kind == watch.Kind.Kind })
 	if err != nil {
 		return err
+	}
+	if resource == nil {
+		return fmt.Errorf("the cluster has no kind %s in %s: install its CustomResourceDefinition first", watch.Kind.Kind, watch.Kind.GroupVersion())
 	}
 	if err := registerMetrics(watch.runtime); err != nil {
 		return err
@@ -84,25 +85,25 @@ func addController(ctx context.Context, p *process, mgr manager.Manager, kinds *
 	c := &Controller{
 		Watch:      watch,
 		process:    p,
-		hasStatus:  hasStatus,
+		hasStatus:  resource.HasStatus,
 		Manager:    mgr,
 		Options:    o,
 		Namespaced: resource.Namespaced,
-		Events:     mgr.GetEventRecorderFor(name), //nolint:staticcheck // Existing roles allow core Events, not events.k8s.io.
+		events:     mgr.GetEventRecorderFor(name), //nolint:staticcheck // Existing roles allow core Events, not events.k8s.io.
 		written:    map[types.NamespacedName]statusWrite{},
 	}
 	if c.policy, err = watch.handler.Setup(ctx, c); err != nil {
 		return err
 	}
-	if !hasStatus && !c.policy.NoStatus {
+	if !c.hasStatus && !c.policy.NoStatus {
 		return fmt.Errorf(`%s.%s has no status subresource: add "subresources: {status: {}}" to version %s of its CustomResourceDefinition`,
 			resource.Name, watch.Kind.Group, watch.Kind.Version)
 	}
 	return builder.ControllerManagedBy(mgr).
 		Named(name).
-		For(c.newResource(), builder.WithPredicates(predicate.Funcs{UpdateFunc: c.triggers})).
+		For(NewObject(c.Kind), builder.WithPredicates(predicate.Funcs{UpdateFunc: c.triggers})).
 		WatchesRawSource(source.Func(c.keepQueue)).
-		WithOptions(controller.Options{MaxConcurrentReconciles: cmp.Or(c.policy.Workers, o.Workers, runtime.NumCPU())}).
+		WithOptions(controller.Options{MaxConcurrentReconciles: cmp.Or(c.policy.Workers, o.Workers)}).
 		Complete(truce.Reconciler(reconcile.Func(c.reconcile)))
 }
 
@@ -115,10 +116,11 @@ func (c *Controller) keepQueue(_ context.Context, given workqueue.TypedRateLimit
 	return nil
 }
 
-func (c *Controller) newResource() *unstructured.Unstructured {
-	cr := &unstructured.Unstructured{}
-	cr.SetGroupVersionKind(c.Kind)
-	return cr
+// NewObject returns an object that has only its kind.
+func NewObject(kind schema.GroupVersionKind) *unstructured.Unstructured {
+	obj := &unstructured.Unstructured{}
+	obj.SetGroupVersionKind(kind)
+	return obj
 }
 
 func (c *Controller) triggers(e event.UpdateEvent) bool {
@@ -155,7 +157,7 @@ func (c *Controller) Period(cr *unstructured.Unstructured) (time.Duration, error
 	if !ok {
 		return c.period, nil
 	}
-	period, err := parsePeriod(text)
+	period, err := ParseDuration(text)
 	if err != nil {
 		return c.period, fmt.Errorf("annotation %s: %w", c.policy.PeriodAnnotation, err)
 	}
@@ -171,7 +173,7 @@ func (c *Controller) Enqueue(key types.NamespacedName, delay time.Duration) {
 }
 
 func (c *Controller) reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
-	cr := c.newResource()
+	cr := NewObject(c.Kind)
 	err := c.Manager.GetClient().Get(ctx, request.NamespacedName, cr)
 	if apierrors.IsNotFound(err) || err == nil && !c.selects(cr) {
 		c.forget(request.NamespacedName)

@@ -16,9 +16,9 @@
 //  3. The Controller reads the custom resource, and deals with the selector, the
 //     pause annotation, the finalizer and the period. It calls Handler.Sync or
 //     Handler.Finalize, never twice at once for one resource.
-//  4. The handler reports by [Controller.WriteStatus], marks what it makes by
-//     [Controller.AnnotateOwner] or an owner reference, and passes the informers
-//     of such objects to [Controller.WatchDependents].
+//  4. The handler reports by [Controller.WriteStatus] and [Controller.Warn], marks
+//     what it makes by [Controller.AnnotateOwner] or an owner reference, and
+//     passes the informers of such objects to [Controller.WatchDependents].
 //
 // The manager's cache is not filtered or transformed, except by WATCH_NAMESPACE,
 // and its client reads unstructured objects from it.

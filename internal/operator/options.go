@@ -13,16 +13,18 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
-// Options are the settings that all runtimes share. A zero value means the default.
+// Options are the settings that all runtimes share. Start from [DefaultOptions].
 type Options struct {
 	WatchesFile string
 	// Namespaces hold the resources to run. None means all.
-	Namespaces      []string
+	Namespaces []string
+	// ReconcilePeriod is zero for each runtime's own.
 	ReconcilePeriod time.Duration
 	Workers         int
+	// ShutdownTimeout is zero for no wait, and negative for no limit.
 	ShutdownTimeout time.Duration
 
-	// MetricsAddress and ProbeAddress are turned off by "0".
+	// MetricsAddress and ProbeAddress are turned off by "0", and empty for the first watch's runtime's own.
 	MetricsAddress, ProbeAddress                   string
 	MetricsSecure, MetricsRequireRBAC, EnableHTTP2 bool
 
@@ -31,15 +33,25 @@ type Options struct {
 	LeaseDuration, RenewDeadline time.Duration
 }
 
+// DefaultOptions returns what applies where no flag is given.
+func DefaultOptions() Options {
+	return Options{
+		WatchesFile: "./watches.yaml", Workers: runtime.NumCPU(), ShutdownTimeout: 30 * time.Second,
+		LeaseDuration: 15 * time.Second, RenewDeadline: 10 * time.Second,
+	}
+}
+
 // oldFlags maps the former names of flags to the present ones.
 var oldFlags = map[string]string{"metrics-addr": "metrics-bind-address", "enable-leader-election": "leader-elect"}
 
-// AddFlags adds operator-sdk's flags. Call [Options.Complete] once they are parsed.
+// AddFlags sets o to the defaults, and adds operator-sdk's flags. Call
+// [Options.Complete] once they are parsed.
 func (o *Options) AddFlags(flags *pflag.FlagSet) {
-	flags.StringVar(&o.WatchesFile, "watches-file", "./watches.yaml", "the `FILE` that says what to run for which kinds")
+	*o = DefaultOptions()
+	flags.StringVar(&o.WatchesFile, "watches-file", o.WatchesFile, "the `FILE` that says what to run for which kinds")
 	flags.DurationVar(&o.ReconcilePeriod, "reconcile-period", 0, "how often to reconcile when nothing happens; 0 is never (default: 1m for a chart, 10h for Ansible)")
-	flags.IntVar(&o.Workers, "max-concurrent-reconciles", runtime.NumCPU(), "how many resources of one kind to work on at once")
-	flags.DurationVar(&o.ShutdownTimeout, "graceful-shutdown-timeout", 30*time.Second, "how long to wait for running work at shutdown")
+	flags.IntVar(&o.Workers, "max-concurrent-reconciles", o.Workers, "how many resources of one kind to work on at once")
+	flags.DurationVar(&o.ShutdownTimeout, "graceful-shutdown-timeout", o.ShutdownTimeout, "how long to wait for running work at shutdown; 0 is not at all, and less is without end")
 	flags.StringVar(&o.MetricsAddress, "metrics-bind-address", "", "serve /metrics on `ADDRESS`, or 0 for none (default: :8080 for a chart, :8443 for Ansible)")
 	flags.StringVar(&o.ProbeAddress, "health-probe-bind-address", "", "serve /healthz and /readyz on `ADDRESS`, or 0 for none (default: :8081 for a chart, :6789 for Ansible)")
 	flags.BoolVar(&o.MetricsSecure, "metrics-secure", false, "serve metrics over HTTPS")
@@ -48,8 +60,8 @@ func (o *Options) AddFlags(flags *pflag.FlagSet) {
 	flags.BoolVar(&o.LeaderElect, "leader-elect", false, "work only while holding a Lease")
 	flags.StringVar(&o.LeaseName, "leader-election-id", "", "the Lease's `NAME` (default: $OPERATOR_NAME)")
 	flags.StringVar(&o.LeaseNamespace, "leader-election-namespace", "", "the Lease's `NAMESPACE` (default: the operator's own)")
-	flags.DurationVar(&o.LeaseDuration, "leader-elect-lease-duration", 15*time.Second, "how long others wait before they take an unrenewed Lease")
-	flags.DurationVar(&o.RenewDeadline, "leader-elect-renew-deadline", 10*time.Second, "how long the leader tries to renew its Lease before it exits")
+	flags.DurationVar(&o.LeaseDuration, "leader-elect-lease-duration", o.LeaseDuration, "how long others wait before they take an unrenewed Lease")
+	flags.DurationVar(&o.RenewDeadline, "leader-elect-renew-deadline", o.RenewDeadline, "how long the leader tries to renew its Lease before it exits")
 	flags.AddFlag(&pflag.Flag{Name: "leader-elect-resource-lock", Value: ignored{}, Hidden: true})
 	for old, name := range oldFlags {
 		alias := *flags.Lookup(name)
@@ -67,6 +79,9 @@ func (ignored) Type() string     { return "string" }
 
 // never is a ReconcilePeriod that stands for none, as zero stands for the default.
 const never time.Duration = -1
+
+// leastRenewDeadline is client-go's bound: the 2 s between attempts, and their jitter.
+const leastRenewDeadline = 2400 * time.Millisecond
 
 // Complete checks the parsed flags, and adds what the environment says.
 func (o *Options) Complete(flags *pflag.FlagSet, getenv func(string) string) error {
@@ -87,6 +102,8 @@ func (o *Options) Complete(flags *pflag.FlagSet, getenv func(string) string) err
 		return errors.New("--leader-elect needs --leader-election-id, the name of the Lease")
 	case o.LeaderElect && o.LeaseDuration <= o.RenewDeadline:
 		return errors.New("--leader-elect-lease-duration must be longer than --leader-elect-renew-deadline")
+	case o.LeaderElect && o.RenewDeadline <= leastRenewDeadline:
+		return fmt.Errorf("--leader-elect-renew-deadline must be longer than %s", leastRenewDeadline)
 	}
 	if o.ReconcilePeriod == 0 && flags.Changed("reconcile-period") {
 		o.ReconcilePeriod = never

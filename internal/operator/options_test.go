@@ -42,7 +42,8 @@ func TestBadOptions(t *testing.T) {
 		"--leader-elect":                            "needs --leader-election-id",
 		"--max-concurrent-reconciles=0":             "at least 1",
 		"--reconcile-period=-1s":                    "negative",
-		"":                                          `WATCH_NAMESPACE: "a;b"`,
+		"--leader-elect --leader-election-id=a --leader-elect-renew-deadline=2s": "must be longer than 2.4s",
+		"": `WATCH_NAMESPACE: "a;b"`,
 	} {
 		if _, err := parse(args, map[string]string{"WATCH_NAMESPACE": "a;b"}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", args, err, want)

@@ -1,12 +1,16 @@
 package operator
 
 import (
+	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
 // A process is what the controllers of one [Run] share.
 type process struct {
+	// Discovery caches nothing.
+	Discovery *discovery.DiscoveryClient
+
 	clientConfig *rest.Config
 	atExit       []func()
 }

@@ -5,15 +5,11 @@ import (
 	"context"
 	"crypto/tls"
 	"fmt"
-	"slices"
-	"time"
 
 	"github.com/go-logr/logr"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/config"
@@ -44,13 +40,35 @@ func Run(ctx context.Context, cfg *rest.Config, file *File, o Options, log logr.
 		cfg.QPS = -1 // The server's own fairness rules are the limit.
 	}
 
+	options := managerOptions(o, file.Watches[0].runtime, log)
+	if !o.LeaderElect {
+		return manage(ctx, cfg, file, o, options)
+	}
+	lease, err := newLease(cfg, o)
+	if err != nil {
+		return err
+	}
+	options.LeaderElectionResourceLockInterface = lease
+	if err := manage(ctx, cfg, file, o, options); err != nil {
+		return err
+	}
+	if err := handOver(context.WithoutCancel(ctx), lease); err != nil {
+		log.Error(err, "Could not hand over the Lease")
+	}
+	return nil
+}
+
+// manage returns once the manager has stopped and the runtimes have cleaned up.
+func manage(ctx context.Context, cfg *rest.Config, file *File, o Options, options manager.Options) error {
 	p := &process{}
 	defer p.exit()
-	options := managerOptions(o, file.Watches[0].runtime, log)
 	options.NewClient = p.newClient
 	mgr, err := truce.NewManager(cfg, options)
 	if err != nil {
 		return err
+	}
+	if lease, ok := options.LeaderElectionResourceLockInterface.(*resourcelock.LeaseLock); ok {
+		lease.LockConfig.EventRecorder = mgr.GetEventRecorderFor(lease.Identity()) //nolint:staticcheck // The lock knows only core Events.
 	}
 	if err := mgr.AddHealthzCheck("ping", healthz.Ping); err != nil {
 		return err
@@ -59,12 +77,11 @@ func Run(ctx context.Context, cfg *rest.Config, file *File, o Options, log logr.
 	if err := mgr.AddReadyzCheck("ping", healthz.Ping); err != nil {
 		return err
 	}
-	kinds, err := discovery.NewDiscoveryClientForConfigAndClient(cfg, mgr.GetHTTPClient())
-	if err != nil {
+	if p.Discovery, err = discovery.NewDiscoveryClientForConfigAndClient(cfg, mgr.GetHTTPClient()); err != nil {
 		return err
 	}
 	for _, watch := range file.Watches {
-		if err := addController(ctx, p, mgr, kinds, watch, o); err != nil {
+		if err := addController(ctx, p, mgr, watch, o); err != nil {
 			return fmt.Errorf("%s: %w", safe.Text(watch.place), safe.Error(err))
 		}
 	}
@@ -80,13 +97,11 @@ func managerOptions(o Options, first Runtime, log logr.Logger) manager.Options {
 		// Kinds of one name in two groups give their controllers one name.
 		Controller: config.Controller{SkipNameValidation: new(true)},
 
-		LeaderElection:                o.LeaderElect,
-		LeaderElectionID:              o.LeaseName,
-		LeaderElectionNamespace:       o.LeaseNamespace,
-		LeaderElectionReleaseOnCancel: true,
-		LeaseDuration:                 unlessZero(o.LeaseDuration),
-		RenewDeadline:                 unlessZero(o.RenewDeadline),
-		GracefulShutdownTimeout:       unlessZero(o.ShutdownTimeout),
+		LeaderElection:          o.LeaderElect,
+		LeaderElectionID:        o.LeaseName,
+		LeaseDuration:           &o.LeaseDuration,
+		RenewDeadline:           &o.RenewDeadline,
+		GracefulShutdownTimeout: &o.ShutdownTimeout,
 	}
 	if len(o.Namespaces) > 0 {
 		options.Cache.DefaultNamespaces = map[string]cache.Config{}
@@ -101,28 +116,4 @@ func managerOptions(o Options, first Runtime, log logr.Logger) manager.Options {
 		options.Metrics.TLSOpts = append(options.Metrics.TLSOpts, func(c *tls.Config) { c.NextProtos = []string{"http/1.1"} })
 	}
 	return options
-}
-
-func unlessZero(d time.Duration) *time.Duration {
-	if d == 0 {
-		return nil
-	}
-	return &d
-}
-
-// findResource returns how the server serves kind, and whether it has a status subresource.
-func findResource(ctx context.Context, kinds *discovery.DiscoveryClient, kind schema.GroupVersionKind) (metav1.APIResource, bool, error) {
-	list, err := kinds.ServerResourcesForGroupVersionWithContext(ctx, kind.GroupVersion().String())
-	if apierrors.IsNotFound(err) {
-		list = &metav1.APIResourceList{}
-	} else if err != nil {
-		return metav1.APIResource{}, false, fmt.Errorf("asking the cluster about %s: %w", kind.GroupVersion(), err)
-	}
-	// A resource is listed before its subresources.
-	at := slices.IndexFunc(list.APIResources, func(r metav1.APIResource) bool { return r.Kind == kind.Kind })
-	if at < 0 {
-		return metav1.APIResource{}, false, fmt.Errorf("the cluster has no kind %s in %s: install its CustomResourceDefinition first", kind.Kind, kind.GroupVersion())
-	}
-	resource := list.APIResources[at]
-	return resource, slices.ContainsFunc(list.APIResources, func(r metav1.APIResource) bool { return r.Name == resource.Name+"/status" }), nil
 }

@@ -8,7 +8,6 @@ import (
 	"net"
 	"net/http"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -19,43 +18,30 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 
+	"github.com/truce-k8s/truce/internal/operator/operatortest"
 	"github.com/truce-k8s/truce/trucetest"
 )
 
-type schemaProps = apiextensionsv1.JSONSchemaProps
+var (
+	group   = schema.GroupVersion{Group: "example.com", Version: "v1"}
+	cluster = &trucetest.Cluster{CRDs: []*apiextensionsv1.CustomResourceDefinition{
+		operatortest.CRD(group.WithKind("Site"), apiextensionsv1.NamespaceScoped),
+		operatortest.WithoutStatus(operatortest.CRD(group.WithKind("Draft"), apiextensionsv1.NamespaceScoped)),
+		blogCRD(),
+	}}
+)
 
-// The status of a Blog has room for one field, and a Draft has no status subresource.
-var cluster = &trucetest.Cluster{CRDs: []*apiextensionsv1.CustomResourceDefinition{
-	newCRD("Site", &schemaProps{Type: "object", XPreserveUnknownFields: new(true)}),
-	newCRD("Blog", &schemaProps{Type: "object", Properties: map[string]schemaProps{"ran": {Type: "string"}}}),
-	newCRD("Draft", nil),
-}}
+func TestMain(m *testing.M) { operatortest.Main(m, cluster) }
 
-func TestMain(m *testing.M) {
-	log.SetLogger(logr.Discard())
-	defer cluster.Stop()
-	m.Run()
-}
-
-func newCRD(kind string, status *schemaProps) *apiextensionsv1.CustomResourceDefinition {
-	plural := strings.ToLower(kind) + "s"
-	version := apiextensionsv1.CustomResourceDefinitionVersion{
-		Name: "v1", Served: true, Storage: true, Schema: &apiextensionsv1.CustomResourceValidation{OpenAPIV3Schema: &schemaProps{Type: "object"}},
-	}
-	if status != nil {
-		version.Subresources = &apiextensionsv1.CustomResourceSubresources{Status: &apiextensionsv1.CustomResourceSubresourceStatus{}}
-		version.Schema.OpenAPIV3Schema.Properties = map[string]schemaProps{"status": *status}
-	}
-	return &apiextensionsv1.CustomResourceDefinition{
-		ObjectMeta: metav1.ObjectMeta{Name: plural + ".example.com"},
-		Spec: apiextensionsv1.CustomResourceDefinitionSpec{
-			Group: "example.com", Scope: apiextensionsv1.NamespaceScoped, Names: apiextensionsv1.CustomResourceDefinitionNames{Kind: kind, Plural: plural},
-			Versions: []apiextensionsv1.CustomResourceDefinitionVersion{version},
-		},
-	}
+// The status of a Blog has room for one field.
+func blogCRD() *apiextensionsv1.CustomResourceDefinition {
+	type fields = map[string]apiextensionsv1.JSONSchemaProps
+	crd := operatortest.CRD(group.WithKind("Blog"), apiextensionsv1.NamespaceScoped)
+	crd.Spec.Versions[0].Schema.OpenAPIV3Schema.Properties = fields{"status": {Type: "object", Properties: fields{"ran": {Type: "string"}}}}
+	return crd
 }
 
 func entry(kind, keys string) string {
@@ -63,7 +49,9 @@ func entry(kind, keys string) string {
 }
 
 func local(env *trucetest.Env) Options {
-	return Options{Namespaces: []string{env.Namespace}, MetricsAddress: "0", ProbeAddress: "0"}
+	o := DefaultOptions()
+	o.Namespaces, o.MetricsAddress, o.ProbeAddress = []string{env.Namespace}, "0", "0"
+	return o
 }
 
 func start(t *testing.T, env *trucetest.Env, watches string, o Options) (stop func()) {
@@ -72,21 +60,13 @@ func start(t *testing.T, env *trucetest.Env, watches string, o Options) (stop fu
 	if err != nil {
 		t.Fatal(err)
 	}
-	ctx, cancel := context.WithCancel(t.Context())
-	ended := make(chan error)
-	go func() { ended <- Run(ctx, env.Config, file, o, env.ManagerOptions().Logger) }()
-	stop = sync.OnceFunc(func() {
-		cancel()
-		if err := <-ended; err != nil {
-			t.Errorf("the operator ended with: %v", err)
-		}
-	})
-	t.Cleanup(stop)
-	return stop
+	running := operatortest.New(t)
+	running.Launch(func(ctx context.Context, log logr.Logger) error { return Run(ctx, env.Config, file, o, log) })
+	return running.Stop
 }
 
 func create(env *trucetest.Env, kind, namespace, name string, labels map[string]string) *unstructured.Unstructured {
-	cr := &unstructured.Unstructured{Object: map[string]any{"apiVersion": "example.com/v1", "kind": kind}}
+	cr := NewObject(group.WithKind(kind))
 	cr.SetNamespace(namespace)
 	cr.SetName(name)
 	cr.SetLabels(labels)

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -19,8 +20,12 @@ import (
 	"github.com/truce-k8s/truce/internal/safe"
 )
 
-// maxMessage is what the schema of a standard condition allows.
-const maxMessage = 32768
+const (
+	// maxMessage is what the schema of a standard condition allows.
+	maxMessage = 32768
+	// maxEvent is what events.k8s.io allows.
+	maxEvent = 1024
+)
 
 // Status is a resource's status, being edited.
 type Status struct {
@@ -28,6 +33,12 @@ type Status struct {
 	Fields map[string]any
 	// Generation is the one that the handler was given, which may no longer be the newest.
 	Generation int64
+}
+
+// StatusOf returns cr's status, for reading. Its Fields are nil if there is none.
+func StatusOf(cr *unstructured.Unstructured) Status {
+	fields, _ := cr.Object["status"].(map[string]any)
+	return Status{Fields: fields}
 }
 
 // A Condition is an item of status.conditions.
@@ -71,10 +82,14 @@ func (s Status) SetCondition(c Condition) {
 	conditions[at] = wanted
 }
 
-// HasCondition reports whether there is a condition of a type.
-func (s Status) HasCondition(conditionType string) bool {
-	_, at := s.find(conditionType)
-	return at >= 0
+// Condition returns the stored condition of a type, or nil.
+func (s Status) Condition(conditionType string) map[string]any {
+	conditions, at := s.find(conditionType)
+	if at < 0 {
+		return nil
+	}
+	condition, _ := conditions[at].(map[string]any)
+	return condition
 }
 
 // RemoveCondition removes the condition of a type, if there is one.
@@ -98,10 +113,19 @@ func printable(message string) string {
 	for i, line := range lines {
 		lines[i] = safe.Text(line)
 	}
-	if message = strings.Join(lines, "\n"); len(message) > maxMessage {
-		message = strings.ToValidUTF8(message[:maxMessage-len("...")], "") + "..."
+	return shorten(strings.Join(lines, "\n"), maxMessage)
+}
+
+func shorten(text string, limit int) string {
+	if len(text) <= limit {
+		return text
 	}
-	return message
+	return strings.ToValidUTF8(text[:limit-len("...")], "") + "..."
+}
+
+// Warn records a Warning Event about cr. The message must hold no secret.
+func (c *Controller) Warn(cr *unstructured.Unstructured, reason, message string) {
+	c.events.Event(cr, corev1.EventTypeWarning, reason, shorten(safe.Text(message), maxEvent))
 }
 
 // statusWrite is a status that was sent, and what the server made of it. They
@@ -130,20 +154,20 @@ func (c *Controller) ForceStatus(ctx context.Context, cr *unstructured.Unstructu
 	c.mu.Unlock()
 
 	var this statusWrite
-	latest := c.newResource()
+	latest := NewObject(c.Kind)
 	latest.SetNamespace(key.Namespace)
 	latest.SetName(key.Name)
 	latest.SetUID(cr.GetUID())
 	err := truce.Mutate(ctx, c.Manager.GetClient(), latest, func(current *unstructured.Unstructured) error {
 		status := Status{Fields: map[string]any{}, Generation: cr.GetGeneration()}
-		if stored, ok := current.Object["status"].(map[string]any); ok && stored != nil {
+		if stored := StatusOf(current).Fields; stored != nil {
 			status.Fields = runtime.DeepCopyJSON(stored)
 		}
 		if !paused(cr) {
 			status.RemoveCondition(pausedCondition)
 		}
 		edit(status)
-		if this = (statusWrite{sent: digest(status.Fields), stored: statusDigest(current)}); this != last {
+		if this = (statusWrite{sent: digest(status.Fields), stored: digest(StatusOf(current).Fields)}); this != last {
 			current.Object["status"] = status.Fields
 		}
 		return nil
@@ -151,16 +175,11 @@ func (c *Controller) ForceStatus(ctx context.Context, cr *unstructured.Unstructu
 	if client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("writing status: %w", err)
 	}
-	this.stored = statusDigest(latest)
+	this.stored = digest(StatusOf(latest).Fields)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.written[key] = this
 	return nil
-}
-
-func statusDigest(cr *unstructured.Unstructured) [sha256.Size]byte {
-	status, _ := cr.Object["status"].(map[string]any)
-	return digest(status)
 }
 
 func digest(fields map[string]any) [sha256.Size]byte {

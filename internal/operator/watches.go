@@ -231,7 +231,7 @@ func readShared(e *Entry, watch *Watch) {
 
 	var err error
 	if period := ""; Key(e, "reconcilePeriod", &period) {
-		if watch.period, err = parsePeriod(period); err != nil {
+		if watch.period, err = ParseDuration(period); err != nil {
 			fail("reconcilePeriod: %w", err)
 		}
 	}
@@ -240,7 +240,8 @@ func readShared(e *Entry, watch *Watch) {
 	}
 }
 
-func parsePeriod(text string) (time.Duration, error) {
+// ParseDuration reads a duration that is not negative.
+func ParseDuration(text string) (time.Duration, error) {
 	period, err := time.ParseDuration(text)
 	if err != nil || period < 0 {
 		return 0, fmt.Errorf("%q is not a duration such as 30s or 1h", text)

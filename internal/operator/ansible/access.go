@@ -60,7 +60,7 @@ func (a *access) route(req *proxy.Request, next proxy.Handler) (*http.Response, 
 	s := a.subject(req, k)
 	send := func(req *proxy.Request) (*http.Response, error) { return a.answer(req, s, next) }
 	switch {
-	case !a.options.InjectOwner || !mayCreate(req):
+	case !a.options.injectOwner || !mayCreate(req):
 		return send(req)
 	case req.Verb == wire.Create:
 		return a.createOwned(req, send)

@@ -173,7 +173,31 @@ func TestDependentsRunTheirOwnerAndIdleRunsAreCheap(t *testing.T) {
 	settle()
 	must(t, r.Client.Delete(t.Context(), &global.untyped))
 	r.next("a")
-	r.noErrors()
+	r.NoErrors()
+}
+
+func TestARepeatedPatchThatStoresStatusIsSent(t *testing.T) {
+	r := newRig(t)
+	r.startPuppets("")
+	r.add("a", nil)
+	p := r.next("a")
+	const (
+		path  = "/apis/test.example.com/v1/~/stalls"
+		stall = `{"apiVersion":"test.example.com/v1","kind":"Stall","metadata":{"name":"x"}`
+	)
+	p.warm(path)
+	p.send(http.MethodPost, path, stall+"}")
+	r.Events("stalls").Hold()
+	for contentType, query := range map[string]string{mergePatch: "", applyPatch: "?fieldManager=role&force=true"} {
+		patch := func(fields string) reply { return p.patch(path+"/x"+query, contentType, stall+","+fields+"}") }
+		patch(`"spec":{"size":1}`)
+		same(t, "the cache answers a repeated patch of spec", patch(`"spec":{"size":1}`).cached, true)
+
+		patch(`"status":{"phase":"open"}`)
+		r.edit(r.named(stalls, "x"), "closed", "status", "phase")
+		patch(`"status":{"phase":"open"}`)
+		same(t, "the phase after "+contentType, operator.StatusOf(r.get(stalls, "x")).Fields["phase"], any("open"))
+	}
 }
 
 func TestAnOwnersNameIsNoPath(t *testing.T) {
@@ -187,7 +211,7 @@ func TestAnOwnersNameIsNoPath(t *testing.T) {
 	p.finish(succeeds)
 	r.await("a", "Successful=True")
 
-	bystander := writeFile(t, filepath.Join(r.options.RunnerDir, "bystander"), "")
+	bystander := writeFile(t, filepath.Join(r.options.runnerDir, "bystander"), "")
 	stray := r.named(configMaps, "stray")
 	stray.SetAnnotations(map[string]string{operator.OwnerAnnotation: r.Namespace + "/../../../../bystander", operator.OwnerTypeAnnotation: "Shop.test.example.com"})
 	r.Create(stray)
@@ -204,7 +228,7 @@ func TestAKindThatMayNotBeWatchedIsReadFromTheServer(t *testing.T) {
 		rbacv1.PolicyRule{APIGroups: []string{shops.Group}, Resources: []string{"shops", "shops/status"}, Verbs: []string{"get", "list", "watch", "update"}},
 		rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"configmaps"}, Verbs: []string{"get", "create"}},
 	)
-	r.options.InjectOwner = false
+	r.options.injectOwner = false
 	r.startPuppets("")
 	r.add("a", nil)
 	p := r.next("a")
@@ -218,7 +242,7 @@ func TestAKindThatMayNotBeWatchedIsReadFromTheServer(t *testing.T) {
 func TestSecretsStayOutOfStatusEventsAndLogs(t *testing.T) {
 	r := newRig(t)
 	r.startPuppets("")
-	secret := &corev1.Secret{StringData: map[string]string{"key": "read-from-the-cluster"}}
+	secret := &corev1.Secret{StringData: map[string]string{"key": "read-from-the-cluster", "pem": "the first line of a key\nthe second line of a key\n"}}
 	secret.Name = "theirs"
 	r.Create(secret)
 	r.add("a", nil)
@@ -226,16 +250,16 @@ func TestSecretsStayOutOfStatusEventsAndLogs(t *testing.T) {
 	p.send(http.MethodGet, "/api/v1/~/secrets", "")
 	p.send(http.MethodPost, "/api/v1/~/secrets", `{"metadata":{"name":"NOT VALID"},"stringData":{"key":"made-by-the-role"}}`)
 	token := regexp.MustCompile(`token: (\S+)`).FindStringSubmatch(p.read("kubeconfig"))[1]
-	p.finish(fails("Log in", "read-from-the-cluster, bWFkZS1ieS10aGUtcm9sZQ== and "+token+" fail"))
-	const want = "TASK [Log in]: (hidden), (hidden) and (hidden) fail"
+	p.finish(fails("Log in", "read-from-the-cluster, bWFkZS1ieS10aGUtcm9sZQ== and "+token+" fail at [the second line of a key]"))
+	const want = "TASK [Log in]: (hidden), (hidden) and (hidden) fail at [(hidden)]"
 	same(t, "Event", r.warning("a"), want)
-	same(t, "status", stored(r.status("a"), failureType)["message"], any(want))
+	same(t, "status", r.status("a").Condition(failureType)["message"], any(want))
 	same(t, "log", r.logged("read-from")+r.logged(token), "")
 }
 
 func TestAccessWithoutATokenIsAChoice(t *testing.T) {
 	r := newRig(t)
-	r.options.Tokenless, r.options.ProxyPort = true, 0
+	r.options.tokenless, r.options.proxyPort = true, 0
 	r.startPuppets("")
 	r.add("a", nil)
 	p := r.next("a")

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/truce-k8s/truce/internal/operator"
 	"github.com/truce-k8s/truce/internal/proxy"
 	"github.com/truce-k8s/truce/internal/wire"
 )
@@ -35,7 +36,7 @@ func (a *access) answer(req *proxy.Request, s subject, next proxy.Handler) (*htt
 	case resp.StatusCode == http.StatusConflict, resp.StatusCode == http.StatusOK && req.Verb == wire.Get:
 		// A retry must not meet the same stale copy, nor a later read an earlier one.
 		a.behind.Store(keyOf(req), true)
-	case resp.StatusCode/100 == 2 && repeatable(req):
+	case resp.StatusCode/100 == 2 && repeatable(req, s.kind):
 		a.patches.remember(req, answered(resp).Version)
 	}
 	return resp, err
@@ -59,7 +60,7 @@ func (a *access) fromCache(req *proxy.Request, s subject) *http.Response {
 		if obj := a.cachedObject(req, s); obj != nil {
 			content = obj.Object
 		}
-	case s.watched && a.cr.GetDeletionTimestamp() == nil && repeatable(req):
+	case s.watched && a.cr.GetDeletionTimestamp() == nil && repeatable(req, s.kind):
 		// If the cache is behind, the event that it lacks runs the owner again,
 		// unless this run is its last.
 		obj := a.cachedObject(req, s)
@@ -98,7 +99,7 @@ func (a *access) cachedObject(req *proxy.Request, s subject) *unstructured.Unstr
 	}
 	ctx, cancel := context.WithTimeout(req.HTTP.Context(), cacheLimit)
 	defer cancel()
-	obj := s.newObject()
+	obj := operator.NewObject(s.GroupVersionKind)
 	if a.c.Manager.GetClient().Get(ctx, client.ObjectKey{Namespace: req.Namespace, Name: req.Name}, obj) != nil {
 		return nil
 	}

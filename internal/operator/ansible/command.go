@@ -74,10 +74,10 @@ func (s *services) environment(in input, t target) []string {
 	set("TMPDIR", s.temp)
 	set("ANSIBLE_LOCAL_TEMP", in.path("tmp"))
 	set("ANSIBLE_CALLBACK_PLUGINS", s.callbacks+":"+cmp.Or(os.Getenv("ANSIBLE_CALLBACK_PLUGINS"), defaultCallbacks))
-	set("ANSIBLE_COLLECTIONS_PATH", s.options.collectionsPath())
-	set("ANSIBLE_ROLES_PATH", s.options.rolesPath())
+	set("ANSIBLE_COLLECTIONS_PATH", s.options.collectionFolders())
+	set("ANSIBLE_ROLES_PATH", s.options.roleFolders())
 	if filepath.IsAbs(t.role) {
-		set("ANSIBLE_ROLES_PATH", filepath.Dir(t.role)+":"+cmp.Or(s.options.rolesPath(), defaultRoles))
+		set("ANSIBLE_ROLES_PATH", filepath.Dir(t.role)+":"+cmp.Or(s.options.roleFolders(), defaultRoles))
 	}
 	return env
 }

@@ -9,11 +9,9 @@ import (
 	"path/filepath"
 	"reflect"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
@@ -26,7 +24,6 @@ import (
 
 const (
 	annotationPrefix = "ansible.sdk.operatorframework.io/"
-	maxEventMessage  = 1024
 	// statusLimit bounds the last status write, which shutdown does not cancel.
 	statusLimit = 30 * time.Second
 )
@@ -88,8 +85,8 @@ func (h *handler) withoutOwnWrites(cr *unstructured.Unstructured) map[string]any
 	cr.SetResourceVersion("")
 	cr.SetManagedFields(nil)
 	cr.SetFinalizers(append([]string{}, slices.DeleteFunc(cr.GetFinalizers(), func(name string) bool { return name == h.finalizer })...))
-	if fields, ok := cr.Object["status"].(map[string]any); ok && h.manageStatus {
-		removeOwnConditions(operator.Status{Fields: fields})
+	if h.manageStatus {
+		removeOwnConditions(operator.StatusOf(cr))
 	}
 	return cr.Object
 }
@@ -134,7 +131,7 @@ func (h *handler) reconcile(ctx context.Context, cr *unstructured.Unstructured, 
 	_, periodErr := h.c.Period(cr)
 	vars, varsErr := h.extraVars(cr)
 	if err := errors.Join(periodErr, varsErr); err != nil {
-		return operator.Result{}, h.refuse(ctx, cr, err)
+		return operator.Result{}, h.failToStart(ctx, cr, err)
 	}
 	if err := h.markStart(ctx, cr); err != nil {
 		return operator.Result{}, err
@@ -142,7 +139,7 @@ func (h *handler) reconcile(ctx context.Context, cr *unstructured.Unstructured, 
 	began := time.Now()
 	out, err := h.run(ctx, cr, p, vars)
 	if err != nil {
-		return operator.Result{}, h.refuse(ctx, cr, err)
+		return operator.Result{}, h.failToStart(ctx, cr, err)
 	}
 	countRun(h.c.Kind, out, time.Since(began))
 
@@ -172,7 +169,7 @@ func (h *handler) conclude(ctx context.Context, cr *unstructured.Unstructured, o
 		log.FromContext(ctx).Info("The resource changed during a run that did not succeed", "cause", safe.Text(out.failure))
 		return result, statusErr
 	}
-	h.warn(cr, out.failure)
+	h.c.Warn(cr, runFailed, out.failure)
 	failure := safe.Error(errors.New(out.failure))
 	if out.requeue > 0 {
 		log.FromContext(ctx).Error(failure, "The run failed after requeue_after")
@@ -184,17 +181,16 @@ func (h *handler) conclude(ctx context.Context, cr *unstructured.Unstructured, o
 // overtaken reports whether cr is known to have changed or gone. A change that
 // is not known yet has its event to come.
 func (h *handler) overtaken(ctx context.Context, cr *unstructured.Unstructured) bool {
-	now := &unstructured.Unstructured{}
-	now.SetGroupVersionKind(h.c.Kind)
+	now := operator.NewObject(h.c.Kind)
 	err := h.c.Manager.GetClient().Get(ctx, client.ObjectKeyFromObject(cr), now)
 	return apierrors.IsNotFound(err) || err == nil && revisionOf(now) != revisionOf(cr)
 }
 
-// refuse reports a run that could not begin, whatever manageStatus says.
-func (h *handler) refuse(ctx context.Context, cr *unstructured.Unstructured, cause error) error {
+// failToStart reports a run that could not begin, whatever manageStatus says.
+func (h *handler) failToStart(ctx context.Context, cr *unstructured.Unstructured, cause error) error {
 	out := outcome{failure: fmt.Sprint(cannotStart, cause)}
 	countResult(h.c.Kind, out)
-	h.warn(cr, out.failure)
+	h.c.Warn(cr, runFailed, out.failure)
 	statusErr := h.c.ForceStatus(ctx, cr, func(s operator.Status) {
 		if h.manageStatus {
 			markEnd(s, cr, out)
@@ -209,7 +205,7 @@ func (h *handler) markStart(ctx context.Context, cr *unstructured.Unstructured) 
 	if h.manageStatus {
 		return h.c.WriteStatus(ctx, cr, func(s operator.Status) { markRunning(s, cr) })
 	}
-	if fields, _ := cr.Object["status"].(map[string]any); !couldNotStart(operator.Status{Fields: fields}) {
+	if !couldNotStart(operator.StatusOf(cr)) {
 		return nil
 	}
 	return h.c.ForceStatus(ctx, cr, func(s operator.Status) {
@@ -217,11 +213,4 @@ func (h *handler) markStart(ctx context.Context, cr *unstructured.Unstructured) 
 			s.RemoveCondition(failureType)
 		}
 	})
-}
-
-func (h *handler) warn(cr *unstructured.Unstructured, message string) {
-	if message = safe.Text(message); len(message) > maxEventMessage {
-		message = strings.ToValidUTF8(message[:maxEventMessage-len("...")], "") + "..."
-	}
-	h.c.Events.Event(cr, corev1.EventTypeWarning, runFailed, message)
 }

@@ -2,20 +2,15 @@ package ansible
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/go-logr/logr"
 	authorizationv1 "k8s.io/api/authorization/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/discovery"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/truce-k8s/truce/internal/operator"
 )
@@ -31,10 +26,9 @@ const (
 // kinds knows the resources that playbooks have used, and starts their informers.
 type kinds struct {
 	// life ends with the operator.
-	life       context.Context
-	manager    manager.Manager
-	discovery  *discovery.DiscoveryClient
-	namespaces []string
+	life context.Context
+	// c is the first watch's. Only what all controllers share is used.
+	c *operator.Controller
 
 	known sync.Map // schema.GroupVersionResource to *kind
 }
@@ -53,44 +47,23 @@ type kind struct {
 	asked time.Time
 }
 
-func newKinds(life context.Context, c *operator.Controller) (*kinds, error) {
-	client, err := discovery.NewDiscoveryClientForConfigAndClient(c.Manager.GetConfig(), c.Manager.GetHTTPClient())
-	return &kinds{life: life, manager: c.Manager, discovery: client, namespaces: c.Options.Namespaces}, err
-}
-
 // find returns nil for a resource that the server does not have.
 func (ks *kinds) find(ctx context.Context, resource schema.GroupVersionResource) (*kind, error) {
 	if known, ok := ks.known.Load(resource); ok {
 		return known.(*kind), nil
 	}
-	list, err := ks.discovery.ServerResourcesForGroupVersionWithContext(ctx, resource.GroupVersion().String())
-	if apierrors.IsNotFound(err) {
-		return nil, nil
-	} else if err != nil {
-		return nil, fmt.Errorf("asking the cluster about %s: %w", resource.GroupVersion(), err)
+	served, err := ks.c.FindResource(ctx, resource.GroupVersion(), func(r metav1.APIResource) bool { return r.Name == resource.Resource })
+	if served == nil {
+		return nil, err
 	}
-	index := func(name string) int {
-		return slices.IndexFunc(list.APIResources, func(r metav1.APIResource) bool { return r.Name == name })
-	}
-	at := index(resource.Resource)
-	if at < 0 {
-		return nil, nil
-	}
-	served := list.APIResources[at]
 	known, _ := ks.known.LoadOrStore(resource, &kind{
 		GroupVersionKind: resource.GroupVersion().WithKind(served.Kind),
 		resource:         resource,
 		namespaced:       served.Namespaced,
-		hasStatus:        index(resource.Resource+"/status") >= 0,
+		hasStatus:        served.HasStatus,
 		stored:           slices.Contains(served.Verbs, "get") && slices.Contains(served.Verbs, "list") && slices.Contains(served.Verbs, "watch"),
 	})
 	return known.(*kind), nil
-}
-
-func (k *kind) newObject() *unstructured.Unstructured {
-	obj := &unstructured.Unstructured{}
-	obj.SetGroupVersionKind(k.GroupVersionKind)
-	return obj
 }
 
 // covers reports whether k's informer holds all that is in namespace, where ""
@@ -99,7 +72,7 @@ func (ks *kinds) covers(k *kind, namespace string) bool {
 	if !k.namespaced {
 		return namespace == ""
 	}
-	return len(ks.namespaces) == 0 || slices.Contains(ks.namespaces, namespace)
+	return len(ks.c.Options.Namespaces) == 0 || slices.Contains(ks.c.Options.Namespaces, namespace)
 }
 
 // informer returns k's informer, which may not have synced, or nil if the
@@ -127,7 +100,7 @@ func (ks *kinds) startInformer(ctx context.Context, k *kind) {
 	log := logr.FromContextOrDiscard(ks.life).WithValues("resource", k.resource.GroupResource().String())
 	allowed, err := ks.mayWatch(ctx, k)
 	if allowed {
-		k.informer, err = ks.manager.GetCache().GetInformer(ctx, k.newObject(), cache.BlockUntilSynced(false))
+		k.informer, err = ks.c.Manager.GetCache().GetInformer(ctx, operator.NewObject(k.GroupVersionKind), cache.BlockUntilSynced(false))
 	}
 	if err != nil {
 		log.V(1).Info("Could not start a watch; will try again", "cause", err.Error())
@@ -141,8 +114,8 @@ func (ks *kinds) startInformer(ctx context.Context, k *kind) {
 
 func (ks *kinds) mayWatch(ctx context.Context, k *kind) (bool, error) {
 	namespaces := []string{metav1.NamespaceAll}
-	if k.namespaced && len(ks.namespaces) > 0 {
-		namespaces = ks.namespaces
+	if k.namespaced && len(ks.c.Options.Namespaces) > 0 {
+		namespaces = ks.c.Options.Namespaces
 	}
 	for _, namespace := range namespaces {
 		for _, verb := range []string{"list", "watch"} {
@@ -150,7 +123,7 @@ func (ks *kinds) mayWatch(ctx context.Context, k *kind) (bool, error) {
 			review.Spec.ResourceAttributes = &authorizationv1.ResourceAttributes{
 				Namespace: namespace, Verb: verb, Group: k.Group, Version: k.Version, Resource: k.resource.Resource,
 			}
-			if err := ks.manager.GetClient().Create(ctx, review); err != nil || !review.Status.Allowed {
+			if err := ks.c.Manager.GetClient().Create(ctx, review); err != nil || !review.Status.Allowed {
 				return false, err
 			}
 		}

@@ -6,24 +6,20 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
 	"github.com/go-logr/logr"
-	"github.com/go-logr/logr/funcr"
 	"github.com/google/go-cmp/cmp"
 	"github.com/spf13/pflag"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/truce-k8s/truce/internal/operator"
+	"github.com/truce-k8s/truce/internal/operator/operatortest"
 	"github.com/truce-k8s/truce/trucetest"
 )
 
@@ -35,28 +31,19 @@ type (
 const shopWatch = "- {group: test.example.com, version: v1, kind: Shop, "
 
 var (
-	shops      = schema.GroupVersionKind{Group: "test.example.com", Version: "v1", Kind: "Shop"}
-	configMaps = schema.GroupVersionKind{Version: "v1", Kind: "ConfigMap"}
+	shops = schema.GroupVersionKind{Group: "test.example.com", Version: "v1", Kind: "Shop"}
+	// A Mall is cluster-scoped, and a Stall has no status subresource.
+	malls, stalls = shops.GroupVersion().WithKind("Mall"), shops.GroupVersion().WithKind("Stall")
+	configMaps    = schema.GroupVersionKind{Version: "v1", Kind: "ConfigMap"}
 
-	cluster = &trucetest.Cluster{CRDs: []*apiextensionsv1.CustomResourceDefinition{{
-		ObjectMeta: metav1.ObjectMeta{Name: "shops." + shops.Group},
-		Spec: apiextensionsv1.CustomResourceDefinitionSpec{
-			Group: shops.Group, Scope: apiextensionsv1.NamespaceScoped, Names: apiextensionsv1.CustomResourceDefinitionNames{Kind: "Shop", Plural: "shops"},
-			Versions: []apiextensionsv1.CustomResourceDefinitionVersion{{
-				Name: "v1", Served: true, Storage: true,
-				Subresources: &apiextensionsv1.CustomResourceSubresources{Status: &apiextensionsv1.CustomResourceSubresourceStatus{}},
-				Schema:       &apiextensionsv1.CustomResourceValidation{OpenAPIV3Schema: &apiextensionsv1.JSONSchemaProps{Type: "object", XPreserveUnknownFields: new(true)}},
-			}},
-		},
-	}}, CRDPaths: []string{"../../../examples/ansible/config/crd"}}
+	cluster = &trucetest.Cluster{CRDPaths: []string{"../../../examples/ansible/config/crd"}, CRDs: []*apiextensionsv1.CustomResourceDefinition{
+		operatortest.CRD(shops, apiextensionsv1.NamespaceScoped),
+		operatortest.CRD(malls, apiextensionsv1.ClusterScoped),
+		operatortest.WithoutStatus(operatortest.CRD(stalls, apiextensionsv1.NamespaceScoped)),
+	}}
 )
 
-func TestMain(m *testing.M) {
-	log.SetLogger(logr.Discard())
-	klog.SetLogger(logr.Discard())
-	defer cluster.Stop()
-	m.Run()
-}
+func TestMain(m *testing.M) { operatortest.Main(m, cluster) }
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -82,31 +69,34 @@ func writeFile(t *testing.T, path, text string) string {
 func defaultOptions() Options {
 	var o Options
 	o.AddFlags(pflag.NewFlagSet("", pflag.ContinueOnError))
-	o.MetricPort = 0
+	o.metricPort = 0
 	return o
 }
 
 // A rig is one test's operator.
 type rig struct {
 	*trucetest.Env
+	*operatortest.Operator
 	t       *testing.T
 	kind    schema.GroupVersionKind
 	options Options
 	core    operator.Options
-	// stop asks for shutdown, and stopped is closed when that is over.
-	stop    context.CancelFunc
-	stopped chan struct{}
-
-	mu    sync.Mutex
-	lines []string
+	// exit, if set, gets the error with which the operator ends of itself.
+	exit chan error
 }
 
 func newRig(t *testing.T) *rig {
 	t.Parallel()
-	r := &rig{Env: cluster.Env(t), t: t, kind: shops, options: defaultOptions()}
+	return newSerialRig(t)
+}
+
+// newSerialRig is for a test that sets the environment.
+func newSerialRig(t *testing.T) *rig {
+	r := &rig{Env: cluster.Env(t), Operator: operatortest.New(t), t: t, kind: shops, options: defaultOptions(), core: operator.DefaultOptions()}
 	r.Timeout = 5 * time.Minute
-	r.options.RunnerDir = t.TempDir()
-	r.core = operator.Options{Namespaces: []string{r.Namespace}, Workers: 4, MetricsAddress: "0", ProbeAddress: "0", ShutdownTimeout: 2 * time.Second}
+	r.options.runnerDir = t.TempDir()
+	r.core.Namespaces, r.core.MetricsAddress, r.core.ProbeAddress = []string{r.Namespace}, "0", "0"
+	r.core.Workers, r.core.ShutdownTimeout = 4, 2*time.Second
 	return r
 }
 
@@ -114,50 +104,36 @@ func (r *rig) startFile(path string) {
 	r.t.Helper()
 	file, err := operator.Load(path, Runtime(r.options))
 	must(r.t, err)
-	logger := funcr.New(func(_, line string) {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.lines = append(r.lines, line)
-	}, funcr.Options{})
-	var ctx context.Context
-	ctx, r.stop = context.WithCancel(r.t.Context())
-	r.stopped = make(chan struct{})
-	go func() {
-		defer close(r.stopped)
-		if err := operator.Run(ctx, r.Config, file, r.core, logger); err != nil && ctx.Err() == nil {
-			r.t.Error(err)
+	r.Launch(func(ctx context.Context, log logr.Logger) error {
+		switch err := operator.Run(ctx, r.Config, file, r.core, log); {
+		case ctx.Err() != nil: // A run that has to be killed outlasts the time for shutdown.
+		case r.exit != nil:
+			r.exit <- err
+		default:
+			return err
 		}
-	}()
-	r.t.Cleanup(func() {
-		<-r.stopped
-		if r.t.Failed() {
-			r.t.Log(r.logged(""))
-		}
+		return nil
 	})
 }
 
-// logged returns the operator's log lines that contain text.
-func (r *rig) logged(text string) string {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	var found strings.Builder
-	for _, line := range r.lines {
-		if strings.Contains(line, text) {
-			found.WriteString(line + "\n")
-		}
-	}
-	return found.String()
-}
+// logged returns the operator's log lines that contain text, as one text.
+func (r *rig) logged(text string) string { return strings.Join(r.Logged(text), "\n") }
 
-func (r *rig) noErrors() {
+func (r *rig) awaitLog(text string, times int) {
 	r.t.Helper()
-	same(r.t, "errors in the log", r.logged(`"error"=`), "")
+	r.Eventually(func() error {
+		if n := len(r.Logged(text)); n < times {
+			return fmt.Errorf("%d lines have %s", n, text)
+		}
+		return nil
+	})
 }
 
 func (r *rig) named(kind schema.GroupVersionKind, name string) *untyped {
-	obj := &untyped{}
-	obj.SetGroupVersionKind(kind)
-	obj.SetNamespace(r.Namespace)
+	obj := operator.NewObject(kind)
+	if kind != malls {
+		obj.SetNamespace(r.Namespace)
+	}
 	obj.SetName(name)
 	return obj
 }
@@ -185,8 +161,7 @@ func (r *rig) edit(obj *untyped, value any, path ...string) {
 
 func (r *rig) status(name string) operator.Status {
 	r.t.Helper()
-	fields, _ := r.get(r.kind, name).Object["status"].(values)
-	return operator.Status{Fields: fields}
+	return operator.StatusOf(r.get(r.kind, name))
 }
 
 // conditions gives each as "Type=Status/Reason@observedGeneration".
@@ -195,7 +170,7 @@ func (r *rig) conditions(name string) string {
 	status := r.status(name)
 	var all []string
 	for _, conditionType := range []string{runningType, successfulType, failureType, readyType} {
-		if c := stored(status, conditionType); c != nil {
+		if c := status.Condition(conditionType); c != nil {
 			all = append(all, strings.TrimSuffix(fmt.Sprintf("%s=%s/%s@%v", c["type"], c["status"], c["reason"], c["observedGeneration"]), "@<nil>"))
 		}
 	}
@@ -214,7 +189,7 @@ func (r *rig) await(name, want string) {
 }
 
 func (r *rig) folder(name string) string {
-	return filepath.Join(r.options.RunnerDir, r.kind.Group, r.kind.Version, r.kind.Kind, r.Namespace, name)
+	return filepath.Join(r.options.runnerDir, r.kind.Group, r.kind.Version, r.kind.Kind, r.named(r.kind, name).GetNamespace(), name)
 }
 
 // awaitGone waits until the resource and its folder have been removed.

@@ -25,15 +25,15 @@ const (
 // Options are the settings of all Ansible watches. [Options.AddFlags] says what
 // each means, and sets the defaults.
 type Options struct {
-	InjectOwner                bool
-	Verbosity                  int
-	RolesPath, CollectionsPath string
-	Args                       string
-	LogEvents                  string
-	RunTimeout                 time.Duration
-	RunnerDir                  string
-	ProxyPort, MetricPort      int
-	Tokenless                  bool
+	injectOwner                bool
+	verbosity                  int
+	rolesPath, collectionsPath string
+	args                       string
+	logEvents                  string
+	runTimeout                 time.Duration
+	runnerDir                  string
+	proxyPort, metricPort      int
+	tokenless                  bool
 
 	// In tests, these stand in for ansible-playbook and TMPDIR.
 	program, tempRoot string
@@ -41,27 +41,27 @@ type Options struct {
 
 // AddFlags adds the flags of operator-sdk's ansible-operator, and those it lacks.
 func (o *Options) AddFlags(flags *pflag.FlagSet) {
-	flags.BoolVar(&o.InjectOwner, "inject-owner-ref", true, "mark what a playbook creates as its custom resource's")
-	flags.IntVar(&o.Verbosity, "ansible-verbosity", 2, "how many -v to give ansible-playbook, from 0 to 7")
-	flags.StringVar(&o.RolesPath, "ansible-roles-path", "", "replace ANSIBLE_ROLES_PATH by `PATHS`")
-	flags.StringVar(&o.CollectionsPath, "ansible-collections-path", "", "replace ANSIBLE_COLLECTIONS_PATH by `PATHS`")
-	flags.StringVar(&o.Args, "ansible-args", "", "further `ARGUMENTS` for ansible-playbook, quoted as in a shell")
-	flags.StringVar(&o.LogEvents, "ansible-log-events", logTasks, "what to log of a playbook: tasks, everything or nothing")
-	flags.DurationVar(&o.RunTimeout, "run-timeout", time.Hour, "end a playbook that runs for longer; 0 is never")
-	flags.StringVar(&o.RunnerDir, "runner-dir", "", "keep playbooks' output under `FOLDER` (default: a temporary one, removed at exit)")
-	flags.IntVar(&o.ProxyPort, "proxy-port", unsetPort, "the loopback `PORT` of the playbooks' API proxy; 0 picks a free one (default: 0, or 8888 with --proxy-without-token)")
+	flags.BoolVar(&o.injectOwner, "inject-owner-ref", true, "mark what a playbook creates as its custom resource's")
+	flags.IntVar(&o.verbosity, "ansible-verbosity", 2, "how many -v to give ansible-playbook, from 0 to 7")
+	flags.StringVar(&o.rolesPath, "ansible-roles-path", "", "replace ANSIBLE_ROLES_PATH by `PATHS`")
+	flags.StringVar(&o.collectionsPath, "ansible-collections-path", "", "replace ANSIBLE_COLLECTIONS_PATH by `PATHS`")
+	flags.StringVar(&o.args, "ansible-args", "", "further `ARGUMENTS` for ansible-playbook, quoted as in a shell")
+	flags.StringVar(&o.logEvents, "ansible-log-events", logTasks, "what to log of a playbook: tasks, everything or nothing")
+	flags.DurationVar(&o.runTimeout, "run-timeout", time.Hour, "end a playbook that runs for longer; 0 is never")
+	flags.StringVar(&o.runnerDir, "runner-dir", "", "keep playbooks' output under `FOLDER` (default: a temporary one, removed at exit)")
+	flags.IntVar(&o.proxyPort, "proxy-port", unsetPort, "the loopback `PORT` of the playbooks' API proxy; 0 picks a free one (default: 0, or 8888 with --proxy-without-token)")
 	flags.Lookup("proxy-port").DefValue = "0" // The usage gives the default.
-	flags.BoolVar(&o.Tokenless, "proxy-without-token", false, "lend the operator's rights to every process that can reach --proxy-port, in plain HTTP")
-	flags.IntVar(&o.MetricPort, "osdk-metric-port", 5050, "the loopback `PORT` that osdk_metric posts to; 0 picks a free one")
+	flags.BoolVar(&o.tokenless, "proxy-without-token", false, "lend the operator's rights to every process that can reach --proxy-port, in plain HTTP")
+	flags.IntVar(&o.metricPort, "osdk-metric-port", 5050, "the loopback `PORT` that osdk_metric posts to; 0 picks a free one")
 }
 
 func (o *Options) check() error {
 	switch {
-	case o.Verbosity < 0 || o.Verbosity > maxVerbosity:
+	case o.verbosity < 0 || o.verbosity > maxVerbosity:
 		return fmt.Errorf("--ansible-verbosity must be from 0 to %d", maxVerbosity)
-	case !slices.Contains([]string{logTasks, logEverything, logNothing}, strings.ToLower(o.LogEvents)):
+	case !slices.Contains([]string{logTasks, logEverything, logNothing}, strings.ToLower(o.logEvents)):
 		return errors.New("--ansible-log-events must be tasks, everything or nothing")
-	case o.RunTimeout < 0:
+	case o.runTimeout < 0:
 		return errors.New("--run-timeout cannot be negative")
 	}
 	return nil

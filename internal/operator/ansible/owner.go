@@ -52,7 +52,7 @@ func (a *access) applyOwned(req *proxy.Request, s subject, send proxy.Handler) (
 	}
 	existing := a.cachedObject(req, s)
 	if existing == nil {
-		existing = s.newObject()
+		existing = operator.NewObject(s.GroupVersionKind)
 		err = a.c.Manager.GetAPIReader().Get(req.HTTP.Context(), client.ObjectKey{Namespace: req.Namespace, Name: req.Name}, existing)
 	}
 	obj := given.DeepCopy()

@@ -23,12 +23,18 @@ type patchMemory struct {
 
 func newPatchMemory() *patchMemory { return &patchMemory{versions: lru.New(maxPatches)} }
 
-// repeatable reports whether req is a patch that a second time changes nothing.
-// A JSON patch can append, and a lock is a question for the server.
-func repeatable(req *proxy.Request) bool {
-	return req.Verb == wire.Patch && req.Subresource == "" && !req.DryRun &&
-		slices.Contains([]types.PatchType{types.MergePatchType, types.StrategicMergePatchType, types.ApplyYAMLPatchType}, mediaType(req)) &&
-		payload.Parse(req.HTTP.Header.Get("Content-Type"), req.Body).Lock() == ""
+// repeatable reports whether req is a patch that may be skipped a second time. A
+// JSON patch can append, and a lock is a question for the server. So is a status
+// that the patch stores: a rival's change of that need not run the owner again.
+func repeatable(req *proxy.Request, k *kind) bool {
+	if req.Verb != wire.Patch || req.Subresource != "" || req.DryRun ||
+		!slices.Contains([]types.PatchType{types.MergePatchType, types.StrategicMergePatchType, types.ApplyYAMLPatchType}, mediaType(req)) {
+		return false
+	}
+	patch := payload.Parse(req.HTTP.Header.Get("Content-Type"), req.Body)
+	content, err := patch.Content()
+	_, namesStatus := content["status"]
+	return err == nil && patch.Lock() == "" && (k.hasStatus || !namesStatus)
 }
 
 func digest(req *proxy.Request) [sha256.Size]byte {

@@ -3,7 +3,6 @@
 package ansible
 
 import (
-	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -18,7 +17,7 @@ import (
 
 func (r *rig) startAnsible(keys string) {
 	r.t.Helper()
-	r.options.CollectionsPath, r.options.RolesPath = "testdata/collections", "testdata"
+	r.options.collectionsPath, r.options.rolesPath = "testdata/collections", "testdata"
 	r.startFile(writeFile(r.t, filepath.Join(r.t.TempDir(), "watches.yaml"), shopWatch+keys+"}"))
 }
 
@@ -26,18 +25,8 @@ func (r *rig) startAnsible(keys string) {
 func (r *rig) verdict(name string) string {
 	r.t.Helper()
 	r.await(name, "Failure=")
-	message, _ := stored(r.status(name), failureType)["message"].(string)
+	message, _ := r.status(name).Condition(failureType)["message"].(string)
 	return message
-}
-
-func (r *rig) awaitLog(text string, times int) {
-	r.t.Helper()
-	r.Eventually(func() error {
-		if n := strings.Count(r.logged(text), "\n"); n < times {
-			return fmt.Errorf("%d lines have %s", n, text)
-		}
-		return nil
-	})
 }
 
 func TestARealRole(t *testing.T) {
@@ -74,8 +63,8 @@ func TestARealRole(t *testing.T) {
 	same(t, "files left by a lookup", left, nil)
 	same(t, "owners", append(ownersOf(r.get(configMaps, "text")), ownersOf(r.get(configMaps, "applied"))...), []string{"a", "a"})
 	status := r.status("a")
-	same(t, "status", []any{status.Fields["first"], status.Fields["second"], stored(status, "Stocked")["status"]}, []any{"done", "done", "True"})
-	same(t, "failures", stored(status, runningType)["ansibleResult"].(values)["failures"], any(int64(0)))
+	same(t, "status", []any{status.Fields["first"], status.Fields["second"], status.Condition("Stocked")["status"]}, []any{"done", "done", "True"})
+	same(t, "failures", status.Condition(runningType)["ansibleResult"].(values)["failures"], any(int64(0)))
 	same(t, "metric", gathered(t, "shop_openings"), "counter 1")
 	output, err := os.ReadFile(filepath.Join(r.folder("a"), "artifacts", "latest", "stdout"))
 	must(t, err)
@@ -87,13 +76,13 @@ func TestARealRole(t *testing.T) {
 	must(t, r.Client.Delete(t.Context(), cr))
 	r.awaitGone("a")
 	r.awaitLog("cleaned up a, goodbye", 1)
-	r.noErrors()
+	r.NoErrors()
 }
 
 func TestARealPlaybookFailsAndRequeues(t *testing.T) {
 	r := newRig(t)
 	r.core.Workers = 1
-	r.options.Args = `-e 'extra="two words"'`
+	r.options.args = `-e 'extra="two words"'`
 	r.startAnsible("playbook: testdata/cases.yml, markUnsafe: false")
 	for name, want := range map[string]string{
 		"loop":  "TASK [Check each]: tea is sold out; milk is sold out",
@@ -139,5 +128,13 @@ func TestTheExample(t *testing.T) {
 	if err := entry(); !apierrors.IsNotFound(err) {
 		t.Errorf("reading the directory's entry: %v", err)
 	}
-	r.noErrors()
+	r.NoErrors()
+}
+
+func TestARealInventoryReplacesLocalhosts(t *testing.T) {
+	r := newSerialRig(t)
+	t.Setenv("ANSIBLE_INVENTORY", writeFile(t, filepath.Join(t.TempDir(), "hosts"), "[tills]\nfirst ansible_connection=local coins=7\n"))
+	r.startAnsible("playbook: testdata/inventory.yml")
+	r.add("a", nil)
+	same(t, "message", r.verdict("a"), "TASK [Count]: first has 7 coins")
 }

@@ -3,6 +3,7 @@
 package ansible
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -12,6 +13,10 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"go.yaml.in/yaml/v3"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/truce-k8s/truce/trucetest"
 )
@@ -30,7 +35,7 @@ func TestConditionsFollowRunsAndKeepTheRolesStatus(t *testing.T) {
 	p.finish(succeeds)
 	const success = "Running=True/Successful@1 Successful=True/Successful@1 Failure=False/@1 Ready=True/RunSucceeded@1"
 	r.await("a", success)
-	counted := stored(r.status("a"), runningType)["ansibleResult"].(values)
+	counted := r.status("a").Condition(runningType)["ansibleResult"].(values)
 	if _, err := time.Parse("2006-01-02T15:04:05.000000+00:00", counted["completion"].(string)); err != nil {
 		t.Error(err)
 	}
@@ -48,12 +53,12 @@ func TestConditionsFollowRunsAndKeepTheRolesStatus(t *testing.T) {
 	r.edit(cr, int64(2), "spec", "size")
 	p = r.next("a")
 	same(t, "while a new spec is run", r.conditions("a"), "Running=True/Running@2 Successful=False/Running@2 Failure=False/@1 Ready=False/RunInProgress@2")
-	r.noErrors()
+	r.NoErrors()
 	ending := r.PauseResponse(statusWrites)
 	p.finish(fails("Scale", "no room"))
 	ending.Wait()
 	same(t, "after a failure", r.conditions("a"), "Running=False/Failed@2 Successful=False/@2 Failure=True/Failed@2 Ready=False/RunFailed@2")
-	same(t, "message", stored(r.status("a"), failureType)["message"], any("TASK [Scale]: no room"))
+	same(t, "message", r.status("a").Condition(failureType)["message"], any("TASK [Scale]: no room"))
 	ending.Open()
 	same(t, "Event", r.warning("a"), "TASK [Scale]: no room")
 
@@ -68,7 +73,7 @@ func TestConditionsFollowRunsAndKeepTheRolesStatus(t *testing.T) {
 	p.finish(succeeds)
 	r.await("a", "Successful=True/Successful@2 Failure=False/@2 Ready=False/WaitingForPods")
 	status := r.status("a")
-	same(t, "the role's status", []any{status.Fields["nodes"], stored(status, "Migrated"), status.Fields["observedGeneration"]}, []any{"three", custom, int64(2)})
+	same(t, "the role's status", []any{status.Fields["nodes"], status.Condition("Migrated"), status.Fields["observedGeneration"]}, []any{"three", custom, int64(2)})
 
 	kept, _ := filepath.Glob(filepath.Join(r.folder("a"), "*", "*"))
 	same(t, "two runs and the link", len(kept), 3)
@@ -115,7 +120,7 @@ func TestASpecThatMovesDuringARunIsRunWithoutItsEvent(t *testing.T) {
 	r.await("a", "Successful=True/Successful@3")
 	r.Events("shops").Release()
 	r.idle("a")
-	r.noErrors()
+	r.NoErrors()
 }
 
 func TestStatusSurvivesLagAndARival(t *testing.T) {
@@ -152,7 +157,7 @@ func TestStatusSurvivesLagAndARival(t *testing.T) {
 	delete(status, "conditions")
 	same(t, "status", status, values{"step0": "done", "step1": "done", "step2": "done", "step3": "done", "step4": "done", "theirs": "kept", "observedGeneration": int64(1)})
 	same(t, "labels", r.get(shops, "a").GetLabels(), map[string]string{"rival": "here"})
-	r.noErrors()
+	r.NoErrors()
 }
 
 func TestTheFinalizerGoesOnlyAfterAWholeSuccess(t *testing.T) {
@@ -188,7 +193,7 @@ func TestRequeueAfterSkipsTheVerdict(t *testing.T) {
 	same(t, "conditions", r.conditions("a"), "Running=True/Running@1 Ready=False/RunInProgress@1")
 	p.finish(succeeds)
 	r.await("a", "Successful=True")
-	r.noErrors()
+	r.NoErrors()
 }
 
 func TestUnmanagedStatusShowsOnlySetupErrors(t *testing.T) {
@@ -250,16 +255,11 @@ func TestShutdownWaitsForARun(t *testing.T) {
 	r.startPuppets("")
 	r.add("a", nil)
 	p := r.next("a")
-	r.stop()
-	r.Eventually(func() error {
-		if r.logged("Shutdown signal received") == "" {
-			return io.ErrNoProgress
-		}
-		return nil
-	})
+	r.Interrupt()
+	r.awaitLog("Shutdown signal received", 1)
 	same(t, "a write during shutdown", p.send(http.MethodPost, "/api/v1/~/configmaps", configMap("late", "red")).code, http.StatusCreated)
 	p.finish(succeeds)
-	<-r.stopped
+	r.Stop()
 	r.await("a", "Successful=True")
 }
 
@@ -271,11 +271,113 @@ func TestShutdownThenEndsTheProcessGroup(t *testing.T) {
 	r.next("a").finish(succeeds)
 	must(t, r.Client.Delete(t.Context(), cr))
 	awaitDeath := r.next("a").watchChild()
-	r.stop()
-	<-r.stopped
+	r.Stop()
 	awaitDeath()
 	same(t, "finalizers", r.get(shops, "a").GetFinalizers(), []string{"example.com/cleanup"})
 	if got := r.conditions("a"); strings.Contains(got, "Failure=True") || strings.Contains(got, "Successful=True") {
 		t.Errorf("an interrupted run left a verdict: %s", got)
+	}
+}
+
+func TestTheShutdownTimeoutCanBeNoneOrEndless(t *testing.T) {
+	t.Run("zero ends a run at once", func(t *testing.T) {
+		r := newRig(t)
+		r.core.ShutdownTimeout = 0
+		r.startPuppets("")
+		r.add("a", nil)
+		awaitDeath := r.next("a").watchChild()
+		r.Stop()
+		awaitDeath()
+		// Had it waited, the run would have been killed in time to say so.
+		same(t, "conditions", r.conditions("a"), "Running=True/Running@1 Ready=False/RunInProgress@1")
+	})
+	t.Run("a negative one lets it finish", func(t *testing.T) {
+		r := newRig(t)
+		r.core.ShutdownTimeout = -time.Second
+		r.startPuppets("")
+		r.add("a", nil)
+		p := r.next("a")
+		r.Interrupt()
+		r.awaitLog("Shutdown signal received", 1)
+		r.GoesQuiet()
+		p.finish(succeeds)
+		r.Stop()
+		same(t, "Successful", r.status("a").Condition(successfulType)["status"], any("True"))
+	})
+}
+
+func TestLosingTheLeaseEndsRunsAtOnce(t *testing.T) {
+	r := newRig(t)
+	r.exit = make(chan error, 1)
+	r.core.LeaderElect, r.core.LeaseName, r.core.LeaseNamespace = true, "lock", r.Namespace
+	r.core.RenewDeadline, r.core.ShutdownTimeout = 5*time.Second, time.Hour
+	r.startPuppets("")
+	r.add("a", nil)
+	p := r.next("a")
+	awaitDeath := p.watchChild()
+
+	const lost = "Failed to renew lease"
+	r.Before(trucetest.Match{Resource: "leases", Times: trucetest.Forever}, func() error {
+		if r.logged(lost) != "" {
+			return errors.New("having lost the Lease, the operator waits on a request while its runs go on")
+		}
+		return nil
+	})
+	lease := r.named(coordinationv1.SchemeGroupVersion.WithKind("Lease"), "lock")
+	must(t, r.Client.Patch(t.Context(), lease, client.RawPatch(mergePatch, []byte(`{"spec":{"holderIdentity":"rival","leaseDurationSeconds":3600}}`))))
+	r.awaitLog(lost, 1)
+	awaitDeath()
+	same(t, "the operator's end", fmt.Sprint(<-r.exit), "leader election lost")
+	same(t, "conditions", r.conditions("a"), "Running=True/Running@1 Ready=False/RunInProgress@1")
+	same(t, "the holder", r.get(lease.GroupVersionKind(), "lock").Object["spec"].(values)["holderIdentity"], any("rival"))
+	if _, err := p.try(http.MethodPost, mapsPath, configMap("late", "red")); err == nil {
+		t.Error("the run can still reach the server")
+	}
+}
+
+func TestAClusterScopedResource(t *testing.T) {
+	r := newRig(t)
+	r.kind = malls
+	r.startPuppets("finalizer: {name: example.com/cleanup, vars: {}}")
+	name := r.Namespace // No other test has it.
+	cr := r.add(name, nil)
+
+	p := r.next(name)
+	var vars struct {
+		Meta map[string]string `yaml:"ansible_operator_meta"`
+	}
+	must(t, yaml.Unmarshal([]byte(p.read("vars-0.yml")), &vars))
+	same(t, "ansible_operator_meta", vars.Meta, map[string]string{"name": name, "namespace": ""})
+	const roles = "/apis/rbac.authorization.k8s.io/v1/clusterroles"
+	p.warm(mapsPath)
+	p.warm(roles)
+	dependents := []reply{p.send(http.MethodPost, mapsPath, configMap("x", "red")), p.send(http.MethodPost, roles, `{"metadata":{"generateName":"mall-"}}`)}
+	p.finish(succeeds)
+
+	for _, dependent := range dependents {
+		r.await(name, "Running=True/Successful")
+		same(t, "owners of the "+dependent.GetKind(), ownersOf(&dependent.untyped), []string{name})
+		must(t, r.Client.Delete(t.Context(), &dependent.untyped))
+		r.next(name).finish(succeeds)
+	}
+	_, err := os.Stat(r.folder(name))
+	must(t, err)
+	must(t, r.Client.Delete(t.Context(), cr))
+	r.next(name).finish(succeeds)
+	r.awaitGone(name)
+	r.NoErrors()
+}
+
+func TestDebugLogsHaveTheOutput(t *testing.T) {
+	r := newSerialRig(t)
+	r.startPuppets("")
+	for value, want := range map[string]int{"true": 1, "false": 0, "loud": 0} {
+		t.Setenv("ANSIBLE_DEBUG_LOGS", value)
+		const line = `"line"="output of a run"`
+		before := len(r.Logged(line))
+		r.add(value, nil)
+		r.next(value).finish(succeeds)
+		r.await(value, "Successful=True")
+		same(t, "lines of output with "+value, len(r.Logged(line))-before, want)
 	}
 }

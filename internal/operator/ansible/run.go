@@ -1,7 +1,6 @@
 package ansible
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,8 +23,7 @@ const (
 	outputKept    = 512 << 10
 	complaintKept = 4 << 10
 	// windUp is the end of the shutdown timeout that is kept for killing a run and saying so.
-	windUp          = 5 * time.Second
-	defaultShutdown = 30 * time.Second
+	windUp = 5 * time.Second
 )
 
 var (
@@ -96,7 +94,7 @@ func (h *handler) run(ctx context.Context, cr *unstructured.Unstructured, p play
 // lifetime ends at the run's timeout, or when shutdown has waited long enough.
 func (h *handler) lifetime(ctx context.Context) (context.Context, func()) {
 	life, cancel := context.WithCancelCause(h.open)
-	allowed := cmp.Or(h.c.Options.ShutdownTimeout, defaultShutdown)
+	allowed := h.c.Options.ShutdownTimeout
 	go func() {
 		var timeout, grace <-chan time.Time
 		if h.timeout > 0 {
@@ -105,7 +103,10 @@ func (h *handler) lifetime(ctx context.Context) (context.Context, func()) {
 		for stopping := ctx.Done(); life.Err() == nil; {
 			select {
 			case <-stopping:
-				stopping, grace = nil, time.After(allowed-min(windUp, allowed/2))
+				// At zero the operator exits at once, which ends h.open.
+				if stopping = nil; allowed > 0 {
+					grace = time.After(allowed - min(windUp, allowed/2))
+				}
 			case <-grace:
 				cancel(errShutdown)
 			case <-timeout:
@@ -144,7 +145,7 @@ func (h *handler) judge(t *tally, state *os.ProcessState, stopped error, complai
 }
 
 func (h *handler) logEvent(logger logr.Logger, e event, known *secrets) {
-	level := strings.ToLower(h.options.LogEvents)
+	level := strings.ToLower(h.options.logEvents)
 	brief := e.Event == "task" || e.Event == "debug" || e.Event == "failed" || e.Event == "unreachable" || e.Event == "ignored"
 	if e.Task == "" || level == logNothing || level == logTasks && !brief {
 		return

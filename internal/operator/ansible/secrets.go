@@ -3,7 +3,6 @@ package ansible
 import (
 	"cmp"
 	"encoding/base64"
-	"encoding/json"
 	"maps"
 	"net/http"
 	"slices"
@@ -12,6 +11,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/truce-k8s/truce/internal/operator"
 	"github.com/truce-k8s/truce/internal/proxy"
 	"github.com/truce-k8s/truce/internal/proxy/payload"
 	"github.com/truce-k8s/truce/internal/wire"
@@ -22,7 +22,6 @@ const (
 	minSecret = 6
 	// Past maxSecretBytes, all of a run's text is withheld.
 	maxSecretBytes = 64 << 20
-	hidden         = "(hidden)"
 )
 
 // secrets are the values of the Secrets that a run has sent or read, to be kept
@@ -71,21 +70,16 @@ func (s *secrets) addFrom(secret map[string]any) {
 	}
 }
 
-// add notes the spellings in which Ansible prints a value.
 func (s *secrets) add(value string) {
 	if len(strings.TrimSpace(value)) < minSecret {
 		return
 	}
-	var quoted strings.Builder
-	encoder := json.NewEncoder(&quoted)
-	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(strings.TrimSpace(value)) // A string always encodes.
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.values == nil {
 		s.values = map[string]bool{}
 	}
-	for _, spelling := range []string{strings.TrimSpace(value), quoted.String()[1 : quoted.Len()-2], base64.StdEncoding.EncodeToString([]byte(value))} {
+	for _, spelling := range operator.Spellings(value) {
 		if !s.values[spelling] && s.bytes <= maxSecretBytes {
 			s.values[spelling], s.longestFirst = true, nil
 			s.bytes += len(spelling)
@@ -97,13 +91,13 @@ func (s *secrets) hide(text string) string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.bytes > maxSecretBytes && text != "" {
-		return hidden
+		return operator.Hidden
 	}
 	if s.longestFirst == nil {
 		s.longestFirst = slices.SortedFunc(maps.Keys(s.values), func(a, b string) int { return cmp.Compare(len(b), len(a)) })
 	}
 	for _, value := range s.longestFirst {
-		text = strings.ReplaceAll(text, value, hidden)
+		text = strings.ReplaceAll(text, value, operator.Hidden)
 	}
 	return text
 }

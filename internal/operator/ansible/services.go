@@ -60,7 +60,7 @@ func (s *services) prepare() (err error) {
 		return nil
 	}
 	s.prepared = true
-	if s.args, err = splitWords(s.options.Args); err != nil {
+	if s.args, err = splitWords(s.options.args); err != nil {
 		return fmt.Errorf("--ansible-args: %w", err)
 	}
 	if err := s.options.check(); err != nil {
@@ -74,16 +74,13 @@ func (s *services) prepare() (err error) {
 }
 
 // start opens the ports and makes the folders, for the first watch that asks.
-func (s *services) start(ctx context.Context, c *operator.Controller) (err error) {
+func (s *services) start(ctx context.Context, c *operator.Controller) error {
 	if s.kinds != nil {
 		return nil
 	}
-	if s.kinds, err = newKinds(ctx, c); err != nil {
-		return err
-	}
-	s.patches = newPatchMemory()
+	s.kinds, s.patches = &kinds{life: ctx, c: c}, newPatchMemory()
 	s.open, s.shut = context.WithCancelCause(context.WithoutCancel(ctx))
-	if err = errors.Join(registerRunMetrics(), s.makeFolders(), s.listen(c, logr.FromContextOrDiscard(ctx))); err != nil {
+	if err := errors.Join(registerRunMetrics(), s.makeFolders(), s.listen(c, logr.FromContextOrDiscard(ctx))); err != nil {
 		s.close()
 		return err
 	}
@@ -96,7 +93,7 @@ func (s *services) makeFolders() (err error) {
 		return fmt.Errorf("making a folder for runs: %w", err)
 	}
 	s.callbacks, s.temp = filepath.Join(s.private, "callbacks"), filepath.Join(s.private, "tmp")
-	if s.runner, err = filepath.Abs(cmp.Or(s.options.RunnerDir, filepath.Join(s.private, "runner"))); err != nil {
+	if s.runner, err = filepath.Abs(cmp.Or(s.options.runnerDir, filepath.Join(s.private, "runner"))); err != nil {
 		return err
 	}
 	for _, dir := range []string{s.callbacks, s.temp, s.runner} {
@@ -109,9 +106,9 @@ func (s *services) makeFolders() (err error) {
 
 func (s *services) listen(c *operator.Controller, log logr.Logger) (err error) {
 	options, openPort := proxy.Options{Upstream: upstream(c.Manager, c.ClientConfig()), Hold: watchHold}, sidecarPort
-	switch port := s.options.ProxyPort; {
+	switch port := s.options.proxyPort; {
 	case port == unsetPort:
-	case s.options.Tokenless:
+	case s.options.tokenless:
 		openPort = port
 	default:
 		options.Port = port
@@ -119,14 +116,14 @@ func (s *services) listen(c *operator.Controller, log logr.Logger) (err error) {
 	if s.proxy, err = proxy.Start(options); err != nil {
 		return fmt.Errorf("starting the API proxy (see --proxy-port): %w", err)
 	}
-	if s.options.Tokenless {
+	if s.options.tokenless {
 		address, err := s.proxy.Grant().ServeOpen(openPort)
 		if err != nil {
 			return fmt.Errorf("starting the API proxy (see --proxy-port): %w", err)
 		}
 		log.Info("Serving the API without a token", "address", address)
 	}
-	if s.metrics, err = serveRoleMetrics(s.options.MetricPort); err != nil {
+	if s.metrics, err = serveRoleMetrics(s.options.metricPort); err != nil {
 		return fmt.Errorf("listening for osdk_metric (see --osdk-metric-port): %w", err)
 	}
 	return nil

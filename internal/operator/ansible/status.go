@@ -31,7 +31,7 @@ const (
 func markRunning(s operator.Status, cr *unstructured.Unstructured) {
 	running := operator.Condition{Type: runningType, Status: yes, Reason: "Running", Message: "Running reconciliation"}
 	s.SetCondition(running)
-	last := stored(s, successfulType)
+	last := s.Condition(successfulType)
 	judged, _ := last["observedGeneration"].(int64)
 	observed, _ := s.Fields["observedGeneration"].(int64)
 	if last != nil && s.Generation > 0 && cmp.Or(judged, observed) == s.Generation {
@@ -94,13 +94,13 @@ func setReady(s operator.Status, cr *unstructured.Unstructured, c operator.Condi
 }
 
 func ownsReady(s operator.Status) bool {
-	ready := stored(s, readyType)
+	ready := s.Condition(readyType)
 	reason, _ := ready["reason"].(string)
 	return ready == nil || slices.Contains([]string{runInProgress, runSucceeded, runFailed, runFinalizing}, reason)
 }
 
 func couldNotStart(s operator.Status) bool {
-	message, _ := stored(s, failureType)["message"].(string)
+	message, _ := s.Condition(failureType)["message"].(string)
 	return strings.HasPrefix(message, cannotStart)
 }
 
@@ -114,15 +114,4 @@ func removeOwnConditions(s operator.Status) {
 	if left, _ := s.Fields["conditions"].([]any); len(left) == 0 {
 		delete(s.Fields, "conditions")
 	}
-}
-
-// stored returns the condition of a type, or nil.
-func stored(s operator.Status, conditionType string) map[string]any {
-	conditions, _ := s.Fields["conditions"].([]any)
-	for _, item := range conditions {
-		if condition, _ := item.(map[string]any); condition["type"] == conditionType {
-			return condition
-		}
-	}
-	return nil
 }

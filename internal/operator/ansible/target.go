@@ -47,14 +47,14 @@ func findRole(name string, o Options, resolve func(string) string) (target, erro
 	candidates := []string{name}
 	if !filepath.IsAbs(name) {
 		if parts := strings.Split(name, "."); len(parts) == 3 && !strings.Contains(name, "/") {
-			for _, root := range filepath.SplitList(cmp.Or(o.collectionsPath(), "/usr/share/ansible/collections:~/.ansible/collections")) {
+			for _, root := range filepath.SplitList(cmp.Or(o.collectionFolders(), "/usr/share/ansible/collections:~/.ansible/collections")) {
 				if exists(filepath.Join(expandHome(root), "ansible_collections", parts[0], parts[1], "roles", parts[2])) {
 					return target{role: name}, nil
 				}
 			}
 		}
 		candidates = nil
-		for _, root := range filepath.SplitList(o.rolesPath()) {
+		for _, root := range filepath.SplitList(o.roleFolders()) {
 			candidates = append(candidates, filepath.Join(expandHome(root), name), filepath.Join(expandHome(root), "roles", name))
 		}
 		candidates = append(candidates, resolve(filepath.Join("roles", name)))
@@ -71,10 +71,10 @@ func findRole(name string, o Options, resolve func(string) string) (target, erro
 	return target{}, fmt.Errorf("role %s is at none of %s", name, strings.Join(tried, ", "))
 }
 
-func (o *Options) rolesPath() string { return cmp.Or(o.RolesPath, os.Getenv("ANSIBLE_ROLES_PATH")) }
+func (o *Options) roleFolders() string { return cmp.Or(o.rolesPath, os.Getenv("ANSIBLE_ROLES_PATH")) }
 
-func (o *Options) collectionsPath() string {
-	return cmp.Or(o.CollectionsPath, os.Getenv("ANSIBLE_COLLECTIONS_PATH"))
+func (o *Options) collectionFolders() string {
+	return cmp.Or(o.collectionsPath, os.Getenv("ANSIBLE_COLLECTIONS_PATH"))
 }
 
 func expandHome(path string) string {

@@ -72,7 +72,7 @@ type play struct {
 }
 
 func readWatch(e *operator.Entry, o Options) (*watch, error) {
-	w := &watch{manageStatus: true, conversion: conversion{snakeCase: true, markUnsafe: true}, maxArtifacts: 20, timeout: o.RunTimeout}
+	w := &watch{manageStatus: true, conversion: conversion{snakeCase: true, markUnsafe: true}, maxArtifacts: 20, timeout: o.runTimeout}
 	operator.Key(e, "manageStatus", &w.manageStatus)
 	operator.Key(e, "watchClusterScopedResources", &w.watchClusterScoped)
 	operator.Key(e, "watchAnnotationsChanges", &w.watchAnnotations)
@@ -81,7 +81,7 @@ func readWatch(e *operator.Entry, o Options) (*watch, error) {
 	operator.Key(e, "allowAnsibleVars", &w.allowed)
 	operator.Key(e, "blacklist", &w.blacklist)
 	w.workers = kindSetting(e, "MAX_CONCURRENT_RECONCILES", 1, math.MaxInt32, kindSetting(e, "WORKER", 1, math.MaxInt32, 0))
-	w.verbosity = kindSetting(e, "ANSIBLE_VERBOSITY", 0, maxVerbosity, o.Verbosity)
+	w.verbosity = kindSetting(e, "ANSIBLE_VERBOSITY", 0, maxVerbosity, o.verbosity)
 
 	var problems []error
 	if operator.Key(e, "maxRunnerArtifacts", &w.maxArtifacts); w.maxArtifacts < 0 {
@@ -89,8 +89,8 @@ func readWatch(e *operator.Entry, o Options) (*watch, error) {
 	}
 	if text := ""; operator.Key(e, "runTimeout", &text) {
 		var err error
-		if w.timeout, err = time.ParseDuration(text); err != nil || w.timeout < 0 {
-			problems = append(problems, fmt.Errorf("runTimeout: %q is not a duration such as 30s or 1h", text))
+		if w.timeout, err = operator.ParseDuration(text); err != nil {
+			problems = append(problems, fmt.Errorf("runTimeout: %w", err))
 		}
 	}
 

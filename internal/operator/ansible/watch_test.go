@@ -94,9 +94,9 @@ func TestMistakesAreNamed(t *testing.T) {
 		{keys: fine + "finalizer: {name: a/b}", want: "add playbook, role or vars"},
 		{keys: fine + "finalizer: {name: a/b, role: absent}", want: "finalizer: role absent"},
 		{fine, "apt-get install ansible", func(o *Options) { o.program = "no-such-ansible-playbook" }},
-		{fine, "--ansible-args: it ends inside quotes", func(o *Options) { o.Args = `-e "a` }},
-		{fine, "--ansible-verbosity", func(o *Options) { o.Verbosity = 8 }},
-		{fine, "--ansible-log-events", func(o *Options) { o.LogEvents = "some" }},
+		{fine, "--ansible-args: it ends inside quotes", func(o *Options) { o.args = `-e "a` }},
+		{fine, "--ansible-verbosity", func(o *Options) { o.verbosity = 8 }},
+		{fine, "--ansible-log-events", func(o *Options) { o.logEvents = "some" }},
 	} {
 		o := defaultOptions()
 		if c.change != nil {

@@ -36,17 +36,17 @@ type target struct {
 	resource schema.GroupVersionResource
 }
 
-// refusal is a failure that trying again would meet again.
-type refusal struct{ error }
+// rejection is a failure that trying again would meet again.
+type rejection struct{ error }
 
-func (r refusal) Unwrap() error { return r.error }
+func (r rejection) Unwrap() error { return r.error }
 
-// isRefusal tells a release that cannot work from a server that is not working.
-func isRefusal(err error) bool {
+// isRejection tells a release that cannot work from a server that is not working.
+func isRejection(err error) bool {
 	if errors.As(err, &storageError{}) {
 		return false
 	}
-	return errors.As(err, &refusal{}) || meta.IsNoMatchError(err) ||
+	return errors.As(err, &rejection{}) || meta.IsNoMatchError(err) ||
 		isInvalid(err) || apierrors.IsBadRequest(err) || apierrors.IsForbidden(err) || apierrors.IsNotFound(err) ||
 		apierrors.IsRequestEntityTooLargeError(err) || apierrors.IsMethodNotSupported(err)
 }
@@ -100,7 +100,7 @@ func (p *pass) index(objects []object) (map[ref]object, error) {
 
 // get reads an object from the server. It returns nil for one that does not exist.
 func (p *pass) get(ctx context.Context, at target) (*unstructured.Unstructured, error) {
-	live := newObject(at.kind.WithVersion(at.resource.Version))
+	live := operator.NewObject(at.kind.WithVersion(at.resource.Version))
 	if err := p.reader.Get(ctx, client.ObjectKey{Namespace: at.namespace, Name: at.name}, live); apierrors.IsNotFound(err) {
 		return nil, nil
 	} else if err != nil {

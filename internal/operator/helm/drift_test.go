@@ -60,7 +60,7 @@ func TestDriftIsRepairedByEvents(t *testing.T) {
 	s.wantRevisions("1 deployed")
 	s.uninstall()
 	equal(t, "objects elsewhere", []*untyped{s.find(configMaps, far+"/far"), s.find(clusterRoles, s.Namespace)}, []*untyped{nil, nil})
-	s.noErrors()
+	s.NoErrors()
 }
 
 func TestFieldsThatTheChartDoesNotSetAreLeftAlone(t *testing.T) {
@@ -114,7 +114,7 @@ func TestWithoutWatchesDriftIsRepairedEachPeriod(t *testing.T) {
 		s.install(nil)
 		must(t, s.Client.Delete(t.Context(), s.find(configMaps, "web")))
 		s.await(configMaps, "web")
-		equal(t, "warnings", len(s.logged("cannot watch configmaps")), 1)
+		equal(t, "warnings", len(s.Logged("cannot watch configmaps")), 1)
 	})
 }
 
@@ -154,7 +154,7 @@ status: {phase: Running}
 	s.setSpec(values{"entry": "b"})
 	s.awaitField(secretKind, "web", "data", "map[b:eA== empty:]")
 	s.awaitRevision(2)
-	s.noErrors()
+	s.NoErrors()
 }
 
 func TestNamedListsAndNullsInCustomKinds(t *testing.T) {
@@ -191,5 +191,5 @@ func TestADeploymentCanChangeToRecreate(t *testing.T) {
 	s.setSpec(values{})
 	s.awaitRevision(3)
 	equal(t, "the strategy", field(s.find(deployments, "web"), "spec.strategy.type"), "RollingUpdate")
-	s.noErrors()
+	s.NoErrors()
 }

@@ -89,6 +89,6 @@ func TestExampleRunsUnderItsOwnRole(t *testing.T) {
 
 	s.uninstall()
 	equal(t, "what is left", []*untyped{s.find(clusterRoles, role), s.find(secretKind, "edge-tls")}, []*untyped{nil, nil})
-	s.noErrors()
-	equal(t, "refusals", s.logged("forbidden"), []string{})
+	s.NoErrors()
+	equal(t, "refusals", s.Logged("forbidden"), []string{})
 }

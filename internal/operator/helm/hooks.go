@@ -79,9 +79,9 @@ func (p *pass) runHooks(ctx context.Context, run hookRun) error {
 		if p.cr.GetDeletionTimestamp() != nil && apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
 			continue // It can never run, and would hold up the namespace for ever.
 		}
-		if isRefusal(err) {
+		if isRejection(err) {
 			h.LastRun.Phase = release.HookPhaseFailed
-			if err := p.clearHooks(ctx, run); err != nil && !isRefusal(err) {
+			if err := p.clearHooks(ctx, run); err != nil && !isRejection(err) {
 				return err
 			}
 		}
@@ -113,7 +113,7 @@ func (p *pass) runHook(ctx context.Context, run hookRun, h hook) error {
 	case release.HookPhaseRunning:
 		return waiting{fmt.Sprintf("the %s hook %s", run.event, at)}
 	case release.HookPhaseFailed:
-		err = refusal{fmt.Errorf("the %s hook %s failed: %s", run.event, at, why)}
+		err = rejection{fmt.Errorf("the %s hook %s failed: %s", run.event, at, why)}
 	}
 	h.LastRun.CompletedAt = time.Now()
 	return err
@@ -133,7 +133,7 @@ func (p *pass) startHook(ctx context.Context, run hookRun, h hook, at target, ea
 		if !h.has(release.HookBeforeHookCreation) {
 			switch {
 			case !p.inRelease(earlier):
-				return nil, refusal{fmt.Errorf("the %s hook %s exists and is not part of this release", run.event, at)}
+				return nil, rejection{fmt.Errorf("the %s hook %s exists and is not part of this release", run.event, at)}
 			case at.kind == jobKind || at.kind == podKind || earlier.GetDeletionTimestamp() != nil:
 			case isKept(earlier):
 				return earlier, nil

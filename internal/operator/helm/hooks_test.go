@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/truce-k8s/truce/internal/operator"
 	"github.com/truce-k8s/truce/trucetest"
 )
 
@@ -24,7 +25,7 @@ func TestHooksRunInOrderAndHoldNoWorker(t *testing.T) {
 	equal(t, "what must wait", []*untyped{s.find(jobs, "a"), s.find(configMaps, "web")}, []*untyped{nil, nil})
 	equal(t, "the running Job's time to live", field(s.find(jobs, "b"), "spec.ttlSecondsAfterFinished"), "<nil>")
 
-	other := newObject(s.cr.GroupVersionKind())
+	other := operator.NewObject(s.cr.GroupVersionKind())
 	other.SetName("other")
 	s.Create(other)
 	s.await(configMaps, "other")
@@ -40,7 +41,7 @@ func TestHooksRunInOrderAndHoldNoWorker(t *testing.T) {
 	s.awaitRevision(1)
 	equal(t, "the finished Job's time to live", field(s.find(jobs, "a"), "spec.ttlSecondsAfterFinished"), "0")
 	equal(t, "hooks that should not exist", []*untyped{s.find(jobs, "b"), s.find(jobs, "test")}, []*untyped{nil, nil})
-	s.noErrors()
+	s.NoErrors()
 }
 
 func TestAFailedHookRollsBackWithRollbackHooks(t *testing.T) {
@@ -115,7 +116,7 @@ func TestAHookWaitsForAnotherReleasesOfTheSameName(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, plus(webChart, files{"templates/hook.yaml": jobHook("migrate", "helm.sh/hook: pre-install")}))
 	s.start()
-	other := newObject(s.cr.GroupVersionKind())
+	other := operator.NewObject(s.cr.GroupVersionKind())
 	other.SetName("other")
 	s.Create(other)
 	running := s.await(jobs, "migrate")
@@ -227,7 +228,7 @@ func TestUninstall(t *testing.T) {
 		s := newSite(t, farChart)
 		far := s.NewNamespace()
 		s.install(values{"far": far})
-		s.stop()
+		s.Stop()
 		must(t, s.Client.Delete(t.Context(), s.find(corev1.SchemeGroupVersion.WithKind("Namespace"), s.Namespace)))
 		must(t, s.Client.Delete(t.Context(), s.find(secretKind, "sh.helm.release.v1.web.v1")))
 		must(t, s.Client.Delete(t.Context(), s.cr))

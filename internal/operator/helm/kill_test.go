@@ -126,7 +126,7 @@ func (s *survivor) killAfter(steps int, made map[string]bool) {
 	cfg := rest.CopyConfig(s.Config)
 	cfg.Wrap(func(next http.RoundTripper) http.RoundTripper { return mortal{next, l} })
 	s.startWith(cfg)
-	defer s.stop()
+	defer s.Stop()
 	select {
 	case <-l.died:
 	case <-time.After(s.Timeout):
@@ -193,12 +193,12 @@ func TestDeletedWhileTheOperatorIsDeadLeavesNoOrphan(t *testing.T) {
 			for steps, finished := 1, false; !finished; steps++ {
 				s.cr = blank.DeepCopy()
 				if revision == "1" {
-					s.stop()
+					s.Stop()
 				}
 				s.create(values{"far": s.far, "hook": "ConfigMap", "name": "first"})
 				if revision == "2" {
 					s.awaitRevision(1)
-					s.stop()
+					s.Stop()
 					s.setSpec(values{"far": s.far, "hook": "ConfigMap", "name": "second"})
 				}
 				s.killAfter(steps, map[string]bool{})

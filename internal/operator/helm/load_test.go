@@ -68,12 +68,6 @@ func TestOverrides(t *testing.T) {
 	})
 }
 
-// Every stored release holds such a digest: another result would upgrade them all.
-func TestDigestsAreStable(t *testing.T) {
-	// printf '1:a2:bc' | sha256sum
-	equal(t, "the digest", digestOf("a", "bc"), "5310a58788781ab25d5ad7c3f85035824b4eb7bdfa394e0ac2186271472b5492")
-}
-
 func TestAReleaseThatUnpacksWithoutEndIsRefused(t *testing.T) {
 	var packed bytes.Buffer
 	zip, _ := gzip.NewWriterLevel(&packed, gzip.BestSpeed)

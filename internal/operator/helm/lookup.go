@@ -8,6 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/truce-k8s/truce/internal/operator"
 )
 
 // lookup is the template function. It reads the server, once in a pass for each
@@ -31,7 +33,7 @@ func (p *pass) lookup(ctx context.Context, apiVersion, kind, namespace, name str
 
 func (p *pass) read(ctx context.Context, kind schema.GroupVersionKind, namespace, name string) (map[string]any, error) {
 	if name != "" {
-		obj := newObject(kind)
+		obj := operator.NewObject(kind)
 		if namespaced, _ := p.client.IsObjectNamespaced(obj); namespaced && namespace == "" {
 			return map[string]any{}, nil // As in Helm, which asks and is told that there is none.
 		}

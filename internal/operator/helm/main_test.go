@@ -3,32 +3,27 @@ package helm
 import (
 	"context"
 	"errors"
-	"flag"
 	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
 	"github.com/go-logr/logr"
-	"github.com/go-logr/logr/funcr"
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
-	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/truce-k8s/truce/internal/operator"
+	"github.com/truce-k8s/truce/internal/operator/operatortest"
 	"github.com/truce-k8s/truce/trucetest"
 )
 
@@ -51,36 +46,15 @@ var (
 	traffic = trucetest.Match{Verbs: trucetest.Reads | trucetest.Writes}
 
 	cluster = &trucetest.Cluster{
-		CRDs:           []*apiextensionsv1.CustomResourceDefinition{newCRD("Site", apiextensionsv1.NamespaceScoped), newCRD("ClusterSite", apiextensionsv1.ClusterScoped)},
+		CRDs: []*apiextensionsv1.CustomResourceDefinition{
+			operatortest.CRD(sites.WithKind("Site"), apiextensionsv1.NamespaceScoped),
+			operatortest.CRD(sites.WithKind("ClusterSite"), apiextensionsv1.ClusterScoped),
+		},
 		APIServerFlags: []string{"--enable-admission-plugins=OwnerReferencesPermissionEnforcement", "--service-cluster-ip-range=10.0.0.0/16"},
 	}
 )
 
-func TestMain(m *testing.M) {
-	log.SetLogger(logr.Discard())
-	klog.SetLogger(logr.Discard())
-	// The tests mostly wait, so more can run at once than there are CPUs. The command line still wins.
-	if err := flag.Set("test.parallel", "8"); err != nil {
-		panic(err)
-	}
-	defer cluster.Stop()
-	m.Run()
-}
-
-func newCRD(kind string, scope apiextensionsv1.ResourceScope) *apiextensionsv1.CustomResourceDefinition {
-	plural := strings.ToLower(kind) + "s"
-	return &apiextensionsv1.CustomResourceDefinition{
-		ObjectMeta: metav1.ObjectMeta{Name: plural + "." + sites.Group},
-		Spec: apiextensionsv1.CustomResourceDefinitionSpec{
-			Group: sites.Group, Scope: scope, Names: apiextensionsv1.CustomResourceDefinitionNames{Kind: kind, Plural: plural},
-			Versions: []apiextensionsv1.CustomResourceDefinitionVersion{{
-				Name: sites.Version, Served: true, Storage: true,
-				Subresources: &apiextensionsv1.CustomResourceSubresources{Status: &apiextensionsv1.CustomResourceSubresourceStatus{}},
-				Schema:       &apiextensionsv1.CustomResourceValidation{OpenAPIV3Schema: &apiextensionsv1.JSONSchemaProps{Type: "object", XPreserveUnknownFields: new(true)}},
-			}},
-		},
-	}
-}
+func TestMain(m *testing.M) { operatortest.Main(m, cluster) }
 
 // webChart names no namespace in its templates.
 var webChart = files{
@@ -145,15 +119,12 @@ func must(t *testing.T, err error) {
 // site is one test's chart, watches file and resource, and the operator that runs them.
 type site struct {
 	*trucetest.Env
+	*operatortest.Operator
 	t       *testing.T
 	dir     string
 	cr      *untyped
 	options operator.Options
 	helm    Options
-	stop    func()
-
-	mu   sync.Mutex
-	logs []string
 }
 
 // newSite prepares a watch of Site. keys are further lines of its entry.
@@ -164,9 +135,9 @@ func newSite(t *testing.T, chart files, keys ...string) *site {
 
 func newSiteOf(t *testing.T, env *trucetest.Env, kind string, chart files, keys ...string) *site {
 	t.Helper()
-	s := &site{Env: env, t: t, dir: t.TempDir(), cr: newObject(sites.WithKind(kind))}
+	s := &site{Env: env, Operator: operatortest.New(t), t: t, options: operator.DefaultOptions(), dir: t.TempDir(), cr: operator.NewObject(sites.WithKind(kind))}
 	s.Timeout = 90 * time.Second
-	s.options = operator.Options{Namespaces: []string{s.Namespace}, MetricsAddress: "0", ProbeAddress: "0", Workers: 2}
+	s.options.Namespaces, s.options.MetricsAddress, s.options.ProbeAddress, s.options.Workers = []string{s.Namespace}, "0", "0", 2
 	s.cr.SetName("web")
 	s.cr.SetNamespace(s.Namespace)
 	writeFiles(t, filepath.Join(s.dir, "chart"), plus(files{"Chart.yaml": "{apiVersion: v2, name: web, version: 1.0.0}"}, chart))
@@ -185,46 +156,22 @@ func (s *site) startWith(cfg *rest.Config) {
 	s.t.Helper()
 	file, err := operator.Load(filepath.Join(s.dir, "watches.yaml"), Runtime(s.helm))
 	must(s.t, err)
-	logger := funcr.New(func(_, line string) {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.logs = append(s.logs, line)
-	}, funcr.Options{Verbosity: 1})
-	ctx, cancel := context.WithCancel(context.Background())
-	ended := make(chan error)
 	options := s.options
-	go func() { ended <- operator.Run(ctx, cfg, file, options, logger) }()
-	s.stop = sync.OnceFunc(func() {
-		cancel()
-		if err := <-ended; err != nil && !strings.Contains(err.Error(), context.Canceled.Error()) {
-			s.t.Errorf("the operator ended with: %v", err)
+	s.Launch(func(ctx context.Context, log logr.Logger) error {
+		// An operator that is stopped while it starts says so.
+		if err := operator.Run(ctx, cfg, file, options, log); err != nil && !strings.Contains(err.Error(), context.Canceled.Error()) {
+			return err
 		}
-		if s.t.Failed() {
-			s.t.Log(strings.Join(s.logged(""), "\n"))
-		}
+		return nil
 	})
-	s.t.Cleanup(s.stop)
 }
 
 // restart starts another operator, whose requests are counted afresh.
 func (s *site) restart() {
-	s.stop()
+	s.Stop()
 	s.Env = s.Fork()
 	s.Timeout = 90 * time.Second
 	s.start()
-}
-
-func (s *site) logged(part string) []string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return slices.DeleteFunc(slices.Clone(s.logs), func(line string) bool { return !strings.Contains(line, part) })
-}
-
-func (s *site) noErrors() {
-	s.t.Helper()
-	if lines := s.logged(`"error"=`); len(lines) > 0 {
-		s.t.Errorf("errors were logged:\n%s", strings.Join(lines, "\n"))
-	}
 }
 
 // create stores the resource, with no spec if that is nil.
@@ -266,7 +213,7 @@ func (s *site) find(kind schema.GroupVersionKind, name string) *untyped {
 	if namespace, name, ok := strings.Cut(name, "/"); ok {
 		key = client.ObjectKey{Namespace: namespace, Name: name}
 	}
-	obj := newObject(kind)
+	obj := operator.NewObject(kind)
 	err := s.Client.Get(s.t.Context(), key, obj)
 	if apierrors.IsNotFound(err) {
 		return nil
@@ -323,23 +270,13 @@ func (s *site) awaitField(kind schema.GroupVersionKind, name, path, want string)
 	})
 }
 
-func conditionOf(cr *untyped, conditionType string) values {
-	conditions, _, _ := unstructured.NestedSlice(cr.Object, "status", "conditions")
-	for _, item := range conditions {
-		if condition, _ := item.(values); condition["type"] == conditionType {
-			return condition
-		}
-	}
-	return nil
-}
-
 // awaitCondition waits for a condition about the present spec that, written as
 // "status reason: message", holds every part. With no parts, it must be absent.
 func (s *site) awaitCondition(conditionType string, parts ...string) {
 	s.t.Helper()
 	s.Eventually(func() error {
 		cr := s.stored()
-		c := conditionOf(cr, conditionType)
+		c := operator.StatusOf(cr).Condition(conditionType)
 		text := fmt.Sprintf("%v %v: %v", c["status"], c["reason"], c["message"])
 		if field(cr, "status.observedGeneration") != field(cr, "metadata.generation") || (c == nil) != (len(parts) == 0) ||
 			c != nil && c["observedGeneration"] != cr.GetGeneration() ||

@@ -155,7 +155,7 @@ func (ms *mirrors) start(s scope, informer cache.SharedIndexInformer) *mirror {
 	_ = informer.SetWatchErrorHandlerWithContext(func(ctx context.Context, reflector *cache.Reflector, err error) {
 		switch {
 		case ctx.Err() != nil:
-		case !isRefusal(err):
+		case !isRejection(err):
 			cache.DefaultWatchErrorHandler(ctx, reflector, err)
 		case apierrors.IsNotFound(err): // Its CRD is gone, and may be back for the next release.
 			stop()

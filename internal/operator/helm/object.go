@@ -45,12 +45,6 @@ func fromJSON(data []byte) *unstructured.Unstructured {
 	return obj
 }
 
-func newObject(kind schema.GroupVersionKind) *unstructured.Unstructured {
-	obj := &unstructured.Unstructured{}
-	obj.SetGroupVersionKind(kind)
-	return obj
-}
-
 // documents returns the YAML documents of a manifest, in order.
 func documents(manifest string) []string {
 	split := releaseutil.SplitManifests(manifest)

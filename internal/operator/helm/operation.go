@@ -3,6 +3,7 @@ package helm
 import (
 	"context"
 	"crypto/rand"
+	"slices"
 
 	release "helm.sh/helm/v4/pkg/release/v1"
 )
@@ -45,6 +46,10 @@ func (p *pass) perform(ctx context.Context, op operation) error {
 		if post, err = newHookRun(op.hooksOf, op.post, attempt); err != nil {
 			return err
 		}
+	}
+	// Another version may have stored a step of its own. Every step can be repeated.
+	if !slices.Contains([]string{stepPreHooks, stepObjects, stepPostHooks, stepCleanup}, op.record.note(stepAnnotation)) {
+		op.record.setNote(stepAnnotation, stepPreHooks)
 	}
 	for _, step := range []struct {
 		name, next string

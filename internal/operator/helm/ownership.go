@@ -68,11 +68,11 @@ func (p *pass) mayWrite(live *unstructured.Unstructured, at target, deployed boo
 	}
 	annotations := live.GetAnnotations()
 	if other := annotations[releaseNameAnnotation]; other != "" {
-		return refusal{fmt.Errorf("%s belongs to the release %s/%s", at, annotations[releaseNamespaceAnnotation], other)}
+		return rejection{fmt.Errorf("%s belongs to the release %s/%s", at, annotations[releaseNamespaceAnnotation], other)}
 	}
 	if deployed {
 		return nil
 	}
-	return refusal{fmt.Errorf("%s exists and is not part of this release: delete it, or hand it over with the annotations %s=%s and %s=%s",
+	return rejection{fmt.Errorf("%s exists and is not part of this release: delete it, or hand it over with the annotations %s=%s and %s=%s",
 		at, releaseNameAnnotation, p.cr.GetName(), releaseNamespaceAnnotation, p.namespace)}
 }

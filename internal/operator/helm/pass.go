@@ -20,7 +20,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/truce-k8s/truce/internal/operator"
-	"github.com/truce-k8s/truce/internal/safe"
 )
 
 // hookPoll is how often a hook or a deletion is read if it cannot be watched.
@@ -214,7 +213,7 @@ func (p *pass) record(b *backoff, err error) (waitingFor string) {
 	// The resource's own deletion is about to follow its namespace's.
 	if !isClosed(p.done) && !apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
 		p.failures = append(p.failures, failure)
-		p.controller.Events.Event(p.cr, corev1.EventTypeWarning, cmp.Or(failure.reason, reconcileError), shorten(safe.Text(failure.Error())))
+		p.controller.Warn(p.cr, cmp.Or(failure.reason, reconcileError), failure.Error())
 	}
 	return ""
 }

@@ -3,13 +3,13 @@ package helm
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
 
 	"helm.sh/helm/v4/pkg/release/common"
 	release "helm.sh/helm/v4/pkg/release/v1"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -144,8 +144,8 @@ func (p *pass) announceOverrides() {
 	for _, key := range slices.Sorted(maps.Keys(p.overrides.expanded)) {
 		value := p.secrets.hide(p.overrides.expanded[key])
 		if p.SuppressOverrideValues {
-			value = placeholder
+			value = "****" // As operator-sdk has it.
 		}
-		p.controller.Events.Eventf(p.cr, corev1.EventTypeWarning, "OverrideValuesInUse", "Chart value %q overridden to %q by operator's watches.yaml", key, value)
+		p.controller.Warn(p.cr, "OverrideValuesInUse", fmt.Sprintf("Chart value %q overridden to %q by operator's watches.yaml", key, value))
 	}
 }

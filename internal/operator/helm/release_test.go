@@ -60,7 +60,7 @@ items:
 	s.uninstall()
 	s.wantRevisions()
 	equal(t, "objects", []*untyped{s.find(configMaps, "web"), s.find(deployments, "web")}, []*untyped{nil, nil})
-	s.noErrors()
+	s.NoErrors()
 }
 
 func TestRivalAnnotationsBeforeEveryWriteCauseNoError(t *testing.T) {
@@ -78,7 +78,7 @@ func TestRivalAnnotationsBeforeEveryWriteCauseNoError(t *testing.T) {
 	s.awaitRevision(1)
 	s.wantRevisions("1 deployed")
 	equal(t, "applies", s.Count(trucetest.Match{Verbs: trucetest.Patch}), 2)
-	s.noErrors()
+	s.NoErrors()
 }
 
 func TestIdlePassesSendNoRequest(t *testing.T) {
@@ -113,7 +113,7 @@ func TestReadyFollowsWorkloadsAndOtherStatusSurvives(t *testing.T) {
 	setStatus(values{"type": "Progressing", "status": "False", "reason": "ProgressDeadlineExceeded"})
 	s.awaitCondition(ready, "False ObjectFailed", "deadline")
 	equal(t, "the other writer's field", field(s.stored(), "status.url"), "x")
-	equal(t, "the other writer's condition", conditionOf(s.stored(), "Billed"), foreign)
+	equal(t, "the other writer's condition", operator.StatusOf(s.stored()).Condition("Billed"), foreign)
 }
 
 var randomChart = files{"templates/secret.yaml": `
@@ -249,7 +249,7 @@ func TestARejectedUpgradeChangesNothing(t *testing.T) {
 		s.awaitCondition(releaseFailed, "True UpgradeError", cause)
 	}
 	s.awaitCondition(ready, "False UpgradeError")
-	equal(t, "Deployed", conditionOf(s.stored(), deployedType)["message"], "The site is blue.")
+	equal(t, "Deployed", operator.StatusOf(s.stored()).Condition(deployedType)["message"], "The site is blue.")
 	equal(t, "the ConfigMap", s.find(configMaps, "web"), config)
 	s.wantRevisions("1 deployed")
 
@@ -476,14 +476,14 @@ data: {url: "db://user:{{ .Values.word }}@host"}
 	s.install(values{"word": "open sesame!"})
 	s.restart()
 	s.awaitPass()
-	s.awaitCondition(deployedType, "Log in with **** or ****.")
+	s.awaitCondition(deployedType, "Log in with (hidden) or (hidden).")
 	look()
 	s.setSpec(values{"word": "open sesame!", "label": true})
-	s.awaitCondition(releaseFailed, `Invalid value: "****"`)
+	s.awaitCondition(releaseFailed, `Invalid value: "(hidden)"`)
 	s.awaitEvent("Warning UpgradeError")
 	look()
 	s.setSpec(values{"word": "open sesame!", "password": "hunter22"})
-	s.awaitCondition(irreconcilable, "too weak: ****")
+	s.awaitCondition(irreconcilable, "too weak: (hidden)")
 	s.awaitEvent("too weak")
 	look()
 	s.setSpec(values{"word": "open sesame!"})
@@ -492,13 +492,13 @@ data: {url: "db://user:{{ .Values.word }}@host"}
 	s.awaitCondition(irreconcilable, "True ReconcileError", "immutable")
 	look()
 
-	all := strings.Join(append(append(shown, s.events()), s.logged("")...), "\n")
+	all := strings.Join(append(append(shown, s.events()), s.Logged("")...), "\n")
 	for _, secret := range []string{"sesame", "b3BlbiBzZXNhbWUh", "looked-up-pin", "hunter22", "from-the-environment"} {
 		if at := strings.Index(all, secret); at >= 0 {
 			t.Errorf("%q is shown: %s", secret, all[max(0, at-300):at+len(secret)])
 		}
 	}
-	if !strings.Contains(all, "db://user:****@host") {
+	if !strings.Contains(all, "db://user:(hidden)@host") {
 		t.Errorf("the manifest in status has lost more than the secret:\n%s", shown[0])
 	}
 }

@@ -64,7 +64,8 @@ func (r renderer) render(ctx context.Context, number int, install bool, funcs te
 	}
 	var manifest strings.Builder
 	for _, document := range documents {
-		fmt.Fprintf(&manifest, "---\n%s%s\n%s\n", sourceComment, document.Name, document.Content)
+		// Trimmed as by Helm 3, whose text operator-sdk compares if it takes the release back.
+		fmt.Fprintf(&manifest, "---\n%s%s\n%s\n", sourceComment, document.Name, strings.TrimSpace(document.Content))
 	}
 	return &release.Release{
 		Name: r.name, Namespace: r.namespace, Version: number,

@@ -30,7 +30,7 @@ func (p *pass) rollOut(ctx context.Context, next, deployed *revision, changes ma
 		}
 		return p.deploy(ctx, next, deployed, changes)
 	}
-	if err := p.perform(ctx, op); isRefusal(err) {
+	if err := p.perform(ctx, op); isRejection(err) {
 		return releaseFailure(deployed, p.giveUp(ctx, next, deployed, err))
 	} else if err != nil {
 		return releaseFailure(deployed, err)
@@ -117,7 +117,7 @@ func (p *pass) rollBack(ctx context.Context, attempt, deployed *revision) error 
 		return err
 	}
 	if err != nil {
-		if cause = fmt.Errorf("%w; and in rolling back: %w", cause, err); !isRefusal(err) {
+		if cause = fmt.Errorf("%w; and in rolling back: %w", cause, err); !isRejection(err) {
 			return cause
 		}
 	}
@@ -143,7 +143,7 @@ func (p *pass) restore(ctx context.Context, deployed *revision) error {
 				err = p.replace(ctx, c)
 			}
 		}
-		if err != nil && !isRefusal(err) {
+		if err != nil && !isRejection(err) {
 			return err
 		}
 		failures = append(failures, err)

@@ -112,13 +112,10 @@ func (h *handler) Setup(ctx context.Context, c *operator.Controller) (operator.P
 	if c.Namespaced && h.targetNamespace != "" {
 		return operator.Policy{}, errors.New("targetNamespace is for a cluster-scoped kind: the release of a namespaced resource is in its own namespace")
 	}
-	h.controller = c
-	var err error
-	if h.server, err = newServerFacts(c.Manager); err != nil {
-		return operator.Policy{}, err
-	}
+	h.controller, h.server = c, &serverFacts{client: c.Discovery}
 	// A new version of the server ends every watch, so no polling is needed to learn of it.
 	reconnected := func() { go h.server.recheck(ctx, h.enqueueAll) }
+	var err error
 	if h.mirrors, err = newMirrors(ctx, c, reconnected); err != nil {
 		return operator.Policy{}, err
 	}

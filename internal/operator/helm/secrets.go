@@ -7,22 +7,19 @@ import (
 	"maps"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
 
+	"github.com/truce-k8s/truce/internal/operator"
 	"github.com/truce-k8s/truce/internal/safe"
 )
 
 const (
-	placeholder = "****"
 	// minSecret is the length from which a value is looked for in other text.
 	// Shorter ones occur by chance, and blanking them there would tell what they are.
 	minSecret = 4
-	// minLine is the same for one line of a value that has several.
-	minLine = 16
 	// maxManifest keeps a resource well within what etcd stores.
 	maxManifest = 512 << 10
 )
@@ -55,14 +52,7 @@ func (s *secrets) put(value string, known bool) {
 	if s.values == nil {
 		s.values = map[string]bool{}
 	}
-	quoted := strconv.Quote(value)
-	forms := []string{value, strings.TrimSpace(value), quoted[1 : len(quoted)-1], base64.StdEncoding.EncodeToString([]byte(value))}
-	for line := range strings.Lines(value) {
-		if line = strings.TrimSpace(line); len(line) >= minLine {
-			forms = append(forms, line)
-		}
-	}
-	for _, form := range forms {
+	for _, form := range operator.Spellings(value) {
 		if len(form) >= minSecret {
 			s.values[form] = s.values[form] || known
 		}
@@ -127,7 +117,7 @@ func (s *secrets) hide(text string) string { return blank(text, s.found(text, tr
 
 func blank(text string, values []string) string {
 	for _, value := range values {
-		text = strings.ReplaceAll(text, value, placeholder)
+		text = strings.ReplaceAll(text, value, operator.Hidden)
 	}
 	return text
 }
@@ -149,7 +139,7 @@ func (s *secrets) publicManifest(r *revision) string {
 	}
 	out.Reset()
 	for _, o := range r.objects {
-		outline := newObject(o.kind)
+		outline := operator.NewObject(o.kind)
 		outline.SetNamespace(o.namespace)
 		outline.SetName(o.name)
 		out.WriteString("---\n" + string(toJSON(outline.Object)) + "\n")

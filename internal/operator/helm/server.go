@@ -12,7 +12,6 @@ import (
 	"helm.sh/helm/v4/pkg/chart/common"
 	"k8s.io/client-go/discovery"
 	"sigs.k8s.io/controller-runtime/pkg/log"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
 )
 
 // recent is the age up to which facts will do for a new revision. A burst of
@@ -33,11 +32,6 @@ type serverFacts struct {
 	// asking lets callers share one answer. Readers of latest do not wait for it.
 	asking sync.Mutex
 	latest atomic.Pointer[facts]
-}
-
-func newServerFacts(mgr manager.Manager) (*serverFacts, error) {
-	client, err := discovery.NewDiscoveryClientForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
-	return &serverFacts{client: client}, err
 }
 
 // since returns facts that are no older than t.

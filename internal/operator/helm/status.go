@@ -21,7 +21,6 @@ const (
 
 	reconcileError = "ReconcileError"
 
-	maxEvent = 1024
 	// maxUnready is how many objects the Ready condition names.
 	maxUnready = 5
 )
@@ -95,7 +94,7 @@ func (p *pass) writeSynced(s operator.Status, r report) {
 			reason = "InstallSuccessful"
 		}
 		// While the spec is not what is deployed, this is no verdict on its generation.
-		if r.failure == nil && r.waiting == "" || !s.HasCondition(deployedType) {
+		if r.failure == nil && r.waiting == "" || s.Condition(deployedType) == nil {
 			s.SetCondition(operator.Condition{Type: deployedType, Status: metav1.ConditionTrue, Reason: reason, Message: d.notes})
 		}
 	}
@@ -156,11 +155,4 @@ func readiness(r report) operator.Condition {
 		c.Message = strings.Join(lines, "; ")
 	}
 	return c
-}
-
-func shorten(text string) string {
-	if len(text) <= maxEvent {
-		return text
-	}
-	return strings.ToValidUTF8(text[:maxEvent-len("...")], "") + "..."
 }

@@ -131,7 +131,24 @@ func TestTakeoverFromHelm3(t *testing.T) {
 
 	s.uninstall()
 	equal(t, "objects", []*untyped{s.find(configMaps, "sub"), s.find(deployments, "web")}, []*untyped{nil, nil})
-	s.noErrors()
+	s.NoErrors()
+}
+
+// The original is built on Helm 3, and upgrades when the manifest's text differs.
+func TestHelm3CanTakeAReleaseBack(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, plus(webChart, files{"templates/text.yaml": "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: text}\ndata:\n  text: |\n    a line\n\n"}))
+	s.install(values{"extra": "x"})
+	s.Stop()
+	equal(t, "a block of text", field(s.find(configMaps, "text"), "data.text"), "a line\n")
+	ours := s.helm3("get", "manifest", "web")
+	s.helm3("upgrade", "web", "./chart", "--set", "extra=x")
+	equal(t, "Helm 3's manifest", s.helm3("get", "manifest", "web"), ours)
+	equal(t, "the Deployment's generation", s.find(deployments, "web").GetGeneration(), 1)
+	s.helm3("upgrade", "web", "./chart", "--set", "color=red")
+	equal(t, "data", field(s.find(configMaps, "web"), "data"), "map[color:red]")
+	s.helm3("uninstall", "web")
+	equal(t, "objects", []*untyped{s.find(configMaps, "web"), s.find(deployments, "web")}, []*untyped{nil, nil})
 }
 
 func TestTakeoverOfUnfinishedRevisions(t *testing.T) {
@@ -190,7 +207,7 @@ func TestTakeoverOfUnfinishedRevisions(t *testing.T) {
 			equal(t, "the Deployment and the password", state(), before)
 			equal(t, "an object of the failed revision", s.find(secretKind.GroupVersion().WithKind("ServiceAccount"), "web"), nil)
 			equal(t, "finalizers", s.stored().GetFinalizers(), []string{finalizer})
-			s.noErrors()
+			s.NoErrors()
 		})
 	}
 }

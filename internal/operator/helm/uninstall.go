@@ -63,7 +63,7 @@ func (p *pass) uninstall(ctx context.Context) error {
 		record: record, hooksOf: record.Release, pre: release.HookPreDelete, post: release.HookPostDelete,
 		objects: func(bool) error { return p.remove(ctx, objects) },
 	})
-	if isRefusal(err) {
+	if isRejection(err) {
 		record.begin(record.note(stepAnnotation))
 		return errors.Join(err, p.save(ctx, record))
 	} else if err != nil {
