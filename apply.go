@@ -17,36 +17,39 @@ import (
 )
 
 // Apply is server-side apply for any object. It creates the object if need be,
-// and removes the fields that its manager applied before and desired lacks. The
-// manager is named by client.FieldOwner, or by a wrapper of c. desired is not
-// changed: see [Into].
+// and removes the fields that only its field manager owns and desired lacks. The
+// field manager is named by client.FieldOwner, or by a wrapper of c. desired is
+// not changed: see [Into].
 //
 // Only what was meant is sent. That is not status, nor metadata that the server
 // sets, nor a number, string, bool or struct of a Go type that is zero, unless the
 // server requires it or [KeepZero] names it. Pointers, list items and map entries
-// are kept even if zero, and so is all in an unstructured object.
+// are kept even if zero, and so is all in an unstructured object. A Secret's
+// stringData is sent as data.
 //
 // A UID or resourceVersion in desired is a precondition. With either, an object
 // that has been deleted is not created again.
 //
-// A field that another manager holds with another value gives an
+// A field that another field manager owns with another value gives an
 // [OwnershipError], unless [Take], [TakeFrom], [Leave], [LeaveTo], [Inherit] or
-// client.ForceOwnership settles it. A field that has to be taken from one manager
-// again and again is logged once as a fight.
+// client.ForceOwnership settles it.
 //
 // c can be any client. Truce's sends no request if it has applied the same
 // before, and a running informer shows the object as that left it. Like a cached
 // read, this misses another's change until the watch brings it: see [AlwaysSend].
+// It also logs a fight: a field that has to be taken back again and again.
+//
 // Apply starts no informer, and needs the verb patch, and create for a new object.
 func Apply(ctx context.Context, c client.Client, desired client.Object, opts ...client.ApplyOption) error {
 	return applyPart(ctx, c, desired, intent.Main, opts)
 }
 
 // ApplyStatus is [Apply] for the status of desired. It never creates the object.
+// A UID without a resourceVersion costs a dry run more.
 //
 // Where the kind has no status subresource, status is applied to the object
-// itself, by a manager whose name has "/status" added. Under one name, Apply and
-// ApplyStatus would remove each other's fields.
+// itself, by a field manager whose name has "/status" added. Under one name, Apply
+// and ApplyStatus would remove each other's fields.
 func ApplyStatus(ctx context.Context, c client.Client, desired client.Object, opts ...client.ApplyOption) error {
 	return applyPart(ctx, c, desired, intent.Status, opts)
 }
@@ -70,6 +73,8 @@ type applyCall struct {
 	sent *client.ApplyOptions
 	// rehearsing is set during a dry run that the caller did not ask for.
 	rehearsing bool
+	// forced means that the caller or a wrapper asked for force.
+	forced bool
 	// holdingForce is set while a forced apply is tried without force.
 	holdingForce bool
 	taken        []ownership.Conflict
@@ -84,14 +89,11 @@ func applyPart(ctx context.Context, c client.Client, desired client.Object, part
 		return fmt.Errorf("truce: Apply: %w", err)
 	}
 	stored, err := a.run(ctx)
-	if err != nil {
+	if a.recalled != nil && !a.skipped() {
+		a.recalled.client.noteApply(ctx, a, stored, err)
+	}
+	if err != nil || a.into == nil {
 		return err
-	}
-	if a.recalled != nil && !a.skipped() && len(a.sent.DryRun) == 0 {
-		a.recalled.client.noteApply(ctx, a, stored)
-	}
-	if a.into == nil {
-		return nil
 	}
 	result, err := decodeLike(a.into, stored.Object)
 	if err != nil {
@@ -109,7 +111,7 @@ func newApplyCall(c client.Client, desired client.Object, part intent.Part, opts
 	if err != nil {
 		return nil, err
 	}
-	settings, err := newApplySettings(desired, opts)
+	settings, err := newApplySettings(desired, kind, opts)
 	if err != nil {
 		return nil, err
 	}
@@ -154,10 +156,21 @@ func (a *applyCall) run(ctx context.Context) (*unstructured.Unstructured, error)
 	}
 	for {
 		// Each round tries a zero that none has before, so the rounds end.
-		if stored, err := a.settle(ctx); err == nil || !a.intent.Require(err) {
+		if stored, err := a.settle(ctx); !a.require(err) {
 			return stored, err
 		}
 	}
+}
+
+// require reports whether err asks for zeros that later writes will have. Some of
+// them may meet another field manager's values, so force becomes a rule that spares them.
+func (a *applyCall) require(err error) bool {
+	if !a.intent.Require(err) {
+		return false
+	}
+	a.rules.TakeRest = a.rules.TakeRest || a.forced
+	a.options.Force, a.holdingForce = new(false), false
+	return true
 }
 
 // settle applies the intent, and deals with conflicts as the rules say.
@@ -184,7 +197,7 @@ func (a *applyCall) settle(ctx context.Context) (*unstructured.Unstructured, err
 		if bodyErr != nil {
 			return nil, bodyErr
 		}
-		verdict := a.rules.Decide(conflicts, body.Object)
+		verdict := a.rules.Decide(conflicts, body.Object, a.intent.Supplies)
 		if len(verdict.Open) > 0 {
 			stored, _ := a.read(ctx) // Without it the error only lacks their values.
 			return nil, newOwnershipError(err, verdict.Open, body, stored)

@@ -22,9 +22,10 @@ const (
 	shownRunes  = 80
 )
 
-// OwnershipError is an apply that would have changed fields of other managers.
-// It satisfies apierrors.IsConflict, and its text begins with the server's and
-// ends with the choices. A retry does not help, so [Reconciler] never quiets it.
+// OwnershipError is an ownership conflict: an apply that would have changed fields
+// of other field managers. It satisfies apierrors.IsConflict, and its text begins
+// with the server's and ends with the choices. A retry does not help, so
+// [Reconciler] never quiets it.
 type OwnershipError struct {
 	// Fields are those that no option settled, once for each owner.
 	Fields []OwnedField
@@ -32,19 +33,20 @@ type OwnershipError struct {
 	status apierrors.StatusError
 }
 
-// OwnedField is a field that another manager holds with another value.
+// OwnedField is a field that another field manager owns with another value.
 type OwnedField struct {
 	// Path is in the form that [Take] and [Leave] read.
 	Path string
-	// Manager owns the field, by Operation, through Subresource if that is not empty.
+	// Manager, Operation and Subresource name the owner's entry in managedFields.
 	Manager     string
 	Operation   metav1.ManagedFieldsOperationType
 	Subresource string
-	// Time is when Manager last changed any field in that way. It is zero if the
-	// server has not recorded that.
+	// Time is when that entry last changed any of its fields. It is zero if the
+	// server has not recorded that, or the object could not be read.
 	Time time.Time
-	// Ours and Theirs are the applied and the stored value, in JSON. A Secret's
-	// are "(hidden)". One that could not be read is empty.
+	// Ours and Theirs are the applied and the stored value, in JSON. Each value
+	// of a Secret's data or annotations is the JSON string "(hidden)". One that
+	// could not be found is empty.
 	Ours, Theirs string
 }
 

@@ -1,61 +1,129 @@
 package truce_test
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"log"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 
 	"github.com/truce-k8s/truce"
+	v1 "github.com/truce-k8s/truce/internal/testapi"
 )
 
 func ExampleApply() {
-	ctx, c := context.Background(), fake.NewClientBuilder().Build() // Or mgr.GetClient().
+	ctx, c, stop := managerClient()
+	defer stop()
 	desired := &corev1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "settings"},
+		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "applied"},
 		Data:       map[string]string{"color": "red", "size": "small"},
 	}
-	if err := truce.Apply(ctx, c, desired, client.FieldOwner("shop-controller")); err != nil {
-		log.Fatal(err)
-	}
+	check(truce.Apply(ctx, c, desired, client.FieldOwner("shop-controller")))
 
 	// What the intent no longer has is removed.
 	delete(desired.Data, "size")
 	var stored corev1.ConfigMap
-	if err := truce.Apply(ctx, c, desired, client.FieldOwner("shop-controller"), truce.Into(&stored)); err != nil {
-		log.Fatal(err)
-	}
+	check(truce.Apply(ctx, c, desired, client.FieldOwner("shop-controller"), truce.Into(&stored)))
 	fmt.Println(stored.Data)
 	// Output: map[color:red]
 }
 
+// Two controllers each apply one condition of a Service, and both are stored.
 func ExampleApplyStatus() {
-	name := metav1.ObjectMeta{Namespace: "shop", Name: "web"}
-	ctx, c := context.Background(), fake.NewClientBuilder().WithObjects(&corev1.Pod{ObjectMeta: name}).Build()
+	ctx, c, stop := managerClient()
+	defer stop()
+	name := metav1.ObjectMeta{Namespace: "default", Name: "applied"}
+	check(c.Create(ctx, &corev1.Service{ObjectMeta: name, Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{{Port: 80}}}}))
 
-	desired := &corev1.Pod{ObjectMeta: name, Status: corev1.PodStatus{
-		Conditions: []corev1.PodCondition{{Type: "example.com/Registered", Status: corev1.ConditionTrue}},
-	}}
-	var stored corev1.Pod
-	if err := truce.ApplyStatus(ctx, c, desired, client.FieldOwner("balancer"), truce.Into(&stored)); err != nil {
-		log.Fatal(err)
+	var stored corev1.Service
+	for controller, condition := range map[string]string{"dns": "Published", "balancer": "Routed"} {
+		desired := &corev1.Service{ObjectMeta: name, Status: corev1.ServiceStatus{Conditions: []metav1.Condition{
+			{Type: condition, Status: metav1.ConditionTrue, Reason: "Done", LastTransitionTime: metav1.Now()},
+		}}}
+		check(truce.ApplyStatus(ctx, c, desired, client.FieldOwner(controller), truce.Into(&stored)))
 	}
-	fmt.Println(stored.Status.Conditions[0].Type)
-	// Output: example.com/Registered
+	fmt.Println(len(stored.Status.Conditions))
+	// Output: 2
+}
+
+// The controller sets a Deployment's first size, and an autoscaler the later ones.
+func ExampleLeave() {
+	ctx, c, stop := managerClient()
+	defer stop()
+	ns, name, labels := "default", "autoscaled", map[string]string{"app": "shop"}
+	reconcile := func(image string) *appsv1.Deployment {
+		spec := appsv1.DeploymentSpec{
+			Replicas: new(int32(2)),
+			Selector: &metav1.LabelSelector{MatchLabels: labels},
+			Template: corev1.PodTemplateSpec{
+				ObjectMeta: metav1.ObjectMeta{Labels: labels},
+				Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: "shop", Image: image}}},
+			},
+		}
+		desired := &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: ns, Name: name}, Spec: spec}
+		err := truce.Apply(ctx, c, desired, client.FieldOwner("shop-controller"), truce.Leave("spec.replicas"))
+		check(err)
+
+		var stored appsv1.Deployment
+		check(c.Get(ctx, client.ObjectKeyFromObject(desired), &stored))
+		fmt.Println(stored.Spec.Template.Spec.Containers[0].Image, *stored.Spec.Replicas)
+		return &stored
+	}
+
+	editAs("autoscaler", reconcile("shop:1"), func(d *appsv1.Deployment) { *d.Spec.Replicas = 5 })
+	reconcile("shop:2")
+	// Output:
+	// shop:1 2
+	// shop:2 5
+}
+
+// An earlier release of the controller created the object. Its size is only
+// removed once its fields are ours.
+func ExampleInherit() {
+	ctx, c, stop := managerClient()
+	defer stop()
+	name := metav1.ObjectMeta{Namespace: "default", Name: "inherited"}
+	check(c.Create(ctx, &corev1.ConfigMap{ObjectMeta: name, Data: map[string]string{"color": "red", "size": "small"}}, client.FieldOwner("manager")))
+
+	controller := client.WithFieldOwner(c, "shop-controller")
+	desired := &corev1.ConfigMap{ObjectMeta: name, Data: map[string]string{"color": "red"}}
+	var stored corev1.ConfigMap
+	check(truce.Apply(ctx, controller, desired, truce.Into(&stored)))
+	fmt.Println(stored.Data)
+	check(truce.Apply(ctx, controller, desired, truce.Inherit("manager"), truce.Into(&stored)))
+	fmt.Println(stored.Data)
+	// Output:
+	// map[color:red size:small]
+	// map[color:red]
+}
+
+// A size of 0 looks unset, so it is not sent until it is said to be meant.
+func ExampleKeepZero() {
+	ctx, c, stop := managerClient()
+	defer stop()
+	name := metav1.ObjectMeta{Namespace: "default", Name: "emptied"}
+	check(c.Create(ctx, &v1.Widget{ObjectMeta: name, Spec: v1.Spec{Color: "red", Size: 3}}, client.FieldOwner("kubectl-create")))
+
+	controller := client.WithFieldOwner(c, "shop-controller")
+	desired := &v1.Widget{ObjectMeta: name, Spec: v1.Spec{Color: "red", Size: 0}}
+	var stored v1.Widget
+	check(truce.Apply(ctx, controller, desired, client.ForceOwnership, truce.Into(&stored)))
+	fmt.Println(stored.Spec.Size)
+	check(truce.Apply(ctx, controller, desired, client.ForceOwnership, truce.KeepZero("spec.size"), truce.Into(&stored)))
+	fmt.Println(stored.Spec.Size)
+	// Output:
+	// 3
+	// 0
 }
 
 func ExampleOwnershipError() {
-	ctx, c := context.Background(), fake.NewClientBuilder().Build()
-	name := metav1.ObjectMeta{Namespace: "shop", Name: "settings"}
+	ctx, c, stop := managerClient()
+	defer stop()
+	name := metav1.ObjectMeta{Namespace: "default", Name: "contested"}
 	theirs := &corev1.ConfigMap{ObjectMeta: name, Data: map[string]string{"color": "blue", "size": "large"}}
-	if err := c.Create(ctx, theirs, client.FieldOwner("kubectl-create")); err != nil {
-		log.Fatal(err)
-	}
+	check(c.Create(ctx, theirs, client.FieldOwner("kubectl-create")))
 
 	controller := client.WithFieldOwner(c, "shop-controller")
 	desired := &corev1.ConfigMap{ObjectMeta: name, Data: map[string]string{"color": "red", "size": "small"}}
@@ -66,9 +134,7 @@ func ExampleOwnershipError() {
 	}
 
 	var stored corev1.ConfigMap
-	if err := truce.Apply(ctx, controller, desired, truce.Take("data.color"), truce.Leave("data.size"), truce.Into(&stored)); err != nil {
-		log.Fatal(err)
-	}
+	check(truce.Apply(ctx, controller, desired, truce.Take("data.color"), truce.Leave("data.size"), truce.Into(&stored)))
 	fmt.Println(stored.Data)
 	// Output:
 	// data.color kubectl-create Update "blue" "red"

@@ -16,7 +16,7 @@ import (
 // run tells the manager's name, and mostly that there is nothing to move.
 func (a *applyCall) inherit(ctx context.Context) error {
 	rehearsed, err := a.send(ctx, applyTerms{dryRun: true})
-	for a.intent.Require(err) {
+	for a.require(err) {
 		rehearsed, err = a.send(ctx, applyTerms{dryRun: true})
 	}
 	switch {

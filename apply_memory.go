@@ -103,7 +103,7 @@ func (c *truceClient) answerApply(ctx context.Context, config runtime.ApplyConfi
 		r.cached = &unstructured.Unstructured{}
 		r.cached.SetUID(cached.GetUID())
 		r.cached.SetResourceVersion(cached.GetResourceVersion())
-		// Only the server can check a lock, and a dry run asks for its opinion.
+		// Only the server can check a lock, and the caller's dry run asks for its opinion.
 		r.skipped = last == r.outcome(cached) && !a.alwaysSend && !dryRun && body.GetResourceVersion() == "" && ctx.Err() == nil
 	}
 	if r.skipped && a.into != nil {
@@ -142,19 +142,26 @@ func (c *truceClient) cachedVersion(at address, like client.Object) (cached, who
 }
 
 // noteApply remembers an apply that was stored, and reports a fight that it shows.
-func (c *truceClient) noteApply(ctx context.Context, a *applyCall, stored *unstructured.Unstructured) {
+func (c *truceClient) noteApply(ctx context.Context, a *applyCall, stored *unstructured.Unstructured, err error) {
 	r := a.recalled
+	if _, stale := staleStatus(err); stale || err == nil {
+		// The reconcile has not heard of the writes that were sent as is.
+		sessionOf(ctx).noteOutcome(writeID{r.at.id(), a.subresource()}, err)
+	}
+	if err != nil || len(a.sent.DryRun) > 0 {
+		return
+	}
 	if !a.awaitsInheritance(stored) {
 		c.applies.last.Add(r.slot, r.outcome(stored))
 	}
-	for rival, conflicts := range c.applies.fights.Took(stored.GetUID(), a.sent.FieldManager, a.taken, time.Now()) {
+	for other, conflicts := range c.applies.fights.Took(stored.GetUID(), a.sent.FieldManager, a.taken, time.Now()) {
 		var fields []string
 		for _, conflict := range conflicts {
 			fields = append(fields, conflict.Path(stored.Object))
 		}
 		applyFightsTotal.WithLabelValues(r.at.kind.GroupKind().String()).Inc()
-		log.FromContext(ctx).Info("Two managers keep reverting each other's fields: stop one of them, or use truce.Leave",
+		log.FromContext(ctx).Info("Two field managers keep reverting each other's fields: stop one of them, or use truce.Leave",
 			"kind", r.at.kind.GroupKind().String(), "object", safe.Text(r.at.key.String()), "fields", fields,
-			"manager", safe.Text(a.sent.FieldManager), "rival", safe.Text(rival))
+			"fieldManager", safe.Text(a.sent.FieldManager), "otherFieldManager", safe.Text(other))
 	}
 }

@@ -3,10 +3,9 @@ package truce
 import (
 	"errors"
 	"fmt"
-	"reflect"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/truce-k8s/truce/internal/intent"
@@ -17,7 +16,9 @@ import (
 // controller-runtime's own options, and means nothing to a client's Apply method.
 //
 // Paths are written as spec.replicas, metadata.labels[example.com/tier] or
-// spec.containers[name=app].image. [*] is each item or key.
+// spec.containers[name=app].image. A list's item is named by its fields, never by
+// its position, and [*] is each item or key. A path that the object's Go type
+// cannot have is an error.
 type ApplyOption struct {
 	name  string
 	apply func(*applySettings) error
@@ -28,6 +29,7 @@ func (ApplyOption) ApplyToApply(*client.ApplyOptions) {}
 
 type applySettings struct {
 	desired    client.Object
+	kind       schema.GroupVersionKind
 	options    client.ApplyOptions
 	rules      ownership.Rules
 	keep       []intent.Pattern
@@ -35,8 +37,8 @@ type applySettings struct {
 	alwaysSend bool
 }
 
-func newApplySettings(desired client.Object, opts []client.ApplyOption) (*applySettings, error) {
-	s := &applySettings{desired: desired}
+func newApplySettings(desired client.Object, kind schema.GroupVersionKind, opts []client.ApplyOption) (*applySettings, error) {
+	s := &applySettings{desired: desired, kind: kind}
 	for i, opt := range opts {
 		own, isOwn := opt.(ApplyOption)
 		switch {
@@ -71,29 +73,33 @@ func Take(paths ...string) ApplyOption {
 	return pathOption("Take", paths, func(s *applySettings) *[]intent.Pattern { return &s.rules.Take })
 }
 
-// TakeFrom forces the fields that managers own. One that is shared with another
-// manager is still a conflict.
+// TakeFrom forces the fields that the given field managers own. One that is
+// shared with any other is still an ownership conflict.
 func TakeFrom(managers ...string) ApplyOption {
 	return managerOption("TakeFrom", managers, func(s *applySettings) *[]string { return &s.rules.TakeFrom })
 }
 
-// Leave does without the fields at and below paths where another manager holds a
-// different value. Until one does they are applied, so "spec.replicas" is the
-// first size of a Deployment that an autoscaler then takes over. Leaving wins
-// over [Take], [TakeFrom] and client.ForceOwnership.
+// Leave does without the fields at and below paths where another field manager
+// owns a different value. Until one does they are applied, so "spec.replicas" is
+// the first size of a Deployment that an autoscaler then takes over.
+//
+// Leaving wins over [Take], [TakeFrom] and client.ForceOwnership. A list or map
+// that the server treats as one value can only be left whole: with a path into
+// it, it is neither left nor taken, and stays an ownership conflict.
 func Leave(paths ...string) ApplyOption {
 	return pathOption("Leave", paths, func(s *applySettings) *[]intent.Pattern { return &s.rules.Leave })
 }
 
-// LeaveTo is [Leave] for the fields that managers own.
+// LeaveTo is [Leave] for the fields that the given field managers own.
 func LeaveTo(managers ...string) ApplyOption {
 	return managerOption("LeaveTo", managers, func(s *applySettings) *[]string { return &s.rules.LeaveTo })
 }
 
-// Inherit makes ours all that managers wrote by Create, Update or Patch, so that
-// what the intent lacks is removed. It is for a program that has moved to Apply.
+// Inherit makes ours what the given field managers wrote by Create, Update or
+// Patch, so that what the intent lacks is removed. It is for a program that has
+// moved to Apply.
 //
-// Name only a manager that has stopped writing the object: its finalizers and
+// Name only one that has stopped writing the object: its finalizers, owners and
 // labels go too, and every kubebuilder binary is called "manager". An apply that
 // has to be sent costs a dry run more. Moving needs the verb patch on the object
 // itself, also for status, and a dry run does not show what it would remove.
@@ -131,12 +137,10 @@ func pathOption(name string, paths []string, list func(*applySettings) *[]intent
 			if err != nil {
 				return err
 			}
-			if _, untyped := s.desired.(runtime.Unstructured); !untyped {
-				if err := pattern.Check(reflect.TypeOf(s.desired)); err != nil {
-					return fmt.Errorf("path %q: %w", text, err)
-				}
+			if err := pattern.Check(s.desired); err != nil {
+				return fmt.Errorf("path %q: %w", text, err)
 			}
-			*list(s) = append(*list(s), pattern)
+			*list(s) = append(*list(s), pattern.InBody(s.kind))
 		}
 		return nil
 	}}
@@ -145,7 +149,7 @@ func pathOption(name string, paths []string, list func(*applySettings) *[]intent
 func managerOption(name string, managers []string, list func(*applySettings) *[]string) ApplyOption {
 	return ApplyOption{name, func(s *applySettings) error {
 		if len(managers) == 0 || slices.Contains(managers, "") {
-			return errors.New("a manager's name is missing")
+			return errors.New("a field manager's name is missing")
 		}
 		*list(s) = append(*list(s), managers...)
 		return nil

@@ -50,18 +50,22 @@ func (a *applyCall) subresource() string {
 
 // send applies the intent, to the object itself if status is no subresource.
 func (a *applyCall) send(ctx context.Context, terms applyTerms) (*unstructured.Unstructured, error) {
-	result, err := a.sendOnce(ctx, terms)
-	if a.subresource() == "" || !apierrors.IsNotFound(err) || a.sent.FieldManager == "" {
+	result, err := a.sendToUID(ctx, terms)
+	if a.subresource() == "" || a.sent.FieldManager == "" {
 		return result, err
 	}
-	// The server says the same of a missing object and a missing subresource.
-	stored, readErr := a.read(ctx)
-	if readErr != nil {
+	// The server says the same of a missing object and a missing subresource, and
+	// a role need not name a subresource that is missing.
+	if missing := apierrors.IsNotFound(err) || apierrors.IsForbidden(err) && a.knownInline(ctx); !missing {
+		return result, err
+	}
+	stored, err := a.read(ctx)
+	if err != nil {
 		return nil, err
 	}
 	a.uid = cmp.Or(a.uid, stored.GetUID())
 	if !a.knownInline(ctx) {
-		if result, err = a.sendOnce(ctx, terms); !apierrors.IsNotFound(err) {
+		if result, err = a.sendToUID(ctx, terms); !apierrors.IsNotFound(err) {
 			return result, err // The object has only just been created.
 		}
 	}
@@ -87,7 +91,7 @@ func (a *applyCall) knownInline(ctx context.Context) bool {
 func (a *applyCall) sendOnce(ctx context.Context, terms applyTerms) (*unstructured.Unstructured, error) {
 	body, err := a.intent.Body()
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("truce: Apply: %w", err)
 	}
 	ownership.Remove(body.Object, terms.verdict.Left)
 	body.SetUID(a.uid)
@@ -106,13 +110,14 @@ func (a *applyCall) sendOnce(ctx context.Context, terms applyTerms) (*unstructur
 	if terms.dryRun {
 		client.DryRunAll.ApplyToApply(&options)
 	}
-	a.sent, a.rehearsing = &options, terms.dryRun
+	a.sent, a.rehearsing = &options, terms.dryRun && len(a.options.DryRun) == 0
 	ctx = context.WithValue(ctx, applyCallKey{}, a)
 	if config := client.ApplyConfigurationFromUnstructured(body); a.subresource() == "" {
 		err = a.caller.Apply(ctx, config, &options, a)
 	} else {
 		err = a.caller.Status().Apply(ctx, config, &client.SubResourceApplyOptions{ApplyOptions: options}, a)
 	}
+	a.forced = a.forced || a.holdingForce || isForced(a.sent) && len(terms.verdict.Taken) == 0
 	switch {
 	case err != nil:
 		return nil, err

@@ -3,12 +3,12 @@ package commit
 import (
 	"maps"
 	"reflect"
-	"slices"
-	"strings"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/truce-k8s/truce/internal/merge"
 )
 
 // parts says which of an object's two separately written parts changed.
@@ -67,7 +67,8 @@ func statusField(obj client.Object) reflect.Value {
 	known, ok := statusIndexes.Load(v.Type())
 	index, _ := known.([]int)
 	if !ok {
-		index = findStatus(v.Type())
+		field, _ := merge.FieldOf(v.Type(), "status")
+		index = field.Index
 		statusIndexes.Store(v.Type(), index)
 	}
 	if index == nil {
@@ -75,27 +76,4 @@ func statusField(obj client.Object) reflect.Value {
 	}
 	field, _ := v.FieldByIndexErr(index) // Behind a nil pointer there is no status.
 	return field
-}
-
-// findStatus looks into embedded structs only where JSON does.
-func findStatus(t reflect.Type) []int {
-	if t.Kind() == reflect.Pointer {
-		t = t.Elem()
-	}
-	if t.Kind() != reflect.Struct {
-		return nil
-	}
-	var inlined []int
-	for field := range t.Fields() {
-		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-		if name == "status" {
-			return field.Index
-		}
-		if name == "" && field.Anonymous {
-			if inner := findStatus(field.Type); inner != nil {
-				inlined = slices.Concat(field.Index, inner)
-			}
-		}
-	}
-	return inlined
 }

@@ -73,6 +73,12 @@ func (i *Intent) Body() (*unstructured.Unstructured, error) {
 	} else {
 		delete(content, "status")
 	}
+	if i.kind == secretKind {
+		if err := checkSecret(content); err != nil {
+			return nil, err
+		}
+		foldStringData(content)
+	}
 	for _, key := range serverSet {
 		delete(metadata, key)
 	}

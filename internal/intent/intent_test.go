@@ -2,7 +2,6 @@ package intent_test
 
 import (
 	"encoding/json"
-	"reflect"
 	"regexp"
 	"strings"
 	"testing"
@@ -173,9 +172,10 @@ func TestRequire(t *testing.T) {
 func TestCheck(t *testing.T) {
 	for text, valid := range map[string]bool{
 		"spec.inlined": true, "spec.items[*].count": true, "spec.byName[a].name": true, "spec.raw.any.thing": true, "metadata.labels[a/b]": true,
+		"spec.items[name=a,count=1]": true, "spec.numbers[=1]": true, "spec.items[0]": false, "spec.items.count": false, "spec.items[size=1]": false,
 		"spec.Ignored": false, "spec.flag.x": false, "spec.items[*].size": false, "spek": false,
 	} {
-		if err := patterns(t, text)[0].Check(reflect.TypeFor[*thing]()); (err == nil) != valid {
+		if err := patterns(t, text)[0].Check(&thing{}); (err == nil) != valid {
 			t.Errorf("%s: %v", text, err)
 		}
 	}

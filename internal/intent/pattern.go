@@ -8,10 +8,8 @@ import (
 	"github.com/truce-k8s/truce/internal/merge"
 )
 
-const wildcard = "*"
-
 // A Pattern is a path as a user writes it. In a list, a step is * for each item,
-// port=80,protocol=TCP for the items with those values, or a bare name.
+// or port=80,protocol=TCP for the items with those values.
 type Pattern []string
 
 // ParsePattern reads a path such as spec.containers[name=app].image.
@@ -21,23 +19,26 @@ func ParsePattern(text string) (Pattern, error) {
 }
 
 // MatchesKey reports whether a pattern's step selects a field or map key.
-func MatchesKey(step, key string) bool { return step == wildcard || step == key }
+func MatchesKey(step, key string) bool { return step == merge.Wildcard || step == key }
 
 // MatchesItem reports whether a pattern's step selects a list item.
 func MatchesItem(step string, item map[string]any) bool {
-	if step == wildcard {
-		return true
-	}
-	selector, rest, ok := CutSelector(step + "]")
-	if !ok || rest != "" {
-		selector = Selector{"name": step}
-	}
+	selector, ok := parseSelector(step)
 	for key, want := range selector {
 		if value, has := item[key]; !has || fmt.Sprint(value) != want {
 			return false
 		}
 	}
-	return true
+	return ok
+}
+
+// parseSelector reads a pattern's step into a list. The wildcard asks for nothing.
+func parseSelector(step string) (Selector, bool) {
+	if step == merge.Wildcard {
+		return nil, true
+	}
+	selector, rest, ok := CutSelector(step + "]")
+	return selector, ok && rest == ""
 }
 
 // A Selector holds the values, as text, that tell a list item from the others.

@@ -1,12 +1,9 @@
 package intent
 
 import (
-	"encoding"
-	"encoding/json"
 	"reflect"
 	"slices"
 	"strconv"
-	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -66,7 +63,7 @@ func (i *Intent) prune(v reflect.Value, encoded any, at place) (set bool) {
 			i.prune(v.FieldByName("Object"), encoded, at)
 		}
 		return true
-	case encodesItself(v.Type()):
+	case merge.EncodesItself(v.Type()):
 		return !v.IsZero()
 	case v.Kind() == reflect.Struct && isObject:
 		i.pruneStruct(v, fields, at, sets.Set[string]{})
@@ -87,7 +84,7 @@ func (i *Intent) prune(v reflect.Value, encoded any, at place) (set bool) {
 func (i *Intent) pruneStruct(v reflect.Value, fields map[string]any, at place, done sets.Set[string]) {
 	var inlined []reflect.Value
 	for field, value := range v.Fields() {
-		name, inline := jsonName(field)
+		name, inline := merge.JSONName(field)
 		if inline {
 			inlined = append(inlined, reflect.Indirect(value))
 		}
@@ -118,7 +115,7 @@ func (i *Intent) pruneField(v reflect.Value, fields map[string]any, name string,
 		encoded = zeroOf(v)
 	}
 	set := i.prune(v, encoded, at) && (!unset || v.Kind() == reflect.Struct)
-	if encoded != nil && (set || at.kept() || i.needs(at.path)) {
+	if encoded != nil && (set || at.kept() || i.Supplies(at.path)) {
 		fields[name] = encoded
 		return
 	}
@@ -148,7 +145,7 @@ func (i *Intent) pruneMap(v reflect.Value, fields map[string]any, at place) {
 // It is nil if there is none but null.
 func zeroOf(v reflect.Value) any {
 	switch {
-	case encodesItself(v.Type()):
+	case merge.EncodesItself(v.Type()):
 	case v.Kind() == reflect.Map:
 		return map[string]any{}
 	case v.Kind() == reflect.Slice && v.Type().Elem().Kind() == reflect.Uint8:
@@ -176,32 +173,4 @@ func keyName(key reflect.Value) (string, bool) {
 		return strconv.FormatUint(key.Uint(), 10), true
 	}
 	return "", false
-}
-
-func encodesItself(t reflect.Type) bool {
-	t = reflect.PointerTo(t)
-	return t.Implements(reflect.TypeFor[json.Marshaler]()) || t.Implements(reflect.TypeFor[encoding.TextMarshaler]())
-}
-
-// jsonName returns the key of a field, or "" if it is inlined or not encoded.
-func jsonName(field reflect.StructField) (name string, inline bool) {
-	tag := field.Tag.Get("json")
-	name, _, _ = strings.Cut(tag, ",")
-	embedsStruct := field.Anonymous && dereference(field.Type).Kind() == reflect.Struct
-	switch {
-	case tag == "-", !field.IsExported() && !embedsStruct:
-		return "", false
-	case name != "":
-		return name, false
-	case embedsStruct:
-		return "", true
-	}
-	return field.Name, false
-}
-
-func dereference(t reflect.Type) reflect.Type {
-	for t.Kind() == reflect.Pointer {
-		t = t.Elem()
-	}
-	return t
 }

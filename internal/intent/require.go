@@ -77,8 +77,9 @@ func (i *Intent) requiresUnder(parent string) bool {
 	return slices.ContainsFunc(i.required.UnsortedList(), func(path string) bool { return parentOf(path) == parent })
 }
 
-// needs reports whether the server has to have the zero at path.
-func (i *Intent) needs(path string) bool {
+// Supplies reports whether the zero at path, which is in the form of a validation
+// error, is sent only because the server has asked for it or for its like.
+func (i *Intent) Supplies(path string) bool {
 	return i.required.Has(path) || i.fillers[parentOf(path)] == path
 }
 

@@ -1,53 +1,94 @@
 package merge
 
 import (
+	"encoding"
 	"encoding/json"
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 )
 
 // CheckType returns an error if no object of Go type t can have the path.
 func (p Path) CheckType(t reflect.Type) error {
-	for i, step := range p {
-		for t.Kind() == reflect.Pointer {
-			t = t.Elem()
+	return p.WalkType(t, func(at int) error {
+		if keyedAt(p[:at]) == notKeyed {
+			return fmt.Errorf("%s is a list, which is only compared whole", p[:at])
 		}
-		switch {
-		case t.Kind() == reflect.Interface || i > 0 && reflect.PointerTo(t).Implements(reflect.TypeFor[json.Marshaler]()):
-			return nil // Its JSON can have any shape.
-		case t.Kind() == reflect.Map, t.Kind() == reflect.Slice && keyedAt(p[:i]) != notKeyed:
+		return nil
+	})
+}
+
+// WalkType is [Path.CheckType] for a caller with its own way to name list items.
+// checkItem judges the step p[at], which enters a list.
+func (p Path) WalkType(t reflect.Type, checkItem func(at int) error) error {
+	for i, step := range p {
+		t = dereference(t)
+		switch kind := t.Kind(); {
+		case kind == reflect.Interface, i > 0 && EncodesItself(t), kind == reflect.Struct && step == Wildcard:
+			return nil // What follows can have any shape.
+		case kind == reflect.Map:
 			t = t.Elem()
-		case t.Kind() == reflect.Slice:
-			return fmt.Errorf("%s is a list, which is only compared whole", p[:i])
-		case t.Kind() == reflect.Struct && step == anyKey:
-			return nil
+		case kind == reflect.Slice, kind == reflect.Array:
+			if err := checkItem(i); err != nil {
+				return err
+			}
+			t = t.Elem()
 		default:
-			if t = fieldType(t, step); t == nil {
+			field, ok := FieldOf(t, step)
+			if !ok {
 				return fmt.Errorf("there is no field %s", p[:i+1])
 			}
+			t = field.Type
 		}
 	}
 	return nil
 }
 
-func fieldType(t reflect.Type, name string) reflect.Type {
-	if t.Kind() == reflect.Pointer {
-		t = t.Elem()
-	}
-	if t.Kind() != reflect.Struct {
-		return nil
+// FieldOf returns the field of t that has the JSON key name. It looks into
+// embedded structs only where JSON does, and the field's Index leads through them.
+func FieldOf(t reflect.Type, name string) (found reflect.StructField, ok bool) {
+	if t = dereference(t); t.Kind() != reflect.Struct {
+		return found, false
 	}
 	for field := range t.Fields() {
-		tag, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-		if tag == name || tag == "" && field.Name == name {
-			return field.Type
-		}
-		if tag == "" && field.Anonymous {
-			if inner := fieldType(field.Type, name); inner != nil {
-				return inner
+		switch key, inline := JSONName(field); {
+		case inline && !ok:
+			if found, ok = FieldOf(field.Type, name); ok {
+				found.Index = slices.Concat(field.Index, found.Index)
 			}
+		case key == name && key != "":
+			return field, true
 		}
 	}
-	return nil
+	return found, ok
+}
+
+// JSONName returns the key of a field, or "" if it is inlined or not encoded.
+func JSONName(field reflect.StructField) (name string, inline bool) {
+	tag := field.Tag.Get("json")
+	name, _, _ = strings.Cut(tag, ",")
+	embedsStruct := field.Anonymous && dereference(field.Type).Kind() == reflect.Struct
+	switch {
+	case tag == "-", !field.IsExported() && !embedsStruct:
+		return "", false
+	case name != "":
+		return name, false
+	case embedsStruct:
+		return "", true
+	}
+	return field.Name, false
+}
+
+// EncodesItself reports whether t's fields say nothing of its JSON.
+func EncodesItself(t reflect.Type) bool {
+	t = reflect.PointerTo(t)
+	return t.Implements(reflect.TypeFor[json.Marshaler]()) || t.Implements(reflect.TypeFor[encoding.TextMarshaler]())
+}
+
+func dereference(t reflect.Type) reflect.Type {
+	for t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	return t
 }

@@ -11,10 +11,11 @@ import (
 
 // Path locates a field. Each step is a map key, or the key of an item in one of
 // the three keyed lists: a finalizer's name, an owner's UID, a condition's type.
+// Outside the table, a step such as name=app can stand for an item of another list.
 type Path []string
 
-// anyKey, as a step of an independent path, stands for each key of a map.
-const anyKey = "*"
+// Wildcard is the step, in a path that a user wrote, that stands for each key or item.
+const Wildcard = "*"
 
 // String gives the form that [ParsePath] reads, such as spec.color or
 // metadata.labels[app]. Keys that are not printable are quoted.
@@ -84,7 +85,7 @@ func cutStep(text string) (step, rest string, err error) {
 		if end := strings.IndexAny(step, ".["); end >= 0 {
 			step, rest = step[:end], step[end:]
 		}
-		if step != anyKey && strings.ContainsFunc(step, needsBrackets) {
+		if step != Wildcard && strings.ContainsFunc(step, needsBrackets) {
 			return "", "", fmt.Errorf("%q is no field name; put a map key in brackets, as in metadata.annotations[example.com/note]", step)
 		}
 	default:
@@ -104,7 +105,7 @@ func ParseIndependent(text string) (Path, error) {
 		return nil, err
 	}
 	switch {
-	case path[0] == anyKey || path[0] == "apiVersion" || path[0] == "kind":
+	case path[0] == Wildcard || path[0] == "apiVersion" || path[0] == "kind":
 		return nil, fmt.Errorf("path %q: name a field, such as spec.replicas", text)
 	case path[0] == "metadata" && (len(path) != 3 || !path[:2].holdsKeys()):
 		return nil, fmt.Errorf("path %q: under metadata, name one label, annotation, finalizer or owner, as in metadata.annotations[example.com/note]", text)
@@ -125,6 +126,6 @@ func (p Path) holdsKeys() bool {
 // leadsTo reports whether p matches the start of pattern, or all of it.
 func (p Path) leadsTo(pattern Path) bool {
 	return len(p) <= len(pattern) && slices.EqualFunc(p, pattern[:len(p)], func(step, want string) bool {
-		return want == anyKey || want == step
+		return want == Wildcard || want == step
 	})
 }

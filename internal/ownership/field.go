@@ -23,6 +23,7 @@ type step struct {
 	key      string
 	selector intent.Selector
 	index    int
+	item     map[string]any
 }
 
 // Find looks for a field in obj. The server's form does not quote keys, so only
@@ -52,7 +53,8 @@ func find(value any, rest string, steps []step) (Field, bool) {
 	case []any:
 		if selector, after, ok := intent.CutSelector(rest[1:]); ok && rest[0] == '[' {
 			if index := indexOf(value, selector); index >= 0 {
-				return find(value[index], after, append(steps, step{selector: selector, index: index}))
+				item, _ := value[index].(map[string]any)
+				return find(value[index], after, append(steps, step{selector: selector, index: index, item: item}))
 			}
 		}
 	}
@@ -85,16 +87,42 @@ func indexOf(items []any, selector intent.Selector) int {
 
 // Under reports whether f is at or below what pattern names.
 func (f Field) Under(pattern intent.Pattern) bool {
-	return len(pattern) <= len(f.steps) && slices.EqualFunc(pattern, f.steps[:len(pattern)], func(want string, s step) bool {
+	return len(pattern) <= len(f.steps) && slices.EqualFunc(f.steps[:len(pattern)], pattern, step.matches)
+}
+
+// holds reports whether pattern names a part of f, which the server treats as one value.
+func (f Field) holds(pattern intent.Pattern) bool {
+	switch f.Value.(type) {
+	case map[string]any, []any:
+		return len(pattern) > len(f.steps) && f.Under(pattern[:len(f.steps)])
+	}
+	return false
+}
+
+func (s step) matches(want string) bool {
+	if s.selector == nil {
+		return intent.MatchesKey(want, s.key)
+	}
+	// The item has the fields that are no keys, and the selector the keys that got a default.
+	fields := map[string]any{}
+	maps.Copy(fields, s.item)
+	for key, value := range s.selector {
+		fields[key] = value
+	}
+	return intent.MatchesItem(want, fields)
+}
+
+// position gives f in the form of a validation error, such as spec.containers[0].image.
+func (f Field) position() string {
+	var b strings.Builder
+	for _, s := range f.steps {
 		if s.selector == nil {
-			return intent.MatchesKey(want, s.key)
+			b.WriteString("." + s.key)
+		} else {
+			fmt.Fprintf(&b, "[%d]", s.index)
 		}
-		keys := map[string]any{}
-		for key, value := range s.selector {
-			keys[key] = value
-		}
-		return intent.MatchesItem(want, keys)
-	})
+	}
+	return strings.TrimPrefix(b.String(), ".")
 }
 
 // String gives a pattern that names f, such as spec.containers[name=app].image.

@@ -78,12 +78,13 @@ func TestDecide(t *testing.T) {
 		"but not what is above":         {ownership.Rules{Take: patterns(t, "spec.selector.whole")}, shared, [3]int{0, 0, 2}},
 		"taking needs each owner":       {ownership.Rules{TakeFrom: []string{"a"}}, shared, [3]int{1, 0, 1}},
 		"leaving needs one, and wins":   {ownership.Rules{TakeRest: true, LeaveTo: []string{"a"}}, shared, [3]int{0, 2, 0}},
+		"a part to leave stops a take":  {ownership.Rules{TakeRest: true, Leave: patterns(t, "spec.selector.whole")}, shared, [3]int{0, 0, 2}},
 		"only Updates are inherited":    {ownership.Rules{Inherit: []string{"a", "b"}}, shared, [3]int{1, 0, 1}},
 		"an unknown field is taken":     {ownership.Rules{TakeFrom: []string{"a"}}, unknown, [3]int{1, 0, 0}},
 		"unless it may be a left one":   {ownership.Rules{TakeRest: true, Leave: patterns(t, "spec.selector")}, unknown, [3]int{0, 0, 1}},
 		"an unknown one cannot be left": {ownership.Rules{TakeRest: true, LeaveTo: []string{"a"}}, unknown, [3]int{0, 0, 1}},
 	} {
-		v := test.rules.Decide(test.conflicts, decode(t, sample))
+		v := test.rules.Decide(test.conflicts, decode(t, sample), func(string) bool { return false })
 		if got := [3]int{len(v.Taken), len(v.Left), len(v.Open)}; got != test.want {
 			t.Errorf("%s: got %v, want %v", name, got, test.want)
 		}

@@ -22,8 +22,9 @@ type Rules struct {
 type Verdict struct{ Taken, Left, Open []Conflict }
 
 // Decide judges the conflicts that body met. Leaving wins over taking, and a
-// field with several owners is taken only if it may be taken from each.
-func (r Rules) Decide(conflicts []Conflict, body map[string]any) Verdict {
+// field with several owners is taken only if it may be taken from each. A zero
+// that nobody meant is always left: supplied is [intent.Intent.Supplies].
+func (r Rules) Decide(conflicts []Conflict, body map[string]any, supplied func(path string) bool) Verdict {
 	var v Verdict
 	for _, c := range conflicts {
 		field, found := Find(body, c.Field)
@@ -33,11 +34,11 @@ func (r Rules) Decide(conflicts []Conflict, body map[string]any) Verdict {
 		take := r.TakeRest || slices.ContainsFunc(r.Take, field.Under) || slices.Contains(r.TakeFrom, c.Manager) ||
 			c.Operation == metav1.ManagedFieldsOperationUpdate && slices.Contains(r.Inherit, c.Manager)
 		switch {
-		case leave && found:
+		case found && (leave || supplied(field.position())):
 			v.Left = append(v.Left, c)
 		// A field that is not found, as when its owner uses another API version,
 		// may be one that is to be left.
-		case take && !leave && (found || len(r.Leave) == 0):
+		case take && !leave && (found || len(r.Leave) == 0) && !slices.ContainsFunc(r.Leave, field.holds):
 			v.Taken = append(v.Taken, c)
 		default:
 			v.Open = append(v.Open, c)

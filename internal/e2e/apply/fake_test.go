@@ -12,7 +12,7 @@ import (
 
 // A reconciler's unit tests must keep working when it adopts Apply.
 func TestOnAFakeClient(t *testing.T) {
-	ctx, name := t.Context(), metav1.ObjectMeta{Namespace: "default", Name: "it"}
+	ctx, name := t.Context(), metav1.ObjectMeta{Namespace: "default", Name: "it", UID: "given"}
 	c := fake.NewClientBuilder().WithScheme(newScheme()).WithStatusSubresource(&Gadget{}).WithReturnManagedFields().Build()
 	must(t, c.Create(ctx, &Gadget{ObjectMeta: name, Spec: Spec{Color: "blue", Notes: map[string]string{"a": "b"}}}, client.FieldOwner("manager")))
 

@@ -1,11 +1,15 @@
 package apply_test
 
 import (
+	"errors"
+	"net/http"
 	"slices"
+	"strings"
 	"testing"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -13,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/truce-k8s/truce"
+	"github.com/truce-k8s/truce/trucetest"
 )
 
 func TestAnUnsetTargetPortIsNotClaimed(t *testing.T) {
@@ -87,6 +92,33 @@ func TestZerosThatTheServerRequiresAreSent(t *testing.T) {
 		must(t, o.patch("person", &Gadget{}, `{"spec": {"switch": {"enabled": true}}}`))
 		o.apply(desired, client.ForceOwnership, truce.AlwaysSend)
 		equal(t, stored[Gadget](o).Spec.Switch.Enabled, true)
+	})
+}
+
+// The server counts items in the merged list, so its answer fits both of ours.
+func TestARequiredZeroNeverReplacesAnothersValue(t *testing.T) {
+	onEachClient(t, func(t *testing.T, o *operator) {
+		theirs := []Slot{{Index: 1, Weight: 4}, {Index: 2, Weight: 5}}
+		o.Create(o.gadget(Spec{Color: "blue", Slots: theirs}))
+		want := []Slot{theirs[0], theirs[1], {Index: 3}}
+		desired := o.gadget(Spec{Slots: []Slot{{Index: 2}, {Index: 3}}})
+		must(t, o.try(desired, client.DryRunAll))
+
+		desired.Spec.Color = "red"
+		o.apply(desired, client.ForceOwnership)
+		equal(t, stored[Gadget](o).Spec, Spec{Color: "red", Slots: want})
+
+		// A take that met a missing zero does not go on to force the rest.
+		must(t, o.patch("person", &Gadget{}, `{"spec": {"color": "blue"}}`))
+		desired.Spec.Notes = map[string]string{"a": "ours"}
+		o.Before(trucetest.Match{Verbs: trucetest.Patch, Times: trucetest.Forever}, func() error {
+			if !slices.ContainsFunc(o.Requests(patches), func(request string) bool { return strings.HasSuffix(request, ": 422") }) {
+				return nil
+			}
+			return o.patch("latecomer", &Gadget{}, `{"spec": {"notes": {"a": "theirs"}}}`)
+		})
+		o.ResetRequests()
+		equal(t, ownershipError(t, o.try(desired, truce.Take("spec.color"))).Fields[0].Manager, "latecomer")
 	})
 }
 
@@ -184,6 +216,32 @@ func TestWhatStatusWithoutASubresourceCosts(t *testing.T) {
 	o.sends(4, func() { o.applyStatus(whole) })
 }
 
+func TestStatusWithoutASubresourceNeedsNoRightToOne(t *testing.T) {
+	t.Parallel()
+	env := cluster.Env(t).AsRole(rbacv1.PolicyRule{APIGroups: []string{"apply.truce.example"}, Resources: []string{"plains", "gadgets"}, Verbs: []string{"patch"}})
+	o := start(t, env, env.ManagerOptions())
+	o.Create(&Plain{ObjectMeta: o.meta()}, o.gadget(Spec{}))
+	o.applyStatus(&Plain{ObjectMeta: o.meta(), Status: Status{Phase: "Up"}}, truce.TakeFrom("rival"))
+	equal(t, stored[Plain](o).Status.Phase, "Up")
+
+	if err := truce.ApplyStatus(t.Context(), o.c, &Gadget{ObjectMeta: o.meta(), Status: Status{Phase: "Up"}}, us); !apierrors.IsForbidden(err) {
+		t.Errorf("with a subresource: want Forbidden, got %v", err)
+	}
+	if err := truce.ApplyStatus(t.Context(), o.c, &Plain{ObjectMeta: metav1.ObjectMeta{Namespace: o.Namespace, Name: "missing"}}, us); !apierrors.IsNotFound(err) {
+		t.Errorf("without an object: want NotFound, got %v", err)
+	}
+}
+
+// Callers ignore NotFound, so it must mean that there is no object.
+func TestAFailedLookForTheObjectIsNotItsAbsence(t *testing.T) {
+	o := newOperator(t)
+	o.Create(&Plain{ObjectMeta: o.meta()})
+	o.FailRequest(trucetest.Match{Verbs: trucetest.Reads | trucetest.Patch, Nth: 2, Times: 2}, http.StatusServiceUnavailable)
+	if err := truce.ApplyStatus(t.Context(), o.c, &Plain{ObjectMeta: o.meta(), Status: Status{Phase: "Up"}}, us); !apierrors.IsServiceUnavailable(err) {
+		t.Errorf("want the read's error, got %v", err)
+	}
+}
+
 func TestAWrapperThatOverridesTheManagerCannotMakeStatusRemoveTheSpec(t *testing.T) {
 	o := newOperator(t)
 	o.c = appending{Client: o.c, option: us}
@@ -234,6 +292,38 @@ func TestPreconditions(t *testing.T) {
 	})
 }
 
+func TestStatusIsNotAppliedToAReplacement(t *testing.T) {
+	onEachClient(t, func(t *testing.T, o *operator) {
+		first := o.gadget(Spec{})
+		o.Create(first)
+		desired := &Gadget{ObjectMeta: o.meta(), Status: Status{Phase: "First"}}
+		desired.UID = first.UID
+		o.applyStatus(desired)
+		equal(t, stored[Gadget](o).Status.Phase, "First")
+
+		must(t, o.c.Delete(t.Context(), first))
+		o.Create(o.gadget(Spec{}))
+		refused := func(want string, opts ...client.ApplyOption) {
+			t.Helper()
+			if err := truce.ApplyStatus(t.Context(), o.c, desired, append(opts, us)...); !apierrors.IsInvalid(err) {
+				t.Errorf("want Invalid, got %v", err)
+			}
+			equal(t, stored[Gadget](o).Status.Phase, want)
+		}
+		refused("")
+		must(t, trucetest.EditStatus(o.Env, o.gadget(Spec{}), func(g *Gadget) { g.Status.Phase = "Second" }))
+		refused("Second", truce.Take("status"))
+		refused("Second", client.ForceOwnership)
+
+		// The object is replaced after its UID has been checked.
+		desired.UID = stored[Gadget](o).UID
+		o.Before(trucetest.Match{Verbs: trucetest.Patch, Nth: 2}, func() error {
+			return errors.Join(o.Client.Delete(t.Context(), o.gadget(Spec{})), o.Client.Create(t.Context(), o.gadget(Spec{})))
+		})
+		refused("", client.ForceOwnership)
+	})
+}
+
 func TestBadInput(t *testing.T) {
 	o := newOperator(t)
 	g := o.gadget(Spec{})
@@ -245,6 +335,13 @@ func TestBadInput(t *testing.T) {
 	says(t, o.try(g, truce.Take()), "Take", "no path")
 	says(t, o.try(g, truce.Leave("spec[")), "Leave", "a ] is missing")
 	says(t, o.try(g, truce.KeepZero("spec.slots[*].wieght")), "KeepZero", "no field", "wieght")
+	says(t, o.try(g, truce.Leave("spec.slots[0].weight")), "Leave", "spec.slots is a list", "[*]")
+	says(t, o.try(g, truce.Leave("spec.slots.weight")), "Leave", "spec.slots is a list")
+	says(t, o.try(g, truce.Leave("spec.slots[idnex=1]")), "Leave", "no field", "idnex")
+	says(t, o.try(&unstructured.Unstructured{Object: map[string]any{
+		"apiVersion": "apply.truce.example/v1", "kind": "Gadget", "metadata": map[string]any{"namespace": o.Namespace, "name": "it"},
+		"spec": map[string]any{"slots": []map[string]int{{"index": 1, "weight": 1}}},
+	}}, truce.Leave("spec.slots[0].weight")), "Leave", "spec.slots is a list")
 	says(t, o.try(g, truce.Inherit("")), "Inherit", "name is missing")
 	says(t, o.try(g, truce.Into(nil)), "Into", "nil")
 	says(t, o.try(g, truce.Into(&corev1.Pod{})), "Into", "cannot hold a Gadget")

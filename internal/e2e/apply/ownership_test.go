@@ -10,10 +10,12 @@ import (
 	"github.com/go-logr/logr/funcr"
 	appsv1 "k8s.io/api/apps/v1"
 	autoscalingv1 "k8s.io/api/autoscaling/v1"
+	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/intstr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
@@ -138,6 +140,31 @@ func TestNoMoreIsForcedThanWasAsked(t *testing.T) {
 	})
 }
 
+func TestAnItemIsLeftByAFieldThatIsNotItsKey(t *testing.T) {
+	o := newOperator(t)
+	desired := &corev1.Service{ObjectMeta: o.meta(), Spec: corev1.ServiceSpec{
+		Ports: []corev1.ServicePort{{Name: "http", Port: 80, TargetPort: intstr.FromInt32(8080)}},
+	}}
+	o.apply(desired)
+	must(t, o.patch("mesh", &corev1.Service{}, `{"spec": {"ports": [{"name": "http", "port": 80, "targetPort": 15001}]}}`))
+	for _, item := range []string{"name=http", "port=80", "port=80,protocol=TCP"} {
+		o.apply(desired, client.ForceOwnership, truce.Leave("spec.ports["+item+"].targetPort"))
+		equal(t, stored[corev1.Service](o).Spec.Ports[0].TargetPort, intstr.FromInt32(15001))
+	}
+}
+
+func TestAnAtomicValueIsNotTakenIfAPartIsToBeLeft(t *testing.T) {
+	o := newOperator(t)
+	desired := &corev1.Service{ObjectMeta: o.meta(), Spec: corev1.ServiceSpec{
+		Ports: []corev1.ServicePort{{Port: 80}}, Selector: map[string]string{"app": "it", "track": "blue"},
+	}}
+	o.apply(desired)
+	must(t, o.patch("rollouts", &corev1.Service{}, `{"spec": {"selector": {"track": "green"}}}`))
+	err := o.try(desired, client.ForceOwnership, truce.Leave("spec.selector.track"))
+	equal(t, stored[corev1.Service](o).Spec.Selector["track"], "green")
+	equal(t, ownershipError(t, err).Fields[0].Path, "spec.selector")
+}
+
 type forcingByDefault struct{ client.Client }
 
 func (f forcingByDefault) Apply(ctx context.Context, config runtime.ApplyConfiguration, opts ...client.ApplyOption) error {
@@ -202,6 +229,13 @@ func TestATakeOnABusyObjectIsRetriedAndThenRequeued(t *testing.T) {
 	must(t, err)
 	equal(t, result.RequeueAfter > 0, true)
 	equal(t, stored[Gadget](o).Spec.Color, "blue")
+
+	result, err = truce.Reconciler(reconcile.Func(func(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
+		_ = truce.Apply(ctx, o.c, o.gadget(Spec{Color: "red"}), us, truce.Take("spec.color")) // The conflict is dropped.
+		return reconcile.Result{}, nil
+	})).Reconcile(t.Context(), reconcile.Request{})
+	must(t, err)
+	equal(t, result.RequeueAfter > 0, true)
 	always.Remove()
 
 	o.Before(trucetest.Match{Verbs: trucetest.Patch, Times: 4}, tick)
@@ -251,6 +285,21 @@ func TestInheritingComesBeforeAnApplyThatWouldBeInvalid(t *testing.T) {
 	got := stored[appsv1.Deployment](o)
 	equal(t, got.Spec.Template.Spec.Volumes, desired.Spec.Template.Spec.Volumes)
 	equal(t, got.Generation, 2)
+}
+
+func TestFieldsWrittenInAnotherAPIVersionLoseTheirOwnerAndStay(t *testing.T) {
+	o := newOperator(t)
+	old := &autoscalingv1.HorizontalPodAutoscaler{ObjectMeta: o.meta(), Spec: autoscalingv1.HorizontalPodAutoscalerSpec{
+		ScaleTargetRef: autoscalingv1.CrossVersionObjectReference{APIVersion: "apps/v1", Kind: "Deployment", Name: "it"}, MaxReplicas: 3,
+	}}
+	old.Labels = map[string]string{"a": "b"}
+	o.Create(old)
+	desired := &autoscalingv2.HorizontalPodAutoscaler{ObjectMeta: o.meta(), Spec: autoscalingv2.HorizontalPodAutoscalerSpec{MaxReplicas: 3}}
+	o.apply(desired)
+	o.apply(desired, truce.Inherit("rival"))
+	got := stored[autoscalingv2.HorizontalPodAutoscaler](o)
+	equal(t, got.Labels, old.Labels)
+	equal(t, owned(t, got, "rival"), nil)
 }
 
 func TestInheritingStatus(t *testing.T) {
@@ -308,7 +357,7 @@ func TestAFightIsReportedOnce(t *testing.T) {
 				apply()
 				equal(t, stored[Gadget](o).Spec.Color, "red")
 			}
-			says(t, fmt.Errorf("%s", lines), `"manager"="us"`, `"rival"="gitops"`, `"fields"=["spec.color"]`, o.Namespace+"/it")
+			says(t, fmt.Errorf("%s", lines), `"fieldManager"="us"`, `"otherFieldManager"="gitops"`, `"fields"=["spec.color"]`, o.Namespace+"/it")
 			equal(t, fightsCounted(t)-before, 1)
 		})
 	}

@@ -3,6 +3,7 @@ package apply_test
 import (
 	"context"
 	"errors"
+	"net/http"
 	"testing"
 
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -66,6 +67,9 @@ func TestSlowPathsAreSkippedToo(t *testing.T) {
 	o := newOperator(t, &Gadget{}, &Plain{})
 	o.Create(o.gadget(Spec{Color: "blue", Size: 1}))
 	o.apply(&Plain{ObjectMeta: o.meta()})
+	byUID := &Gadget{ObjectMeta: o.meta(), Status: Status{Phase: "Up"}}
+	byUID.UID = stored[Gadget](o).UID
+	o.sends(2, func() { o.applyStatus(byUID) })
 	for _, apply := range []func(){
 		func() {
 			o.apply(o.gadget(Spec{Color: "red", Size: 2}), truce.Leave("spec.size"), truce.Take("spec.color"))
@@ -73,9 +77,20 @@ func TestSlowPathsAreSkippedToo(t *testing.T) {
 		func() { o.apply(o.gadget(Spec{Color: "red"}), truce.Inherit("rival"), truce.Into(&Gadget{})) },
 		func() { o.apply(o.gadget(Spec{Slots: []Slot{{}}})) },
 		func() { o.applyStatus(&Plain{ObjectMeta: o.meta(), Status: Status{Phase: "Up"}}) },
+		func() { o.applyStatus(byUID, truce.Into(&Gadget{})) },
 	} {
 		apply()
 		o.sends(0, apply)
+	}
+}
+
+func TestADryRunIsSentAlsoWhileInheriting(t *testing.T) {
+	o := newOperator(t, &Gadget{})
+	desired := o.gadget(Spec{Color: "red"})
+	o.apply(desired, truce.Inherit("rival"))
+	o.FailRequest(patches, http.StatusBadRequest)
+	if err := o.try(desired, truce.Inherit("rival"), client.DryRunAll); !apierrors.IsBadRequest(err) {
+		t.Errorf("want the server's answer, got %v", err)
 	}
 }
 
