@@ -54,6 +54,14 @@ func (c Copy) Transform() cache.TransformFunc {
 	return c.Source.Transform()
 }
 
+// size is the memory that keeping c costs now.
+func (c Copy) size() int {
+	if c.Source != nil {
+		return 0
+	}
+	return sizeOf(c.Object)
+}
+
 // Choose returns, of the copies of one version, the one to compare ours with.
 // They differ if a transform made some of them, and certain is false if the
 // choice is such a one although ours may have been read whole.

@@ -30,10 +30,7 @@ type borrowedList struct {
 
 // Keep records one copy, unless the desk is full or closed.
 func (d *Desk) Keep(c Copy) bool {
-	size := 0
-	if c.Source == nil {
-		size = sizeOf(c.Object)
-	}
+	size := c.size()
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if !d.reserve(1, size) {

@@ -46,10 +46,7 @@ func NewShelf(limit int) *Shelf {
 
 // Keep records one copy.
 func (s *Shelf) Keep(c Copy) {
-	size := 0
-	if c.Source == nil {
-		size = sizeOf(c.Object)
-	}
+	size := c.size()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if c.Source == nil {

@@ -114,7 +114,6 @@ func (m *member) wait() Outcome {
 		case outcome := <-m.done:
 			return outcome
 		case <-m.ctx.Done():
-
 			staged := m.staged.Load()
 			select {
 			case outcome := <-m.done:
@@ -149,7 +148,7 @@ func (m *member) take(input client.Object) {
 	r.err = err
 }
 
-// tidy checks what a function made of before.
+// tidy checks what a function made of before, and normalizes it.
 func tidy(before, after client.Object) error {
 	if client.ObjectKeyFromObject(before) != client.ObjectKeyFromObject(after) ||
 		before.GetUID() != after.GetUID() || before.GetResourceVersion() != after.GetResourceVersion() {

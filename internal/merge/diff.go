@@ -107,11 +107,15 @@ func (d *differ) compare(path Path, before, after value) {
 func (d *differ) fields(path Path, before, after value) {
 	was, _ := before.data.(Object)
 	is, _ := after.data.(Object)
-	keys := slices.AppendSeq(slices.Collect(maps.Keys(was)), maps.Keys(is))
-	slices.Sort(keys)
-	for _, key := range slices.Compact(keys) {
+	for _, key := range keysOfBoth(was, is) {
 		d.compare(path.child(key), before.field(key), after.field(key))
 	}
+}
+
+func keysOfBoth(a, b Object) []string {
+	keys := slices.AppendSeq(slices.Collect(maps.Keys(a)), maps.Keys(b))
+	slices.Sort(keys)
+	return slices.Compact(keys)
 }
 
 // items compares a keyed list by item, and reports whether it was one.

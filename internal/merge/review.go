@@ -1,10 +1,5 @@
 package merge
 
-import (
-	"maps"
-	"slices"
-)
-
 // Review is the table's verdict on a write after the fact.
 type Review struct {
 	// Ours are the write's changes, in [Details].
@@ -47,10 +42,8 @@ func appendDetails(out []Change, c Change) []Change {
 	if c.Op != Replaced || !wasSplit || !isSplit {
 		return append(out, c)
 	}
-	keys := slices.AppendSeq(slices.Collect(maps.Keys(was)), maps.Keys(is))
-	slices.Sort(keys)
 	var d differ
-	for _, key := range slices.Compact(keys) {
+	for _, key := range keysOfBoth(was, is) {
 		d.add(c.Path.child(key), c.Area, some(was).field(key), some(is).field(key))
 	}
 	if len(d.changes) == 0 {

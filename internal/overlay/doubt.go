@@ -121,7 +121,7 @@ func (o *Overlay) Resolve(scope Key, objects []metav1.Object, version string, as
 func (o *Overlay) record(scope Key, objects []metav1.Object, version string, asked Ticket) {
 	present := make(sets.Set[Key], len(objects))
 	for _, object := range objects {
-		present.Insert(KeyOf(object))
+		present.Insert(keyOf(object))
 	}
 	if scope.Name == "" {
 		o.sweep(scope, &sweep{present: present, version: version, asked: asked})
@@ -134,7 +134,7 @@ func (o *Overlay) record(scope Key, objects []metav1.Object, version string, ask
 			// The store agrees as soon as it has the object's own version.
 			e.version = object.GetResourceVersion()
 		}
-		o.put(KeyOf(object), e)
+		o.put(keyOf(object), e)
 	}
 }
 
@@ -187,7 +187,7 @@ func (o *Overlay) resolveUnordered(scope Key, objects []metav1.Object, asked Tic
 
 func (o *Overlay) storeShows(scope Key, objects []metav1.Object) bool {
 	for _, object := range objects {
-		if !sameVersion(object, o.stored(KeyOf(object))) {
+		if !sameVersion(object, o.stored(keyOf(object))) {
 			return false
 		}
 	}

@@ -32,8 +32,8 @@ type Overlay struct {
 	// watermark returns a version up to which the store has applied every
 	// event, or "" if there is none. It never goes back.
 	watermark func() string
-	// busy is false while entries, sweeps and doubts are all empty, and
-	// doubtful while doubts is.
+	// busy means that there is an entry, a sweep or a doubt, and doubtful that
+	// there is a doubt. They spare readers the lock.
 	busy, doubtful atomic.Bool
 
 	// mu is held across reads of the store, so that nothing is evicted between
@@ -183,8 +183,7 @@ func supersedes(version string, asked Ticket, otherVersion string, otherAsked Ti
 	return asked > otherAsked
 }
 
-// KeyOf returns the key of object.
-func KeyOf(object metav1.Object) Key {
+func keyOf(object metav1.Object) Key {
 	return Key{Namespace: object.GetNamespace(), Name: object.GetName()}
 }
 

@@ -183,7 +183,9 @@ func (w *world) read(t *rapid.T) {
 
 // wantOnce checks that items has want as its one copy of key, or none if it does not match.
 func wantOnce(t *rapid.T, items []any, key overlay.Key, want metav1.Object, matches bool) {
-	copies := slices.DeleteFunc(slices.Clone(items), func(item any) bool { return overlay.KeyOf(item.(*object)) != key })
+	copies := slices.DeleteFunc(slices.Clone(items), func(item any) bool {
+		return item.(*object).Namespace != key.Namespace || item.(*object).Name != key.Name
+	})
 	if present := want != nil && matches; present && (len(copies) != 1 || copies[0] != want) || !present && len(copies) > 0 {
 		t.Fatalf("a list has %v of %s, and Get %v", copies, key, want)
 	}

@@ -39,7 +39,7 @@ func (o *Overlay) Behind(namespace string) func() bool {
 		}
 		return len(then.sweeps) > 0 && slices.ContainsFunc(then.Stored(namespace), func(item any) bool {
 			stored, _ := item.(metav1.Object)
-			return then.sweptAway(KeyOf(stored), stored.GetResourceVersion(), mark)
+			return then.sweptAway(keyOf(stored), stored.GetResourceVersion(), mark)
 		})
 	}
 }

@@ -78,7 +78,7 @@ func (o *Overlay) overlaid(items []any, mark string, wanted map[Key]*entry, matc
 	var seen []*entry
 	for _, item := range items {
 		stored, _ := item.(metav1.Object)
-		key := KeyOf(stored)
+		key := keyOf(stored)
 		e := o.entries[key]
 		isWanted := e != nil && wanted[key] != nil
 		if isWanted {
@@ -156,7 +156,7 @@ func (o *Overlay) Stored(namespace string) []any {
 	}
 	return slices.DeleteFunc(o.Indexer.List(), func(item any) bool {
 		object, _ := item.(metav1.Object)
-		return !covers(Key{Namespace: namespace}, KeyOf(object))
+		return !covers(Key{Namespace: namespace}, keyOf(object))
 	})
 }
 

@@ -23,7 +23,7 @@ func (w *write) notePrior(views []*View) {
 		return
 	}
 	for _, v := range views {
-		if w.prior == nil && v.scope.mayHold(w.key()) {
+		if w.prior == nil && v.scope.MayHold(w.key()) {
 			w.prior = v.Lookup(w.key())
 		}
 	}
@@ -35,7 +35,7 @@ func (w *write) answered(views []*View, answer *body) {
 		w.Name = answer.meta.Name
 	}
 	for _, v := range views {
-		if v.scope.mayHold(w.key()) && !w.put(v, answer) {
+		if v.scope.MayHold(w.key()) && !w.put(v, answer) {
 			w.doubt(v, w.proof(v, answer))
 		}
 	}
@@ -80,7 +80,7 @@ func (w *write) proof(v *View, answer *body) overlay.Doubt {
 		return overlay.Doubt{}
 	case w.Verb != wire.Delete && !answer.deletes():
 		return overlay.Doubt{Until: answer.meta.ResourceVersion}
-	case v.scope.filtered():
+	case v.scope.Filtered():
 		// An object that is missing here may yet come back into the scope.
 		return overlay.Doubt{}
 	case answer.meta.UID != "":
@@ -101,7 +101,7 @@ func (w *write) unanswered(views []*View, sent *body) {
 
 func (w *write) doubtAll(views []*View) {
 	for _, v := range views {
-		if v.scope.mayHold(w.key()) {
+		if v.scope.MayHold(w.key()) {
 			w.doubt(v, overlay.Doubt{})
 		}
 	}
@@ -111,7 +111,7 @@ func (w *write) doubtAll(views []*View) {
 // The 404 may be about a subresource, so it is only a doubt.
 func (w *write) notFound(views []*View) {
 	for _, v := range views {
-		if w.Name != "" && v.scope.mayHold(w.key()) && v.Lookup(w.key()) != nil {
+		if w.Name != "" && v.scope.MayHold(w.key()) && v.Lookup(w.key()) != nil {
 			w.doubt(v, overlay.Doubt{})
 		}
 	}

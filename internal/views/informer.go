@@ -40,9 +40,9 @@ type View struct {
 	// These are set by the informer's first request, before the view is registered.
 	learn    sync.Once
 	resource schema.GroupVersionResource
-	scope    scope
+	scope    Scope
 
-	wake     chan struct{} // tells the janitor that the overlay has content
+	wake     chan struct{} // tells tidy that the overlay has content
 	sweeping chan struct{} // a lock that a context can give up on
 }
 
@@ -133,10 +133,10 @@ func (i *informer) SetTransform(transform toolscache.TransformFunc) error {
 func (i *informer) Run(stop <-chan struct{}) { i.RunWithContext(wait.ContextForChannel(stop)) }
 
 func (i *informer) RunWithContext(ctx context.Context) {
-	var janitor sync.WaitGroup
-	janitor.Go(func() { i.view.tidy(ctx) })
+	var tidying sync.WaitGroup
+	tidying.Go(func() { i.view.tidy(ctx) })
 	i.SharedIndexInformer.RunWithContext(ctx)
-	janitor.Wait()
+	tidying.Wait()
 	// A request that is still on its way must not register the view after this.
 	i.view.learn.Do(func() {})
 	i.view.registry.remove(i.view)
@@ -168,7 +168,7 @@ func (t informerTransport) RoundTrip(req *http.Request) (*http.Response, error) 
 	}
 	req = req.Clone(req.Context())
 	query := req.URL.Query()
-	scope, err := parseScope(target, query)
+	scope, err := ParseScope(target, query)
 	if err != nil {
 		return nil, fmt.Errorf("reading the selectors of the informer for %s: %w", target.Resource.GroupResource(), err)
 	}

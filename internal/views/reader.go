@@ -57,7 +57,7 @@ func (r *reader) Get(ctx context.Context, key client.ObjectKey, obj client.Objec
 	if err != nil {
 		return err
 	}
-	views := r.registry.Views(form)
+	views := r.registry.viewsOf(form)
 	if key.Name != "" {
 		if err := r.settle(ctx, views, key); err != nil {
 			return err
@@ -75,7 +75,7 @@ func (r *reader) List(ctx context.Context, list client.ObjectList, opts ...clien
 	if err != nil {
 		return err
 	}
-	views := r.registry.Views(form)
+	views := r.registry.viewsOf(form)
 	if len(views) == 0 {
 		if err = r.inner.List(ctx, list, opts...); err == nil {
 			r.served(ctx, form, nil)
@@ -151,7 +151,7 @@ func (r *reader) listPrefix(ctx context.Context, views []*View, list client.Obje
 // served notes that the cache has answered a read, and warns, once, if it did so without a view.
 func (r *reader) served(ctx context.Context, form Form, views []*View) {
 	if len(views) == 0 {
-		views = r.registry.Views(form) // The read may have started the informer.
+		views = r.registry.viewsOf(form) // The read may have started the informer.
 	}
 	noteSource(ctx, form, views, false)
 	if len(views) > 0 {

@@ -94,8 +94,8 @@ func (r *Registry) FormOf(obj runtime.Object, scheme *runtime.Scheme) (Form, err
 	return form, nil
 }
 
-// Views returns the running views of form. The slice must not be changed.
-func (r *Registry) Views(form Form) []*View {
+// viewsOf returns the running views of form. The slice must not be changed.
+func (r *Registry) viewsOf(form Form) []*View {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	return r.byForm[form]
@@ -103,14 +103,14 @@ func (r *Registry) Views(form Form) []*View {
 
 // View returns the view of form that would hold key, or nil.
 func (r *Registry) View(form Form, key overlay.Key) *View {
-	return Holder(r.Views(form), key)
+	return Holder(r.viewsOf(form), key)
 }
 
 // Holder returns the one among views that would hold key, or nil.
 func Holder(views []*View, key overlay.Key) *View {
 	// A removed informer's view lingers for a moment beside its successor's.
 	for _, v := range slices.Backward(views) {
-		if v.scope.mayHold(key) {
+		if v.scope.MayHold(key) {
 			return v
 		}
 	}

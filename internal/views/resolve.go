@@ -69,7 +69,7 @@ func (v *View) sweepFor(doubts []overlay.Key) (overlay.Key, bool) {
 // resolve lists scope as the informer would, so it needs no other permission.
 func (v *View) resolve(ctx context.Context, scope overlay.Key) error {
 	asked := v.registry.Now()
-	list, version, err := v.list(ctx, scope, metav1.ListOptions{})
+	list, version, err := v.list(ctx, scope)
 	var objects []metav1.Object
 	if err == nil {
 		err = meta.EachListItemWithAlloc(list, func(received runtime.Object) error {
@@ -86,9 +86,9 @@ func (v *View) resolve(ctx context.Context, scope overlay.Key) error {
 	return nil
 }
 
-func (v *View) list(ctx context.Context, scope overlay.Key, options metav1.ListOptions) (list runtime.Object, version string, err error) {
+func (v *View) list(ctx context.Context, scope overlay.Key) (list runtime.Object, version string, err error) {
 	v.registry.onList(v.form.Kind.GroupKind())
-	if list, err = v.source.ListWithContext(context.WithValue(ctx, requestKey{}, request{view: v, narrow: scope}), options); err != nil {
+	if list, err = v.source.ListWithContext(context.WithValue(ctx, requestKey{}, request{view: v, narrow: scope}), metav1.ListOptions{}); err != nil {
 		return nil, "", err
 	}
 	listMeta, err := meta.ListAccessor(list)
@@ -161,7 +161,7 @@ func (v *View) bound(ctx context.Context, before overlay.Ticket) error {
 	defer cancel()
 	asked := v.registry.Now()
 	// Only the version is wanted, and a LIST of one name is the cheapest that has it.
-	_, version, err := v.list(ctx, overlay.Key{Name: "truce-version-probe"}, metav1.ListOptions{})
+	_, version, err := v.list(ctx, overlay.Key{Name: "truce-version-probe"})
 	if err != nil {
 		return err
 	}

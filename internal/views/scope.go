@@ -15,8 +15,8 @@ import (
 	"github.com/truce-k8s/truce/internal/wire"
 )
 
-// scope is which objects of a resource an informer asks for.
-type scope struct {
+// Scope is which objects of a resource a list or watch asks for.
+type Scope struct {
 	namespace string
 	labels    labels.Selector
 	fields    fields.Selector
@@ -26,15 +26,16 @@ type scope struct {
 	builtIn          bool
 }
 
-func parseScope(target wire.Target, query url.Values) (scope, error) {
+// ParseScope reads the namespace and the selectors of a request.
+func ParseScope(target wire.Target, query url.Values) (Scope, error) {
 	group := target.Resource.Group
-	s := scope{namespace: target.Namespace, builtIn: !strings.Contains(group, ".")}
+	s := Scope{namespace: target.Namespace, builtIn: !strings.Contains(group, ".")}
 	var err error
 	if s.labels, err = labels.Parse(query.Get("labelSelector")); err != nil {
-		return scope{}, err
+		return Scope{}, err
 	}
 	if s.fields, err = fields.ParseSelector(query.Get("fieldSelector")); err != nil {
-		return scope{}, err
+		return Scope{}, err
 	}
 	for _, term := range s.fields.Requirements() {
 		if term.Field == "metadata.name" || term.Field == "metadata.namespace" {
@@ -46,8 +47,8 @@ func parseScope(target wire.Target, query url.Values) (scope, error) {
 	return s, nil
 }
 
-// mayHold reports whether the informer could ever hold key, or an object within it.
-func (s scope) mayHold(key overlay.Key) bool {
+// MayHold reports whether key, or an object within it, could ever be in the scope.
+func (s Scope) MayHold(key overlay.Key) bool {
 	if s.namespace != "" && key.Namespace != "" && s.namespace != key.Namespace {
 		return false
 	}
@@ -63,12 +64,18 @@ func (s scope) mayHold(key overlay.Key) bool {
 	return true
 }
 
-// filtered reports whether an object can leave the scope without being deleted.
-func (s scope) filtered() bool { return !s.labels.Empty() || len(s.byContent) > 0 }
+// Filtered reports whether an object can leave the scope without being deleted.
+func (s Scope) Filtered() bool { return !s.labels.Empty() || len(s.byContent) > 0 }
 
-// holds reports whether an object that it may hold is in the scope, if that can
-// be told. content returns the whole object, or nil.
-func (s scope) holds(object metav1.Object, content func() map[string]any) (holds, known bool) {
+// Selects reports whether an object that the scope may hold is known to be in
+// it. content returns the whole object, or nil.
+func (s Scope) Selects(object metav1.Object, content func() map[string]any) bool {
+	holds, known := s.holds(object, content)
+	return holds && known
+}
+
+// holds is Selects, and tells "no" from "not known".
+func (s Scope) holds(object metav1.Object, content func() map[string]any) (holds, known bool) {
 	if !s.labels.Matches(labels.Set(object.GetLabels())) {
 		return false, true
 	}
@@ -98,7 +105,7 @@ var builtInFields = map[string]struct{ path, absent string }{
 	"source":             {},
 }
 
-func (s scope) fieldValue(object map[string]any, field string) (value string, known bool) {
+func (s Scope) fieldValue(object map[string]any, field string) (value string, known bool) {
 	absent := ""
 	if special, ok := builtInFields[field]; ok && s.builtIn {
 		field, absent = special.path, special.absent
