@@ -1,0 +1,5 @@
+//go:build unix && ansible
+
+package docs
+
+func init() { tags["ansible"] = true }

@@ -1,0 +1,5 @@
+//go:build unix && external
+
+package docs
+
+func init() { tags["external"] = true }
