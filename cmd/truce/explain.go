@@ -23,11 +23,11 @@ const (
 )
 
 type explainCommand struct {
-	kube    kubeFlags
-	offline bool
-	output  string
-	manager string
-	limit   int
+	kube         kubeFlags
+	offline      bool
+	output       string
+	fieldManager string
+	limit        int
 }
 
 func newExplainCommand() *cobra.Command {
@@ -37,7 +37,8 @@ func newExplainCommand() *cobra.Command {
 		Short: "Find the conflicts in logs, and say who won each race and what to do",
 		Long: `Find the Kubernetes conflicts (HTTP 409) in logs, Events, audit logs or a pasted
 message, and say for each object what happened and how to fix it. With no FILE,
-or with -, read standard input.
+or with -, read standard input. Ctrl-C ends the reading and reports what came
+so far.
 
 Unless --offline is given, the objects' recent history is read from the current
 cluster. It lasts 5 to 10 minutes. Nothing is written. kubectl's other
@@ -51,7 +52,7 @@ connection flags, such as --as and --server, work too.`,
 	flags := cmd.Flags()
 	flags.BoolVar(&c.offline, "offline", false, "never contact a cluster")
 	flags.StringVarP(&c.output, "output", "o", "text", "print `FORMAT`: text or json")
-	flags.StringVar(&c.manager, "manager", "", "the field manager `NAME` of the program that wrote the logs (default: inferred)")
+	flags.StringVar(&c.fieldManager, "field-manager", "", "the `NAME` in managedFields of the program that wrote the logs (default: inferred)")
 	flags.IntVar(&c.limit, "limit", 20, "look up `N` objects and print N groups as text, those with most conflicts")
 	c.kube = addKubeFlags(flags)
 	flags.Lookup("namespace").Usage = "the namespace of objects whose record names none"
@@ -80,21 +81,22 @@ func (c *explainCommand) run(cmd *cobra.Command, args []string) error {
 		defer debug.SetMemoryLimit(debug.SetMemoryLimit(explainMemory))
 	}
 	out := newScreen(cmd.OutOrStdout())
-	analysis := diagnose.Analysis{Manager: c.manager}
-	stream := jsonReport{out: out}
+	analysis := diagnose.Analysis{FieldManager: c.fieldManager}
+	stream := jsonStream{out: out}
 	if asJSON {
 		analysis.Each = stream.add
 	}
 	ctx := cmd.Context()
-	failures, err := interruptibly(ctx, func() []error { return readInputs(&analysis, inputs, cmd.ErrOrStderr()) })
-	if err != nil {
-		return err
+	failures := readInputs(ctx, &analysis, inputs, cmd.ErrOrStderr())
+	if interrupted := ctx.Err(); interrupted != nil {
+		// It is the only way to end `kubectl logs -f`. A second signal ends the process.
+		ctx, failures = context.WithoutCancel(ctx), append(failures, interrupted)
 	}
 	report, err := interruptibly(ctx, func() diagnose.Report { return analysis.Report(ctx, cluster) })
 	if err != nil {
 		return err
 	}
-	if unconfigured && report.Total > 0 {
+	if unconfigured && report.Total() > 0 {
 		report.Warnings = append(report.Warnings, "going by the logs alone, as no cluster is configured")
 	}
 	if asJSON {
@@ -126,8 +128,8 @@ func (c *explainCommand) cluster() (*diagnose.Cluster, error) {
 	return &diagnose.Cluster{Client: conn.client, Mapper: conn.mapper, Namespace: *c.kube.Namespace, Fallback: conn.namespace, MaxObjects: c.limit}, nil
 }
 
-// interruptibly returns as soon as ctx ends, for work that cannot be cancelled:
-// a read of standard input, or discovery. The process is then about to exit.
+// interruptibly returns as soon as ctx ends, for work that cannot be cancelled,
+// such as discovery. The process is then about to exit.
 func interruptibly[T any](ctx context.Context, work func() T) (T, error) {
 	done := make(chan T, 1)
 	go func() { done <- work() }()

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"os"
@@ -49,32 +50,54 @@ func inputsOf(args []string, stdin io.Reader, stderr io.Writer) ([]input, error)
 	return inputs, nil
 }
 
-// readInputs goes on past an input that fails, so that the rest still count.
-func readInputs(analysis *diagnose.Analysis, inputs []input, stderr io.Writer) []error {
-	_, showProgress := terminal(stderr)
-	read := func(in input) error {
-		if in.reader == nil {
-			file, err := os.Open(in.name)
-			if err != nil {
-				return err
-			}
-			defer file.Close() //nolint:errcheck // It was only read.
-			in.reader = file
-		}
-		if showProgress && !in.typed {
-			p := &progress{input: in, out: stderr, next: time.Now().Add(progressInterval)}
-			defer p.clear()
-			in.reader = p
-		}
-		return analysis.Read(in.name, in.reader)
-	}
+// readInputs goes on past an input that fails, so that the rest still count. It
+// returns as soon as ctx ends, which is not among the failures.
+func readInputs(ctx context.Context, analysis *diagnose.Analysis, inputs []input, stderr io.Writer) []error {
 	var failures []error
 	for _, in := range inputs {
-		if err := read(in); err != nil {
+		err := in.readInto(ctx, analysis, stderr)
+		if ctx.Err() != nil {
+			break
+		}
+		if err != nil {
 			failures = append(failures, fmt.Errorf("reading %s: %w", in.name, err))
 		}
 	}
 	return failures
+}
+
+func (in input) readInto(ctx context.Context, analysis *diagnose.Analysis, stderr io.Writer) error {
+	ctx, done := context.WithCancel(ctx)
+	defer done()
+	if in.reader == nil {
+		file, err := os.Open(in.name)
+		if err != nil {
+			return err
+		}
+		context.AfterFunc(ctx, func() { _ = file.Close() }) // it was only read
+		in.reader = file
+	}
+	if in.size == 0 {
+		in.reader = abandonable(ctx, in.reader)
+	}
+	if _, showProgress := terminal(stderr); showProgress && !in.typed {
+		p := &progress{input: in, out: stderr, next: time.Now().Add(progressInterval)}
+		defer p.clear()
+		in.reader = p
+	}
+	return analysis.Read(in.name, in.reader)
+}
+
+// abandonable returns a reader that fails once ctx ends, even while a read of
+// stream is blocked, as one of a pipe or a terminal can be for ever.
+func abandonable(ctx context.Context, stream io.Reader) io.Reader {
+	r, w := io.Pipe()
+	go func() {
+		_, err := io.Copy(w, stream)
+		w.CloseWithError(err)
+	}()
+	context.AfterFunc(ctx, func() { w.CloseWithError(ctx.Err()) })
+	return r
 }
 
 const progressInterval = 250 * time.Millisecond

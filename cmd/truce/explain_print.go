@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -11,56 +10,14 @@ import (
 
 	"github.com/truce-k8s/truce/internal/diagnose"
 	"github.com/truce-k8s/truce/internal/diagnose/logscan"
-	"github.com/truce-k8s/truce/internal/safe"
 )
 
-// jsonReport prints conflicts as they are found, since a log can hold more of
-// them than memory.
-type jsonReport struct {
-	out     *screen
-	started bool
-	err     error
-}
-
-func (j *jsonReport) add(entry diagnose.Entry) {
-	before := ",\n    "
-	if !j.started {
-		before, j.started = "{\n  \"conflicts\": [\n    ", true
-	}
-	printJSON(j, before, entry, "")
-}
-
-func printJSON[T any](j *jsonReport, before string, v T, indent string) {
-	prefix := ""
-	if indent != "" {
-		prefix = before[strings.LastIndexByte(before, '\n')+1:]
-	}
-	data, err := safe.JSON(v, prefix, indent)
-	j.err = cmp.Or(j.err, err)
-	fmt.Fprintf(j.out, "%s%s", before, data)
-}
-
-func (j *jsonReport) finish(report diagnose.Report) error {
-	if !j.started {
-		fmt.Fprint(j.out, "{\n  \"conflicts\": [")
-	}
-	fmt.Fprintf(j.out, "\n  ],\n  \"total\": %d,\n  \"groups\": [", report.Total)
-	before := "\n    "
-	for _, g := range report.Groups {
-		printJSON(j, before, g, "  ")
-		before = ",\n    "
-	}
-	printJSON(j, "\n  ],\n  \"warnings\": ", report.Warnings, "")
-	_, err := fmt.Fprint(j.out, "\n}\n")
-	return errors.Join(j.err, err)
-}
-
 func printReport(out *screen, report diagnose.Report, limit int) {
-	if report.Total == 0 {
+	if report.Total() == 0 {
 		out.linef("No Kubernetes conflicts found.")
 		return
 	}
-	out.linef("%s in %s.", styled{bold, counted(report.Total, "conflict")}, counted(len(report.Groups), "group"))
+	out.linef("%s in %s.", styled{bold, counted(report.Total(), "conflict")}, counted(len(report.Groups), "group"))
 	advised := map[diagnose.Advice]int{}
 	for i, g := range report.Groups[:min(limit, len(report.Groups))] {
 		printGroup(out, i+1, g)
@@ -95,7 +52,7 @@ func counted(n int, noun string) string {
 
 func label(text string) styled { return styled{faint, fmt.Sprintf("   %-12s", text)} }
 
-var certaintyStyle = map[diagnose.Certainty]style{diagnose.Certain: green, diagnose.Likely: cyan, diagnose.Undecided: yellow}
+var certaintyStyle = map[diagnose.Certainty]style{diagnose.Certain: green, diagnose.Likely: cyan}
 
 func printGroup(out *screen, number int, g diagnose.Group) {
 	by := ""
@@ -112,11 +69,11 @@ func printGroup(out *screen, number int, g diagnose.Group) {
 	}
 	out.linef("%s%s", label("Seen"), seen)
 
-	verdict := fmt.Sprintf("%s (%s)", g.Cause, g.Certainty)
-	if g.Cause == diagnose.Unknown {
-		verdict = string(g.Certainty)
+	verdict := styled{yellow, string(g.Cause)}
+	if g.Cause != diagnose.Undecided {
+		verdict = styled{certaintyStyle[g.Certainty], fmt.Sprintf("%s (%s)", g.Cause, g.Certainty)}
 	}
-	out.linef("%s%s", label("Cause"), styled{certaintyStyle[g.Certainty], verdict})
+	out.linef("%s%s", label("Cause"), verdict)
 	out.paragraph(label(""), g.Summary)
 	heading := "Owners"
 	for _, o := range g.Owners {
@@ -126,27 +83,41 @@ func printGroup(out *screen, number int, g diagnose.Group) {
 	if len(g.Evidence) > 0 {
 		out.paragraph(label("Evidence"), strings.Join(g.Evidence, " "))
 	}
-	heading = "Writes"
-	for _, w := range g.Writes {
-		printWrite(out, label(heading), w, g.Winner)
+	printWrites(out, g.Finding)
+}
+
+func printWrites(out *screen, f diagnose.Finding) {
+	won := "  ← likely won"
+	if f.Certainty == diagnose.Certain {
+		won = "  ← won"
+	}
+	heading := "Writes"
+	for _, w := range f.Writes {
+		if f.Winner != nil && f.Winner.Version == w.Version && f.Winner.AuditID == w.AuditID {
+			out.linef("%s%s%s", label(heading), writeLine(w), styled{yellow, won})
+		} else {
+			out.linef("%s%s", label(heading), writeLine(w))
+		}
 		heading = ""
+	}
+	if f.Failed != nil {
+		out.linef("%s%s%s", label(heading), writeLine(*f.Failed), styled{red, "  ← failed"})
 	}
 }
 
-func printWrite(out *screen, heading styled, w diagnose.Write, winner *diagnose.Write) {
-	text := fmt.Sprintf("%s  %s %s%s", timestamp(w.Time), cmp.Or(w.Manager, "(unattributed)"), w.Verb, via(w.Subresource))
+func writeLine(w diagnose.Write) string {
+	text := fmt.Sprintf("%s  %s %s%s", timestamp(w.Time), cmp.Or(w.Manager, unattributed), cmp.Or(string(w.Event), string(w.Verb)), via(w.Subresource))
 	if w.User != "" {
 		text += " as " + w.User
 	}
 	if len(w.Fields) > 0 {
 		text += ": " + diagnose.Few(w.Fields)
 	}
-	if winner != nil && winner.Version == w.Version && winner.AuditID == w.AuditID {
-		out.linef("%s%s  %s", heading, text, styled{yellow, "← won"})
-	} else {
-		out.linef("%s%s", heading, text)
-	}
+	return text
 }
+
+// unattributed stands for the field manager of a write that left no trace.
+const unattributed = "(unattributed)"
 
 func objectTitle(o logscan.Object) string {
 	switch {

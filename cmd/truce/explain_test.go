@@ -38,17 +38,12 @@ func checkPrintable(t *testing.T, text string) {
 	}
 }
 
-type jsonOutput struct {
-	Conflicts []struct{ Name string }
-	Total     int
-	Groups    []struct{ Cause, Certainty string }
-	Warnings  []string
-}
-
-func decodeOutput(t *testing.T, out *bytes.Buffer) jsonOutput {
+func decodeOutput(t *testing.T, out *bytes.Buffer) explainJSON {
 	t.Helper()
-	var got jsonOutput
-	if err := json.Unmarshal(out.Bytes(), &got); err != nil || got.Conflicts == nil || got.Groups == nil || got.Warnings == nil {
+	var got explainJSON
+	decoder := json.NewDecoder(bytes.NewReader(out.Bytes()))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(&got); err != nil || got.Conflicts == nil || got.Groups == nil || got.Warnings == nil || got.Total() != len(got.Conflicts) {
 		t.Fatalf("%v in %s", err, out)
 	}
 	return got
@@ -81,15 +76,16 @@ func TestExplainReportsWhatItCouldReadAndThenFails(t *testing.T) {
 	if err == nil || !strings.Contains(err.Error(), "unzip -p") || !strings.Contains(stderr, "stdin:1: skipped a record of more than 4 MiB") {
 		t.Errorf("got error %v and %q", err, stderr)
 	}
-	if got := decodeOutput(t, &out); got.Total != 1 || len(got.Warnings) != 1 {
+	if got := decodeOutput(t, &out); got.Total() != 1 || len(got.Warnings) != 1 {
 		t.Errorf("got %+v", got)
 	}
 }
 
-func TestExplainWithoutConflictsGivesEmptyLists(t *testing.T) {
+func TestEmptyInputGivesEmptyListsAndAWarning(t *testing.T) {
 	var out bytes.Buffer
-	if _, err := execute(t.Context(), strings.NewReader(""), &out, "explain", "--offline", "-o", "json"); err != nil || decodeOutput(t, &out).Total != 0 {
-		t.Errorf("got %s, %v", &out, err)
+	stderr, err := execute(t.Context(), strings.NewReader(""), &out, "explain", "--offline", "-o", "json")
+	if err != nil || decodeOutput(t, &out).Total() != 0 || !strings.Contains(stderr, "stdin is empty") {
+		t.Errorf("got %s and %q, %v", &out, stderr, err)
 	}
 }
 
@@ -123,16 +119,18 @@ func TestNoKubeconfigIsNoCluster(t *testing.T) {
 	}
 }
 
-func TestExplainCanBeInterruptedWhileItWaitsForInput(t *testing.T) {
+func TestAnInterruptedExplainReportsWhatItHasRead(t *testing.T) {
 	stdin, feed := io.Pipe()
 	defer func() { _ = feed.Close() }()
 	ctx, cancel := context.WithCancel(t.Context())
 	go func() {
-		_, _ = io.WriteString(feed, "some text") // returns once the command is reading
+		_, _ = io.WriteString(feed, staleMessage+"\n")
+		_, _ = io.WriteString(feed, "more") // returns once the command has taken the line before
 		cancel()
 	}()
-	if _, err := execute(ctx, stdin, io.Discard, "explain", "--offline"); !errors.Is(err, context.Canceled) {
-		t.Errorf("got %v", err)
+	var out bytes.Buffer
+	if _, err := execute(ctx, stdin, &out, "explain", "--offline", "-o", "json"); !errors.Is(err, context.Canceled) || decodeOutput(t, &out).Total() != 1 {
+		t.Errorf("got %s, %v", &out, err)
 	}
 }
 

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"strings"
-	"time"
 	"unicode/utf8"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -24,49 +23,6 @@ type historyPrinter struct {
 	patterns history.Patterns
 }
 
-type (
-	jsonStart struct {
-		Event  string      `json:"event"`
-		Reason history.End `json:"reason"`
-	}
-	jsonStep struct {
-		Event   history.Event `json:"event"`
-		Version string        `json:"resourceVersion"`
-		jsonAuthor
-		Inferred bool            `json:"inferred,omitempty"`
-		Changes  []jsonChange    `json:"changes,omitempty"`
-		Fights   []history.Fight `json:"fights,omitempty"`
-		Loop     *history.Loop   `json:"hotLoop,omitempty"`
-	}
-	jsonAuthor struct {
-		Manager     string    `json:"manager"`
-		Operation   string    `json:"operation,omitempty"`
-		Subresource string    `json:"subresource,omitempty"`
-		Time        time.Time `json:"time,omitzero"`
-	}
-	jsonChange struct {
-		Field  string `json:"field"`
-		Op     string `json:"op"`
-		Before any    `json:"before,omitempty"`
-		After  any    `json:"after,omitempty"`
-	}
-	jsonField struct {
-		Field  string       `json:"field"`
-		Owners []jsonAuthor `json:"owners"`
-	}
-)
-
-var opNames = map[merge.Op]string{merge.Added: "add", merge.Removed: "remove", merge.Replaced: "replace"}
-
-func jsonLine[T any](s *screen, v T) error {
-	data, err := safe.JSON(v, "", "")
-	if err != nil {
-		return err
-	}
-	fmt.Fprintf(s, "%s\n", data)
-	return s.Flush()
-}
-
 var endings = map[history.End]string{
 	history.Beginning:   "No earlier object of this name was found.",
 	history.Compacted:   "History starts here: the server has compacted all earlier versions, as it does after 5 to 10 minutes.",
@@ -76,7 +32,7 @@ var endings = map[history.End]string{
 
 func (p *historyPrinter) log(title string, log history.Log) error {
 	if p.asJSON {
-		if err := jsonLine(p.screen, jsonStart{"start", log.End}); err != nil {
+		if err := jsonLine(p.screen, historyStartJSON{"start", log.End}); err != nil {
 			return err
 		}
 	} else {
@@ -98,9 +54,9 @@ func (p *historyPrinter) step(step history.Step) error {
 	fights, loop := p.patterns.Observe(step)
 	changes := merge.Details(step.Changes)
 	if p.asJSON {
-		line := jsonStep{Event: step.Event, Version: step.Version, jsonAuthor: jsonAuthor(step.Author), Inferred: step.Inferred, Fights: fights, Loop: loop}
+		line := historyStepJSON{Event: step.Event, Version: step.Version, authorJSON: authorJSON(step.Author), Inferred: step.Inferred, Fights: fights, Loop: loop}
 		for _, c := range changes {
-			line.Changes = append(line.Changes, jsonChange{c.Path.String(), opNames[c.Op], c.Before, c.After})
+			line.Changes = append(line.Changes, newChangeJSON(c))
 		}
 		return jsonLine(p.screen, line)
 	}
@@ -109,7 +65,7 @@ func (p *historyPrinter) step(step history.Step) error {
 	if step.Operation == "Apply" {
 		what += " by apply"
 	}
-	p.linef("\n%s  %s  %s%s  %s", timestamp(step.Time), styled{cyan, cmp.Or(step.Manager, "(unattributed)")}, what, via(step.Subresource), styled{faint, "version " + step.Version})
+	p.linef("\n%s  %s  %s%s  %s", timestamp(step.Time), styled{cyan, cmp.Or(step.Manager, unattributed)}, what, via(step.Subresource), styled{faint, "version " + step.Version})
 	if note := attributionNote(step); note != "" {
 		p.linef("  %s", styled{faint, note})
 	}
@@ -120,17 +76,24 @@ func (p *historyPrinter) step(step history.Step) error {
 		p.linef("  %s", styled{faint, "No value changed, only the record of who owns what."})
 	}
 	for _, f := range fights {
-		p.linef("  %s", styled{yellow, fmt.Sprintf("! fight: %s has flipped %d times between %s and %s",
-			f.Field, f.Flips, cmp.Or(f.Managers[0], "an unattributed writer"), cmp.Or(f.Managers[1], "an unattributed writer"))})
+		p.linef("  %s", styled{yellow, fightNote(f)})
 	}
 	if loop != nil {
-		text := fmt.Sprintf("! hot loop: %s has written %d times within %s", loop.Manager, history.LoopWrites, history.LoopWindow)
+		text := fmt.Sprintf("! hot loop: %s has written %d times within %s", step.Manager, history.LoopWrites, history.LoopWindow)
 		if len(loop.Fields) > 0 {
 			text += ", each time changing " + diagnose.Few(loop.Fields)
 		}
 		p.linef("  %s", styled{yellow, text})
 	}
 	return p.Flush()
+}
+
+func fightNote(f history.Fight) string {
+	if f.Managers[0] != "" && f.Managers[1] != "" {
+		return fmt.Sprintf("! fight: %s has flipped %d times between %s and %s", f.Field, f.Flips, f.Managers[0], f.Managers[1])
+	}
+	return fmt.Sprintf("! possible fight: %s has flipped %d times between %s and an unattributed writer, which may be %[3]s itself",
+		f.Field, f.Flips, cmp.Or(f.Managers[0], f.Managers[1]))
 }
 
 func attributionNote(step history.Step) string {
@@ -192,9 +155,9 @@ func clip(text []rune, from int) string {
 func (p *historyPrinter) owners(fields []history.Field) error {
 	if p.asJSON {
 		for _, f := range fields {
-			line := jsonField{Field: f.Path}
+			line := historyOwnersJSON{Field: f.Path}
 			for _, owner := range f.Owners {
-				line.Owners = append(line.Owners, jsonAuthor(owner))
+				line.Owners = append(line.Owners, authorJSON(owner))
 			}
 			if err := jsonLine(p.screen, line); err != nil {
 				return err

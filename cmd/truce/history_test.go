@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/truce-k8s/truce/internal/controlplane"
+	"github.com/truce-k8s/truce/internal/history"
 	"github.com/truce-k8s/truce/internal/merge"
 	"github.com/truce-k8s/truce/trucetest"
 )
@@ -78,7 +79,8 @@ func TestDiagnosingARealCluster(t *testing.T) {
 	expect("history|cm/x", `^configmaps/x in `+env.Namespace, `rival  created`, `\(unattributed\)  changed`, `^  - data.old: "1"$`,
 		`^20\S+Z  kubectl-edit  changed  version \d+$`, `^  ~ data.mode: "a" → "b"$`, `^  \+ data.banner: "\\u001b\[2J\\u009b"$`)
 	expect("history|ConfigMap|x|--limit=1", "raise --limit")
-	expect("history|cm/x|-o|json", `^\{"event":"start","reason":"beginning"\}$`, `"manager":"kubectl-edit".*\{"field":"data.mode","op":"replace","before":"a","after":"b"\}`)
+	expect("history|cm/x|-o|json", `^\{"event":"start","reason":"beginning"\}$`, `"manager":"kubectl-edit".*\{"field":"data.mode","before":"a","after":"b"\}`)
+	expect("history|cm/x|-o|json", `\{"field":"data.old","before":"1"\}`, `\{"field":"data.banner","after":"`)
 	expect("history|cm/x|--owners", `^kubectl-edit  Update     20\S+Z  \.data\.mode$`)
 	expect("history|cm/x|--owners|-o|json", `^\{"field":".data.mode","owners":\[\{"manager":"kubectl-edit"`)
 	expect("history|cm/y", "configmaps/y in .* was not found")
@@ -142,5 +144,16 @@ func TestLongValuesAreShownWhereTheyDifferInColour(t *testing.T) {
 	tail := "…" + same[:maxValue/4]
 	if want := "  ~ data: \x1b[31m" + tail + "old\"\x1b[0m → \x1b[32m" + tail + "new\"\x1b[0m\n"; p.Flush() != nil || out.String() != want {
 		t.Errorf("got %q, want %q", &out, want)
+	}
+}
+
+func TestOneWriterAndAnUnattributedOneMayBeNoFight(t *testing.T) {
+	var out bytes.Buffer
+	p := historyPrinter{screen: newScreen(&out)}
+	added := history.Step{Event: history.Changed, Author: merge.Author{Manager: "op"}, Changes: []merge.Change{{Path: merge.Path{"a"}, Op: merge.Added, After: "x"}}}
+	removed := history.Step{Event: history.Changed, Changes: []merge.Change{{Path: merge.Path{"a"}, Op: merge.Removed, Before: "x"}}}
+	err := errors.Join(p.step(added), p.step(removed), p.step(added))
+	if want := "! possible fight: a has flipped 3 times between op and an unattributed writer, which may be op itself\n"; err != nil || !strings.HasSuffix(out.String(), want) {
+		t.Errorf("got %q, %v", &out, err)
 	}
 }

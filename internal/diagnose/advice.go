@@ -1,5 +1,7 @@
 package diagnose
 
+import "github.com/truce-k8s/truce/internal/diagnose/logscan"
+
 // Advice is what to make of a cause.
 type Advice struct {
 	Summary      string `json:"summary"`
@@ -30,7 +32,7 @@ var advice = map[Cause]Advice{
 		retryAdvice + " Do not return nil without a requeue: a predicate may filter the event that would bring the retry.",
 		"Truce refuses this merge too. truce.Reconciler requeues it without an error in the log.",
 	},
-	Overlap: {
+	SameField: {
 		"Both writes changed the same field. The conflict saved one from undoing the other.",
 		retryAdvice + " If it keeps happening, decide which writer owns the field.",
 		"truce.Mutate redoes the change on the newest version, and truce.Reconciler requeues without an error in the log.",
@@ -45,7 +47,7 @@ var advice = map[Cause]Advice{
 		"Try the create again with backoff, and make fewer at once in this namespace. Reading your own object again does not help.",
 		"truce.Reconciler requeues it without an error in the log. There is nothing to merge.",
 	},
-	Unknown: {
+	Undecided: {
 		"The write was based on a version that was no longer the newest.",
 		retryAdvice + " Now and then this is harmless. If it is frequent, `truce history --watch` shows who else writes.",
 		"truce.NewManager ends races with your own cache, merges writes that do not meet, and names the writer in the rest.",
@@ -60,17 +62,17 @@ var advice = map[Cause]Advice{
 		"Start again from a fresh read, and drop what you knew of the old one. Key any state that you keep by UID.",
 		"The same: Truce never carries a write over to a recreated object.",
 	},
-	Ownership: {
+	FieldOwnership: {
 		"A server-side apply set fields that another manager owns to other values. Retrying will not help.",
-		"Leave the fields out of what you apply, or take them with --force-conflicts (client.ForceOwnership). If you never set them, a Go struct's zero values did: apply an apply configuration.",
+		"Leave the fields out of what you apply, or take them with --force-conflicts (client.ForceOwnership). If you never set them, suspect a Go struct's zero values, and send an apply configuration instead.",
 		"truce.Apply sends only what you set, and can take or leave fields by manager or by path.",
 	},
-	Exists: {
+	AlreadyExists: {
 		"A create found the name taken.",
 		"If the object is yours, read it and carry on, or use server-side apply, which creates or updates. If it is not, choose another name.",
 		"truce.NewManager shows your own creates at once, so a lagging cache does not lead to a second one.",
 	},
-	Terminating: {
+	Deleting: {
 		"A create found the name taken by an object that is still being deleted.",
 		"Wait for the deletion and try again. If it never ends, see which finalizer holds it.",
 		"The same.",
@@ -97,4 +99,29 @@ var unexplained = Advice{
 	"The server answered 409, and the log does not say why.",
 	"Log the whole error, or the response's body.",
 	"The same.",
+}
+
+// deletionBegan is for [Deleting] where the failed write was no create.
+var deletionBegan = Advice{
+	"The object's deletion began between the read and the write.",
+	"Read the object again, and clean up if it has a deletionTimestamp.",
+	"Truce refuses this merge. truce.Reconciler requeues it without an error in the log.",
+}
+
+func (g *Group) advise() {
+	g.Advice = advice[g.Cause]
+	switch {
+	case g.Cause == Undecided && g.Type == logscan.Other:
+		g.Advice = unexplained
+	case g.Cause == Undecided && g.Type == logscan.UIDPrecondition:
+		g.Advice = advice[Deleted]
+	case g.Cause == Deleting && g.Type != logscan.AlreadyExists:
+		g.Advice = deletionBegan
+	case g.Type == logscan.StaleVersion && g.Object.Resource == "leases.coordination.k8s.io":
+		g.Fix = "None, if it is rare: conflicts on a Lease are how candidates for leader learn that they lost, and how a holder learns that a timed-out renewal landed. If leadership is lost often, look at the API server's latency."
+		g.FixWithTruce = "The same: a Lease's conflicts are never merged."
+	}
+	if g.Evidence == nil {
+		g.Evidence = []string{}
+	}
 }

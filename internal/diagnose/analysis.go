@@ -1,7 +1,9 @@
 package diagnose
 
 import (
+	"bufio"
 	"cmp"
+	"errors"
 	"fmt"
 	"hash/maphash"
 	"io"
@@ -12,31 +14,30 @@ import (
 )
 
 const (
-	// MaxGroups is the number of groups past which further objects are counted together.
-	MaxGroups = 5000
-	// Others is the name of those objects.
-	Others = "(others)"
+	// maxGroups is the number of groups past which further objects are counted together.
+	maxGroups = 5000
+	// others is the name of those objects.
+	others = "(others)"
 
 	// maxStamps is how many of a group's conflicts, the latest, are looked up in history.
-	maxStamps      = 32
-	maxControllers = 200
-	maxWarnings    = 20
+	maxStamps   = 32
+	maxWarnings = 20
 )
 
 // Analysis gathers conflicts from logs. The zero value is ready.
 type Analysis struct {
-	// Manager is the field manager of the program that wrote the logs, if known.
-	Manager string
+	// FieldManager is that of the program that wrote the logs, if known.
+	FieldManager string
 	// Each, if set, receives every conflict in input order. It can lag behind
 	// Read until Report is called, as an audit log may name a winner later.
 	Each func(Entry)
 
-	audit       auditor
-	buckets     map[bucketKey]*bucket
-	order       []*bucket
-	controllers []logscan.Controller
-	warnings    []string
-	skipped     int
+	audit    auditor
+	buckets  map[bucketKey]*bucket
+	order    []*bucket
+	roster   roster
+	warnings []string
+	skipped  int
 }
 
 // bucket holds the conflicts that are alike as far as logs tell. A cluster may
@@ -44,13 +45,21 @@ type Analysis struct {
 type bucket struct {
 	Group
 	controller logscan.Controller
-	source     string
-	manager    string // of the failed requests, if an audit log has it
-	paired     bool   // an audit log has decided the finding
-	stamps     []logscan.Stamp
+	process
+	manager string // of the failed requests, if an audit log has it
+	paired  bool   // an audit log has decided the finding
+	circumstances
+	stamps []logscan.Stamp
+}
+
+// circumstances are what a record says that bears on the finding, but is no cause.
+type circumstances struct {
+	guessed      bool // the object is only the one that was being reconciled
+	precondition bool // the failed request was a delete or an eviction
 }
 
 type bucketKey struct {
+	circumstances
 	object     logscan.Object
 	controller string
 	kind       logscan.Type
@@ -60,13 +69,23 @@ type bucketKey struct {
 
 var seed = maphash.MakeSeed()
 
+func digest(owners []logscan.Owner) uint64 { return maphash.String(seed, fmt.Sprint(owners)) }
+
 // Read scans one log. name is for the report. What came before an error counts.
 func (a *Analysis) Read(name string, r io.Reader) error {
+	in := bufio.NewReader(r)
+	if _, err := in.Peek(1); errors.Is(err, io.EOF) {
+		// As when the command that was to write it failed.
+		a.warn("%s is empty", name)
+		return nil
+	} else if err != nil {
+		return err
+	}
 	a.audit.done = a.count
-	return logscan.Scan(r, time.Now(), logscan.Sink{
+	return logscan.Scan(in, time.Now(), logscan.Sink{
 		Conflict:   func(c logscan.Conflict) { a.audit.conflict(c, Place{name, c.Line}) },
 		Write:      a.audit.write,
-		Controller: a.meet,
+		Controller: func(c logscan.Controller, source string) { a.roster.meet(process{name, source}, c) },
 		Skipped: func(line int) {
 			if a.skipped++; a.skipped <= maxWarnings {
 				a.warn("%s:%d: skipped a record of more than %d MiB", name, line, logscan.MaxRecord>>20)
@@ -81,12 +100,6 @@ func (a *Analysis) warn(format string, args ...any) {
 	}
 }
 
-func (a *Analysis) meet(c logscan.Controller) {
-	if c.Name != "" && len(a.controllers) < maxControllers && !slices.Contains(a.controllers, c) {
-		a.controllers = append(a.controllers, c)
-	}
-}
-
 // count takes a conflict once all that the logs say about it is known.
 func (a *Analysis) count(o *occurrence) {
 	c := o.Conflict
@@ -96,20 +109,24 @@ func (a *Analysis) count(o *occurrence) {
 			Place: o.place, Time: c.Stamp.Time, Namespace: c.Object.Namespace, Controller: c.Controller.Name, Audit: o.pair,
 		})
 	}
-	if c.Request == nil {
-		a.meet(c.Controller)
+	origin := process{o.place.File, c.Source}
+	// Only controller-runtime logs a kind. Other names can be those of Events'
+	// reporters, which share a listing but no process.
+	if c.Controller.Kind != "" && c.Controller.Name != "" {
+		a.roster.meet(origin, c.Controller)
 	}
 	key := bucketKey{object: c.Object, controller: cmp.Or(c.Controller.Name, c.Source), kind: c.Type, cause: o.finding.Cause}
+	key.circumstances = circumstances{guessed: c.Guessed, precondition: c.Variant == logscan.Precondition}
 	if len(c.Owners) > 0 {
-		key.owners = maphash.String(seed, fmt.Sprint(c.Owners))
+		key.owners = digest(c.Owners)
 	}
-	if a.buckets[key] == nil && len(a.order) >= MaxGroups {
-		key = bucketKey{object: logscan.Object{Name: Others}, kind: key.kind, cause: key.cause}
+	if a.buckets[key] == nil && len(a.order) >= maxGroups {
+		key = bucketKey{object: logscan.Object{Name: others}, kind: key.kind, cause: key.cause}
 		o.finding = Finding{Cause: o.finding.Cause, Certainty: o.finding.Certainty}
 	}
 	b := a.buckets[key]
 	if b == nil {
-		b = &bucket{Group: Group{Object: key.object, Controller: key.controller, Type: c.Type, FirstAt: o.place}, controller: c.Controller, source: c.Source}
+		b = &bucket{Group: Group{Object: key.object, Controller: key.controller, Type: c.Type, FirstAt: o.place}, controller: c.Controller, process: origin, circumstances: key.circumstances}
 		if a.buckets == nil {
 			a.buckets = map[bucketKey]*bucket{}
 		}
@@ -117,7 +134,7 @@ func (a *Analysis) count(o *occurrence) {
 	}
 	b.absorb(Group{Count: 1, FirstSeen: c.Stamp.Time, LastSeen: c.Stamp.Time, Finding: o.finding})
 	if c.Request != nil {
-		b.manager, b.paired = c.Request.Manager, b.paired || o.pair.Winner != nil
+		b.manager, b.paired = c.Request.Manager, b.paired || o.finding.Failed != nil && o.finding.Cause != Undecided
 	}
 	b.remember(c.Stamp)
 }
@@ -133,7 +150,7 @@ func (b *bucket) remember(stamp logscan.Stamp) {
 	}
 }
 
-var weakness = map[Certainty]int{Certain: 0, Likely: 1, Undecided: 2}
+var weakness = map[Certainty]int{Certain: 0, Likely: 1, "": 2}
 
 func (g *Group) absorb(other Group) {
 	if g.Count == 0 || weakness[other.Certainty] >= weakness[g.Certainty] {

@@ -7,6 +7,9 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+
+	"github.com/truce-k8s/truce/internal/diagnose/logscan"
+	"github.com/truce-k8s/truce/internal/wire"
 )
 
 func TestGroupsAreByObjectCauseAndController(t *testing.T) {
@@ -21,19 +24,19 @@ func TestGroupsAreByObjectCauseAndController(t *testing.T) {
 	for _, g := range report.Groups {
 		got = append(got, fmt.Sprint(g.Count, " ", g.Controller, " ", g.Object.Namespace, " ", g.Cause, " ", g.Certainty, " ", g.FirstAt.Line))
 	}
-	want := []string{"3 a one unknown undecided 2", "2 a two sibling likely 5", "1 a one exists certain 1", "1 b two sibling likely 7"}
-	if diff := cmp.Diff(want, got); diff != "" || report.Total != 7 {
-		t.Errorf("total %d; groups (-want +got):\n%s", report.Total, diff)
+	want := []string{"3 a one undecided  2", "2 a two sibling likely 5", "1 a one already-exists certain 1", "1 b two sibling likely 7"}
+	if diff := cmp.Diff(want, got); diff != "" || report.Total() != 7 {
+		t.Errorf("total %d; groups (-want +got):\n%s", report.Total(), diff)
 	}
 }
 
 func TestObjectsPastTheLimitAreStillCounted(t *testing.T) {
 	var log strings.Builder
-	for i := range MaxGroups + 50 {
+	for i := range maxGroups + 50 {
 		log.WriteString(stale("pods", strconv.Itoa(i)))
 	}
 	entries, report := explain(t, log.String(), nil)
-	if g := report.Groups[0]; len(entries) != MaxGroups+50 || len(report.Groups) != MaxGroups+1 || g.Object.Name != Others || g.Count != 50 {
+	if g := report.Groups[0]; len(entries) != maxGroups+50 || len(report.Groups) != maxGroups+1 || g.Object.Name != others || g.Count != 50 {
 		t.Errorf("got %d entries and %d groups, the first being %+v", len(entries), len(report.Groups), g)
 	}
 }
@@ -67,7 +70,7 @@ func TestOneClientsRequestsInFlightAtOnceAreSiblings(t *testing.T) {
 
 func TestTheWriteThatMadeTheBaseIsNoWinner(t *testing.T) {
 	_, report := explain(t, auditEvent("earlier", "c", "6", 1, 200, "x")+auditEvent("loser", "c", "7", 2, 409, "y"), nil)
-	check(t, "the audit log", report, verdict{Unknown, Undecided, "", "does not have the write that won"})
+	check(t, "the audit log", report, verdict{Undecided, "", "", "does not have the write that won"})
 }
 
 func TestAnAuditLogIsHeldWithinBounds(t *testing.T) {
@@ -105,4 +108,56 @@ func TestGoogleCloudAuditEntriesArePaired(t *testing.T) {
 	failure := fmt.Sprintf(`{"code":10,"message":%q}`, stale("pods", "p"))
 	_, report := explain(t, "["+entry("loser", "2", failure)+","+entry("winner", "1", "{}")+"]", nil)
 	check(t, "the export", report, verdict{OtherWriter, Likely, "winner", "metadata.labels[by]"})
+}
+
+func TestAGuessedObjectIsCalledAGuess(t *testing.T) {
+	const record = `{"controller":"w","controllerKind":"Widget","namespace":"shop","name":"pear","error":%q}`
+	const apply = `Apply failed with 1 conflict: conflict with "helm": .spec.replicas`
+	for message, guessed := range map[string]bool{
+		apply: true,
+		"the object has been modified; please apply your changes":     true,
+		"applying object shop/web apps/v1, Kind=Deployment: " + apply: false,
+		stale("pods", "p"): false,
+	} {
+		_, report := explain(t, fmt.Sprintf(record, message), nil)
+		if evidence := strings.Join(report.Groups[0].Evidence, " "); strings.Contains(evidence, "being reconciled") != guessed {
+			t.Errorf("%s: got %q", message, evidence)
+		}
+	}
+}
+
+func TestALogBesideItsAuditLogPointsToIt(t *testing.T) {
+	_, report := explain(t, "E0304 10:15:02.000000 1 a.go:1] "+stale("configmaps", "c")+
+		auditEvent("winner", "c", "7", 1, 200, "y")+auditEvent("loser", "c", "7", 2, 409, "x"), nil)
+	check(t, "both logs", Report{Groups: report.Groups[:1]}, verdict{Undecided, "", "", `see the group by "loser"`})
+}
+
+func TestALaterWriteOnlyStandsInForAWinnerThatTheLogLacks(t *testing.T) {
+	later := strings.Replace(auditEvent("later", "c", "8", 1, 200, "y"), `"requestObject"`, `"responseObject":{"metadata":{"resourceVersion":"9"}},"requestObject"`, 1)
+	entries, report := explain(t, later+auditEvent("loser", "c", "7", 2, 409, "x"), nil)
+	check(t, "the audit log", report, verdict{OtherWriter, Likely, "later", "taken for the winner"})
+	if got := entries[0].Audit.PairedBy; got != ByTime {
+		t.Errorf("paired by %s", got)
+	}
+}
+
+// The server notes the end of a request after it has answered, so the retry can
+// seem to begin before the failure.
+func TestAWriteThatBeganAfterTheFailedOneIsNotAmongItsRivals(t *testing.T) {
+	event := func(agent, base, result string, second, code int, fields string) string {
+		object := func(version string) string { return `{"metadata":{"resourceVersion":"` + version + `"` + fields + `}` }
+		return strings.Replace(auditEvent(agent, "c", base, second, code, ""), `"requestObject":{"data":{"a":""}}`, `"requestObject":`+object(base)+`,"responseObject":`+object(result), 1)
+	}
+	const labelled = `,"labels":{"a":"b"}}`
+	failed := strings.Replace(event("op", "7", "", 5, 409, `},"data":{"a":"2"}`), "10:15:05", "10:15:03", 1)
+	_, report := explain(t, event("maker", "6", "7", 1, 200, `},"data":{"a":"1"}`)+event("ci", "7", "8", 2, 200, labelled+`,"data":{"a":"1"}`)+
+		failed+event("op", "8", "9", 4, 200, labelled+`,"data":{"a":"2"}`), nil)
+	check(t, "the audit log", report, verdict{OtherFields, Certain, "ci", "metadata.labels[a]"})
+}
+
+func TestAPatchsDirectivesAreNoFields(t *testing.T) {
+	patch := `{"@type":"k8s.io/Patch","status":{"$setElementOrder/conditions":[{"type":"Ready"}],"phase":"Running"}}`
+	if diff := cmp.Diff([]string{"status.phase"}, fieldsOf(patched(&logscan.Request{Verb: wire.Patch, Sent: patch}))); diff != "" {
+		t.Errorf("(-want +got):\n%s", diff)
+	}
 }

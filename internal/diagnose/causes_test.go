@@ -115,7 +115,7 @@ func TestATrueOverlap(t *testing.T) {
 		web.Spec.Selector["app"] = "c"
 		return c.Update(ctx, web)
 	})
-	s.expect(verdict{Overlap, Likely, "kubectl-edit", "spec.selector.app"}, verdict{Overlap, Certain, "kubectl-edit", "spec.selector.app"})
+	s.expect(verdict{SameField, Likely, "kubectl-edit", "spec.selector.app"}, verdict{SameField, Certain, "kubectl-edit", "spec.selector.app"})
 }
 
 func TestWithoutARetryTheFailedWriteIsUnknown(t *testing.T) {
@@ -125,11 +125,11 @@ func TestWithoutARetryTheFailedWriteIsUnknown(t *testing.T) {
 		edited.Labels = map[string]string{"team": "a"}
 		return errors.Join(s.as("labeller").Update(ctx, edited), ready(ctx, c, read))
 	}, nil))
-	s.expect(verdict{Unknown, Undecided, "labeller", "--manager"}, verdict{OtherFields, Certain, "labeller", "labels[team]"})
+	s.expect(verdict{Undecided, "", "labeller", "--field-manager"}, verdict{OtherFields, Certain, "labeller", "labels[team]"})
 
-	a := Analysis{Manager: "manager"}
+	a := Analysis{FieldManager: "manager"}
 	s.must(a.Read("log", strings.NewReader(s.logged())))
-	check(t, "the log, with the manager given", a.Report(t.Context(), s.clusterAs(s.Config)), verdict{OtherWriter, Likely, "labeller", "No retry"})
+	check(t, "the log, with the manager given", a.Report(t.Context(), s.clusterAs(s.Config)), verdict{OtherWriter, Likely, "labeller", "no retry"})
 }
 
 func TestDeletedAndRecreated(t *testing.T) {
@@ -154,7 +154,7 @@ func TestApplyOwnership(t *testing.T) {
 	s.run(s.control("web", &corev1.Service{}, func(ctx context.Context, c client.Client) error {
 		return c.Apply(ctx, corev1ac.Service("web", s.Namespace).WithSpec(corev1ac.ServiceSpec().WithSelector(map[string]string{"app": "b"})), client.FieldOwner("web"))
 	}, nil))
-	s.expect(verdict{Ownership, Certain, "", `.spec.selector is now {"app":"a"}, and still owned by "rival"`}, verdict{Ownership, Certain, "rival", ""})
+	s.expect(verdict{FieldOwnership, Certain, "", `.spec.selector is now {"app":"a"}, and still owned by "rival"`}, verdict{FieldOwnership, Certain, "rival", ""})
 }
 
 func TestCreatingTwice(t *testing.T) {
@@ -163,13 +163,13 @@ func TestCreatingTwice(t *testing.T) {
 		child := corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "child"}, Data: map[string]string{"a": "1"}}
 		return errors.Join(c.Create(ctx, child.DeepCopy()), c.Create(ctx, &child))
 	}, nil))
-	s.expect(verdict{OwnCache, Likely, "manager", "moments before"}, verdict{OwnCache, Likely, "manager", "moments before"})
+	s.expect(verdict{OwnCache, Likely, "manager", "kubebuilder's default"}, verdict{OwnCache, Likely, "manager", "moments before"})
 }
 
 func TestANameTakenByAnother(t *testing.T) {
 	s := newStage(t)
 	s.run(s.control("web", &corev1.Service{}, func(ctx context.Context, c client.Client) error { return c.Create(ctx, s.newService()) }, nil))
-	s.expect(verdict{Exists, Certain, "rival", `"rival" created it`}, verdict{Exists, Certain, "rival", ""})
+	s.expect(verdict{AlreadyExists, Certain, "rival", `"rival" created it`}, verdict{AlreadyExists, Certain, "rival", ""})
 }
 
 func TestANameTakenByATerminatingObject(t *testing.T) {
@@ -177,7 +177,7 @@ func TestANameTakenByATerminatingObject(t *testing.T) {
 	s.must(trucetest.Edit(s.Env, s.web, func(web *corev1.Service) { web.Finalizers = []string{"example.com/hold"} }))
 	s.must(s.Client.Delete(t.Context(), s.web))
 	s.run(s.control("web", &corev1.Service{}, func(ctx context.Context, c client.Client) error { return c.Create(ctx, s.newService()) }, nil))
-	s.expect(verdict{Terminating, Certain, "", "example.com/hold"}, verdict{Terminating, Certain, "rival", ""})
+	s.expect(verdict{Deleting, Certain, "", "example.com/hold"}, verdict{Deleting, Certain, "rival", ""})
 }
 
 // The server's own admission loses this race, so no gate in a client can force
@@ -254,7 +254,7 @@ func TestAnAuditedSecretShowsFieldsButNoValues(t *testing.T) {
 		t.Fatal(err)
 	}
 	entries, report := explain(t, strings.Join(s.audited(`"code":409`, "rotator/v1"), ""), nil)
-	check(t, "the audit log", report, verdict{Overlap, Certain, "rotator", "data.password"})
+	check(t, "the audit log", report, verdict{SameField, Certain, "rotator", "data.password"})
 	if all := fmt.Sprintf("%+v %+v %+v", report, entries[0].Audit, entries[0].Audit.Winner); strings.Contains(all, "hunter") || strings.Contains(all, "aHVudGVy") {
 		t.Errorf("a value is in %s", all)
 	}
@@ -278,7 +278,7 @@ func TestAPastedMessageFindsItsNamespace(t *testing.T) {
 	}
 
 	_, report = explain(t, "2020-01-02T03:04:05Z "+stale("configmaps", unique.Name), s.clusterAs(s.Config))
-	check(t, "an old message", report, verdict{Unknown, Undecided, "", "no write that could have won"})
+	check(t, "an old message", report, verdict{Undecided, "", "", "no write that could have won"})
 }
 
 func TestFailedLookupsAreWarnings(t *testing.T) {
@@ -301,8 +301,79 @@ func TestFailedLookupsAreWarnings(t *testing.T) {
 		{limited, stale("services", "web") + stale("services", "web") + stale("services", "other"), "only the 1 objects"},
 	} {
 		_, report := explain(t, c.log, c.cluster)
-		if len(report.Warnings) != 1 || !strings.Contains(report.Warnings[0], c.want) || report.Groups[0].Certainty != Undecided {
+		if len(report.Warnings) != 1 || !strings.Contains(report.Warnings[0], c.want) || report.Groups[0].Cause != Undecided {
 			t.Errorf("got %+v, want an undecided group and the warning %q", report, c.want)
 		}
+	}
+}
+
+// An update that changes nothing is accepted, and keeps the version.
+func TestAnAcceptedUpdateMayNotBeTheWinner(t *testing.T) {
+	s := newStage(t)
+	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "robot"}}
+	s.Create(account)
+	stale := account.DeepCopy()
+	s.must(s.as("op").Update(t.Context(), account))
+	s.must(s.as("labeller").Patch(t.Context(), account, client.RawPatch("application/merge-patch+json", []byte(`{"metadata":{"labels":{"a":"b"}}}`))))
+	if err := s.as("op").Update(t.Context(), stale); !apierrors.IsConflict(err) {
+		t.Fatal(err)
+	}
+	lines := s.audited(`"code":409`, "labeller/v1")
+	entries, report := explain(t, strings.Join(lines, ""), nil)
+	check(t, "the audit log", report, verdict{Undecided, "", "", "changed nothing"})
+	if winner := entries[0].Audit.Winner; winner != nil {
+		t.Errorf("got the winner %+v", winner)
+	}
+}
+
+func TestAToolRunTwiceHasNoCache(t *testing.T) {
+	s := newStage(t)
+	kubectl, settings := s.as("kubectl-create"), corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "settings"}}
+	s.must(kubectl.Create(t.Context(), settings.DeepCopy()))
+	if err := kubectl.Create(t.Context(), &settings); !apierrors.IsAlreadyExists(err) {
+		t.Fatal(err)
+	}
+	_, report := explain(t, strings.Join(s.audited(`"code":409`), ""), nil)
+	check(t, "the audit log", report, verdict{AlreadyExists, Certain, "kubectl-create", ""})
+}
+
+func TestAFailedDeleteIsNotTakenForTheNextUpdate(t *testing.T) {
+	s := newStage(t)
+	s.run(s.control("web", &corev1.Service{}, func(ctx context.Context, c client.Client) error {
+		read, edited := s.live(ctx), s.live(ctx)
+		edited.Labels = map[string]string{"team": "a"}
+		return errors.Join(s.as("labeller").Update(ctx, edited), c.Delete(ctx, read, client.Preconditions{ResourceVersion: &read.ResourceVersion}))
+	}, func(ctx context.Context, c client.Client) error { return ready(ctx, c, s.live(ctx)) }))
+	s.expect(verdict{OtherWriter, Likely, "labeller", "never merged"}, verdict{OtherWriter, Certain, "labeller", "never merged"})
+}
+
+func TestADeletionThatBeganFirst(t *testing.T) {
+	s := newStage(t)
+	s.must(trucetest.Edit(s.Env, s.web, func(web *corev1.Service) { web.Finalizers = []string{"example.com/hold"} }))
+	read := s.live(t.Context())
+	s.must(s.as("janitor").Delete(t.Context(), s.web))
+	if err := ready(t.Context(), s.as("op"), read); !apierrors.IsConflict(err) {
+		t.Fatal(err)
+	}
+	_, report := explain(t, strings.Join(s.audited(`"code":409`, "janitor/v1"), ""), nil)
+	check(t, "the audit log", report, verdict{Deleting, Certain, "janitor", "asked to delete"})
+}
+
+func TestAnotherProgramsControllerIsNoSibling(t *testing.T) {
+	s := newStage(t)
+	s.overtake(func(web *corev1.Service) { web.Labels = map[string]string{"team": "a"} }, ready)
+	a := Analysis{}
+	s.must(a.Read("ours", strings.NewReader(s.logged())))
+	s.must(a.Read("theirs", strings.NewReader(`{"level":"info","msg":"Starting workers","controller":"kubectl-edit","controllerKind":"Service"}`)))
+	check(t, "two programs' logs", a.Report(t.Context(), s.clusterAs(s.Config)), verdict{OtherFields, Likely, "kubectl-edit", ""})
+}
+
+func TestRecordsWithAndWithoutTheNamespaceAreOneGroup(t *testing.T) {
+	s := newStage(t)
+	c := s.clusterAs(s.Config)
+	c.Namespace = s.Namespace
+	_, report := explain(t, `ERROR services "web" already exists`+"\n"+`ERROR namespace=`+s.Namespace+` services "web" already exists`, c)
+	if g := report.Groups[0]; len(report.Groups) != 1 || g.Count != 2 || g.FirstAt.Line != 1 {
+		t.Errorf("got %+v", report.Groups)
 	}
 }

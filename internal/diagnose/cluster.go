@@ -86,7 +86,8 @@ func (c *Cluster) read(ctx context.Context, o logscan.Object) (*past, error) {
 		}
 		return nil, fmt.Errorf("%s has no such object, nor a recent trace of one", where)
 	}
-	o.Namespace = source.Namespace
+	// Some messages name a Kind, and some records a namespace that does not apply.
+	o.Resource, o.Namespace = mapping.Resource.GroupResource().String(), source.Namespace
 	return &past{log, o, mapping.GroupVersionKind.Kind}, nil
 }
 

@@ -15,15 +15,32 @@ func (a *Analysis) Report(ctx context.Context, cluster *Cluster) Report {
 	if a.skipped > maxWarnings {
 		a.warn("skipped %d more records of that size", a.skipped-maxWarnings)
 	}
-	slices.SortStableFunc(a.order, func(a, b *bucket) int { return b.Count - a.Count })
-	byObject := map[logscan.Object][]*bucket{}
-	for _, b := range a.order {
-		byObject[b.Object] = append(byObject[b.Object], b)
+	groups := combine(a.order, a.investigate(ctx, cluster))
+	for i := range groups {
+		groups[i].advise()
 	}
-	report := Report{Groups: make([]Group, 0, len(a.order))}
+	slices.SortStableFunc(groups, func(a, b Group) int { return b.Count - a.Count })
+	return Report{Groups: groups, Warnings: append([]string{}, a.warnings...)}
+}
+
+// investigate gives each bucket its findings.
+func (a *Analysis) investigate(ctx context.Context, cluster *Cluster) map[*bucket][]Group {
+	largestFirst := slices.SortedStableFunc(slices.Values(a.order), func(a, b *bucket) int { return b.Count - a.Count })
+	byObject := map[logscan.Object][]*bucket{}
+	audited := map[logscan.Object]*bucket{}
+	for _, b := range largestFirst {
+		byObject[b.Object] = append(byObject[b.Object], b)
+		if b.paired && b.Type == logscan.StaleVersion {
+			// A program's own record may lack the namespace.
+			for _, o := range []logscan.Object{b.Object, {Resource: b.Object.Resource, Name: b.Object.Name}} {
+				audited[o] = cmp.Or(audited[o], b)
+			}
+		}
+	}
+	findings := map[*bucket][]Group{}
 	inquiry := inquiry{cluster: cluster, warn: a.warn}
 	// Object by object, so that only one history is in memory at a time.
-	for _, first := range a.order {
+	for _, first := range largestFirst {
 		buckets := byObject[first.Object]
 		delete(byObject, first.Object)
 		var p *past
@@ -31,38 +48,50 @@ func (a *Analysis) Report(ctx context.Context, cluster *Cluster) Report {
 			p = inquiry.lookUp(ctx, first.Object)
 		}
 		for _, b := range buckets {
-			report.Total += b.Count
-			s := suspect{bucket: b, neighbours: a.neighboursOf(b, buckets), manager: cmp.Or(b.manager, a.Manager)}
+			s := suspect{bucket: b, neighbours: a.roster.neighboursOf(b, buckets), manager: cmp.Or(b.manager, a.FieldManager)}
 			if p != nil && b.needsHistory() {
-				report.Groups = append(report.Groups, s.examine(p)...)
+				findings[b] = s.examine(p)
 			} else {
-				report.Groups = append(report.Groups, s.fromLogs(cluster == nil))
+				findings[b] = []Group{s.fromLogs(cluster == nil)}
+			}
+			for i := range findings[b] {
+				b.annotate(&findings[b][i], audited[b.Object])
 			}
 		}
 	}
-	for i := range report.Groups {
-		report.Groups[i].advise()
-	}
-	slices.SortStableFunc(report.Groups, func(a, b Group) int { return b.Count - a.Count })
-	report.Warnings = append([]string{}, a.warnings...)
-	return report
+	return findings
 }
 
 func (b *bucket) needsHistory() bool { return !b.paired && b.Type != logscan.Other }
 
-func (a *Analysis) neighboursOf(b *bucket, sameObject []*bucket) neighbours {
-	n := neighbours{self: b.controller}
-	if b.Cause != Unknown && b.Cause != Exists || b.controller.Name == "" {
-		return n
+// annotate adds what holds whichever way g was found. audited, if set, has
+// conflicts on the same object that an audit log explains.
+func (b *bucket) annotate(g *Group, audited *bucket) {
+	if b.guessed {
+		g.Finding = g.and("The record does not name what was written. This is the object that was being reconciled, and the write may have been to another.")
 	}
-	n.all = slices.DeleteFunc(slices.Clone(a.controllers), func(c logscan.Controller) bool { return c.Name == b.controller.Name })
-	for _, other := range sameObject[:min(len(sameObject), maxControllers)] {
-		// Only a controller-runtime log, from one pod, is known to be one process's.
-		if other.Type == b.Type && other.FirstAt.File == b.FirstAt.File && other.source == b.source && other.controller.Kind != "" && slices.Contains(n.all, other.controller) {
-			n.rivals = append(n.rivals, other.controller)
+	if audited != nil && b.manager == "" && g.Cause == Undecided && g.Object.Name != others {
+		g.Finding = g.and("The audit log explains conflicts on an object of this name: see the group by %q.", audited.Controller)
+	}
+}
+
+// combine joins the groups that have turned out alike, as when the cluster supplies
+// the namespace that some records lack. It keeps the order of buckets.
+func combine(buckets []*bucket, findings map[*bucket][]Group) []Group {
+	groups := make([]Group, 0, len(buckets))
+	index := map[bucketKey]int{}
+	for _, b := range buckets {
+		for _, g := range findings[b] {
+			key := bucketKey{object: g.Object, controller: g.Controller, kind: g.Type, cause: g.Cause, owners: digest(g.Owners)}
+			key.guessed = b.guessed
+			if i, ok := index[key]; ok {
+				groups[i].absorb(g)
+			} else {
+				index[key], groups = len(groups), append(groups, g)
+			}
 		}
 	}
-	return n
+	return groups
 }
 
 // suspect is a bucket with all that the logs say about who wrote it.
@@ -76,31 +105,15 @@ type suspect struct {
 func (s suspect) fromLogs(offline bool) Group {
 	g := s.Group
 	switch {
-	case g.Cause != Unknown || g.Type != logscan.StaleVersion || len(g.Evidence) > 0:
+	case g.Cause != Undecided || g.Type != logscan.StaleVersion || len(g.Evidence) > 0:
 	case g.Object.Name == "":
 		g.Finding = g.and("The message is cut off before the object's name, so nothing can be looked up.")
-	case len(s.rivals) > 0:
-		g.Finding = found(Sibling, Likely, "Controller %q of the same log also conflicted on this object. A third writer could have beaten both.", s.rivals[0].Name)
+	case s.alsoFailed != "":
+		g.Finding = found(Sibling, Likely, "Controller %q of the same log also conflicted on this object. A third writer could have beaten both.", s.alsoFailed)
 	case offline:
 		g.Finding = g.and("The log does not say who wrote first. An audit log does, and for a few minutes so does the cluster.")
 	default:
 		g.Finding = g.and("The log does not say who wrote first, and the object's history was not read.")
 	}
 	return g
-}
-
-func (g *Group) advise() {
-	g.Advice = advice[g.Cause]
-	switch {
-	case g.Cause == Unknown && g.Type == logscan.Other:
-		g.Advice = unexplained
-	case g.Cause == Unknown && g.Type == logscan.UIDPrecondition:
-		g.Advice = advice[Deleted]
-	case g.Type == logscan.StaleVersion && g.Object.Resource == "leases.coordination.k8s.io":
-		g.Fix = "None, if it is rare: conflicts on a Lease are how candidates for leader learn that they lost, and how a holder learns that a timed-out renewal landed. If leadership is lost often, look at the API server's latency."
-		g.FixWithTruce = "The same: a Lease's conflicts are never merged."
-	}
-	if g.Evidence == nil {
-		g.Evidence = []string{}
-	}
 }

@@ -20,13 +20,13 @@ func (s suspect) examine(p *past) []Group {
 	g.Object = p.object
 	latest := s.stamps[len(s.stamps)-1]
 	switch {
-	case g.Cause == Unknown && g.Type == logscan.StaleVersion:
+	case g.Cause == Undecided && g.Type == logscan.StaleVersion:
 		return s.split(g, func(at logscan.Stamp) Finding { return s.race(p, at) })
-	case g.Cause == Exists:
+	case g.Cause == AlreadyExists:
 		return s.split(g, func(at logscan.Stamp) Finding { return s.secondCreate(p, at) })
-	case g.Cause == Ownership:
+	case g.Cause == FieldOwnership:
 		return []Group{s.withOwners(p)}
-	case g.Cause == Terminating && p.Current != nil && p.Current.GetDeletionTimestamp() != nil && len(p.Current.GetFinalizers()) > 0:
+	case g.Cause == Deleting && p.Current != nil && p.Current.GetDeletionTimestamp() != nil && len(p.Current.GetFinalizers()) > 0:
 		g.Finding = g.and("It is still held by the finalizers %s.", Few(p.Current.GetFinalizers()))
 	case g.Type == logscan.UIDPrecondition && p.Current == nil:
 		g.Finding = g.and("No object has this name now.")
@@ -60,7 +60,7 @@ func (s suspect) split(whole Group, find func(logscan.Stamp) Finding) []Group {
 
 // secondCreate tells a create that was repeated from one whose name is another's.
 func (s suspect) secondCreate(p *past, at logscan.Stamp) Finding {
-	f := Finding{Cause: Exists, Certainty: Certain}
+	f := Finding{Cause: AlreadyExists, Certainty: Certain}
 	current := p.current(at)
 	if len(current) == 0 {
 		return f
@@ -74,8 +74,8 @@ func (s suspect) secondCreate(p *past, at logscan.Stamp) Finding {
 	}
 	created := describe(p.Steps[i])
 	f = f.and("%s created it at %s.", created.writer(), clock(created.Time))
-	if self, _ := s.namedIn(p); self != "" && self == created.Manager && !at.Time.IsZero() && at.Time.Sub(created.Time) <= recentCreate {
-		f = found(OwnCache, Likely, "The program's own field manager, %q, had created it moments before, at %s.", self, clock(created.Time))
+	if self, assumption := s.namedIn(p); self != "" && self == created.Manager && !at.Time.IsZero() && at.Time.Sub(created.Time) <= recentCreate {
+		f = found(OwnCache, Likely, "The program's own field manager, %q, had created it moments before, at %s.", self, clock(created.Time)).assuming(self, assumption)
 	}
 	f.Winner, f.Writes = &created, p.around(current)
 	return f
@@ -96,7 +96,7 @@ func (s suspect) withOwners(p *past) Group {
 			if i < 0 || !slices.Contains(owner.Fields, field.Path) || len(g.Evidence) >= shown {
 				continue
 			}
-			value, _ := safe.JSON(field.Value, "", "") // it was decoded from JSON
+			value, _ := safe.JSON(field.ValueIn(p.Current), "", "") // it was decoded from JSON
 			if len(value) > maxValue {
 				value = []byte(strings.ToValidUTF8(string(value[:maxValue]), "") + "…")
 			}

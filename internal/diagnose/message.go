@@ -12,7 +12,7 @@ import (
 var causeOfVariant = map[logscan.Variant]Cause{
 	logscan.Deleted:       Deleted,
 	logscan.Recreated:     Recreated,
-	logscan.Terminating:   Terminating,
+	logscan.Deleting:      Deleting,
 	logscan.GeneratedName: GeneratedName,
 	logscan.Binding:       Binding,
 	logscan.Allocator:     Allocator,
@@ -25,9 +25,9 @@ func fromMessage(c logscan.Conflict) Finding {
 	}
 	switch {
 	case c.Type == logscan.FieldOwnership:
-		return Finding{Cause: Ownership, Certainty: Certain, Owners: c.Owners}
+		return Finding{Cause: FieldOwnership, Certainty: Certain, Owners: c.Owners}
 	case c.Type == logscan.AlreadyExists:
-		return Finding{Cause: Exists, Certainty: Certain}
+		return Finding{Cause: AlreadyExists, Certainty: Certain}
 	case c.Type == logscan.UIDPrecondition:
 		return undecided("The object was deleted. The message is cut off before it says whether another took its name.").between(Deleted, Recreated)
 	case c.Type != logscan.StaleVersion || c.Resource != "resourcequotas":
@@ -39,7 +39,7 @@ func fromMessage(c logscan.Conflict) Finding {
 	default:
 		return found(Quota, Likely, "The message names a quota. If the program writes quotas itself, this is an ordinary conflict instead.")
 	}
-	return Finding{Cause: Unknown, Certainty: Undecided}
+	return Finding{Cause: Undecided}
 }
 
 func found(cause Cause, certainty Certainty, format string, args ...any) Finding {
@@ -47,7 +47,7 @@ func found(cause Cause, certainty Certainty, format string, args ...any) Finding
 }
 
 func undecided(format string, args ...any) Finding {
-	return found(Unknown, Undecided, format, args...)
+	return found(Undecided, "", format, args...)
 }
 
 // and adds a sentence of evidence, leaving f as it was.

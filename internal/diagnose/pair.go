@@ -1,7 +1,6 @@
 package diagnose
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 
@@ -11,11 +10,6 @@ import (
 	"github.com/truce-k8s/truce/internal/diagnose/logscan"
 	"github.com/truce-k8s/truce/internal/merge"
 	"github.com/truce-k8s/truce/internal/wire"
-)
-
-const (
-	byVersion = "resourceVersion"
-	byTime    = "time"
 )
 
 // commit is a write that succeeded, with the version that it produced if the log has that.
@@ -32,10 +26,9 @@ func (o *occurrence) pairWith(writes []*logscan.Request) {
 	failed := o.Request
 	var cs commits
 	for _, w := range writes {
-		c := commit{w, gjson.Get(w.Answer, "metadata.resourceVersion").Str}
-		// One that began after the refusal is no winner.
+		// One that began after the 409 is no winner.
 		if !w.Received.After(failed.Completed) {
-			cs = append(cs, c)
+			cs = append(cs, commit{w, gjson.Get(w.Answer, "metadata.resourceVersion").Str})
 		}
 	}
 	slices.SortStableFunc(cs, func(a, b commit) int { return a.Completed.Compare(b.Completed) })
@@ -43,25 +36,64 @@ func (o *occurrence) pairWith(writes []*logscan.Request) {
 	o.pair = &Pair{Failed: describeRequest(failed)}
 	i, pairedBy := cs.winner(o.Conflict)
 	if i < 0 {
-		if o.finding.Cause == Unknown {
+		if o.finding.Cause == Undecided {
 			o.finding = o.finding.and("The audit log does not have the write that won: it came earlier, or the policy leaves it out.")
 		}
 		return
 	}
-	winner := describeRequest(cs[i].Request)
-	winner.Version, winner.Fields = strings.Clone(cs[i].result), fieldsOf(cs.changes(i))
-	o.pair.Winner, o.pair.PairedBy = &winner, pairedBy
-	if o.finding.Cause == Unknown && o.Type != logscan.UIDPrecondition {
-		o.finding = o.blame(cs, i)
-	} else if o.finding.Cause == Exists && isSameClient(failed, cs[i].Request) && failed.Received.Sub(winner.Time) <= recentCreate {
-		o.finding = found(OwnCache, Likely, "The same client had created it moments before.")
+	f, winner := o.finding, cs.describe(i)
+	f.Winner = &winner
+	shown := []Write{winner}
+	switch j := cs.alternative(i); {
+	case f.Cause == AlreadyExists && isSameClient(failed, cs[i].Request) && !isTool(failed.Manager) && failed.Received.Sub(winner.Time) <= recentCreate:
+		f = found(OwnCache, Likely, "The same client had created it moments before.")
+		f.Winner = &winner
+	case f.Cause != Undecided || o.Type == logscan.UIDPrecondition:
+	case pairedBy == ByTime:
+		f = o.blame(cs, i, Likely).and("The log does not show which write replaced the version that was read, so the nearest is taken for the winner.")
+	case j >= 0:
+		f = agreed([]Finding{o.blame(cs, i, Likely), o.blame(cs, j, Likely)}).
+			and("The first write may have changed nothing, which only audit level RequestResponse shows.")
+		pairedBy, shown = ByTime, append(shown, cs.describe(j))
+	default:
+		f = o.blame(cs, i, Certain)
 	}
-	o.finding.Winner, o.finding.Writes = &winner, []Write{winner, o.pair.Failed}
-	o.finding.Writes[1].Verb += " (409)"
+	if f.Winner != nil {
+		o.pair.Winner, o.pair.PairedBy = f.Winner, pairedBy
+	}
+	f.Failed, f.Writes = &o.pair.Failed, shown
+	o.finding = f
+}
+
+// alternative returns the write that won if the ith changed nothing, or -1 if the
+// log rules that out. An update that changes nothing is accepted and keeps its
+// version, and only a next write that names no version leaves that open.
+func (cs commits) alternative(i int) int {
+	if cs[i].result != "" || cs[i].Verb == wire.Delete {
+		return -1
+	}
+	for j, w := range cs {
+		// The server notes a request's end late, so the order of cs can mislead.
+		if (j > i || w.Received.After(cs[i].Received)) && !w.creates() {
+			if w.Version == "" {
+				return j
+			}
+			break
+		}
+	}
+	return -1
+}
+
+func (w commit) creates() bool { return w.Verb == wire.Create && w.Subresource == "" }
+
+func (cs commits) describe(i int) Write {
+	w := describeRequest(cs[i].Request)
+	w.Version, w.Fields = strings.Clone(cs[i].result), fieldsOf(cs.changes(i))
+	return w
 }
 
 func describeRequest(r *logscan.Request) Write {
-	return Write{Manager: r.Manager, Verb: string(r.Verb), Subresource: r.Subresource, Time: r.Completed, Version: r.Version, User: r.User, AuditID: r.ID}
+	return Write{Manager: r.Manager, Verb: r.Verb, Subresource: r.Subresource, Time: r.Completed, Version: r.Version, User: r.User, AuditID: r.ID}
 }
 
 func (cs commits) last(wanted func(commit) bool) int {
@@ -74,15 +106,15 @@ func (cs commits) last(wanted func(commit) bool) int {
 }
 
 // winner returns the index of the write that caused c, or -1.
-func (cs commits) winner(c logscan.Conflict) (int, string) {
+func (cs commits) winner(c logscan.Conflict) (int, Pairing) {
 	base := c.Request.Version
 	switch {
 	case c.Type == logscan.AlreadyExists:
-		return cs.last(func(w commit) bool { return w.Verb == wire.Create && w.Subresource == "" }), byTime
+		return cs.last(commit.creates), ByTime
 	case c.Type == logscan.UIDPrecondition:
-		return cs.last(func(w commit) bool { return w.Verb == wire.Delete || w.Subresource == "eviction" }), byTime
+		return cs.last(func(w commit) bool { return w.Verb == wire.Delete || w.Subresource == "eviction" }), ByTime
 	case c.Type == logscan.FieldOwnership:
-		return cs.last(func(w commit) bool { return slices.Contains(c.Managers(), w.Manager) }), byTime
+		return cs.last(func(w commit) bool { return slices.Contains(c.Managers(), w.Manager) }), ByTime
 	case c.Object != c.Request.Object:
 		base = "" // the request was not for this object, which is a quota
 	}
@@ -97,13 +129,16 @@ func (cs commits) winner(c logscan.Conflict) (int, string) {
 	if i := cs.last(func(w commit) bool { return base != "" && w.Version == base && w.result == "" }); i >= 0 && (first < 0 || i < first) {
 		first = i
 	}
+	if first >= 0 && isAfter(cs[first].Version, base) {
+		return first, ByTime // the log lacks the write between the two
+	}
 	if first >= 0 {
-		return first, byVersion
+		return first, ByVersion
 	}
 	return cs.last(func(w commit) bool {
 		// A write from an older base may be the very one that made this base.
-		return (w.result == "" || base == "") && !isAfter(base, w.Version) && (w.Verb != wire.Create || w.Subresource != "")
-	}), byTime
+		return (w.result == "" || base == "") && !isAfter(base, w.Version) && !w.creates()
+	}), ByTime
 }
 
 // isAfter is false if either version is missing.
@@ -163,69 +198,8 @@ func patched(r *logscan.Request) []merge.Change {
 	}
 	patch, _ := merge.Decode([]byte(r.Sent)) // nil mentions nothing
 	return slices.DeleteFunc(merge.Diff(nil, patch), func(c merge.Change) bool {
-		return c.Area == merge.Metadata && slices.Contains([]string{"name", "namespace", "uid"}, c.Path[len(c.Path)-1])
+		// Besides the object's identity: a strategic merge's directives, and Google Cloud's @type.
+		isDirective := slices.ContainsFunc(c.Path, func(step string) bool { return strings.HasPrefix(step, "$") || step == "@type" })
+		return isDirective || c.Area == merge.Metadata && slices.Contains([]string{"name", "namespace", "uid"}, c.Path[len(c.Path)-1])
 	})
-}
-
-func isSameClient(a, b *logscan.Request) bool {
-	program := func(r *logscan.Request) string { return strings.SplitN(r.Agent, " ", 2)[0] }
-	return a.User == b.User && a.Address == b.Address && program(a) == program(b)
-}
-
-// blame explains a stale write that the ith commit beat.
-func (o *occurrence) blame(cs commits, i int) Finding {
-	failed, won, winner := o.Request, cs[i].Request, o.pair.Winner
-	certainty := Certain
-	if o.pair.PairedBy == byTime {
-		certainty = Likely // it may have changed nothing
-	}
-	base, ours := cs.objectAt(failed.Version), body(failed, failed.Sent)
-	// The failed write had missed all that came after the winner too.
-	newest := cs[len(cs)-1]
-	theirs := body(newest.Request, newest.Answer)
-	var review *merge.Review
-	if failed.Verb == wire.Update && base != nil && ours != nil && theirs != nil {
-		w := merge.Write{Part: partOf(failed.Subresource), Base: base, Ours: ours}
-		if w.Part == merge.WholeObject && gjson.Get(newest.Answer, `metadata.managedFields.#(subresource=="status")`).Exists() {
-			w.Part = merge.MainResource
-		}
-		w.Unseen = w.Rival(theirs, theirs)
-		review = new(w.Review())
-		o.pair.Failed.Fields = fieldsOf(review.Ours)
-	} else {
-		o.pair.Failed.Fields = fieldsOf(patched(failed))
-	}
-
-	switch {
-	case won.Verb == wire.Delete:
-		return found(Overtaken, certainty, "%s had asked to delete the object.", winner.writer())
-	case won.Verb == wire.Create && won.Subresource == "":
-		return found(Recreated, certainty, "%s had created it anew.", winner.writer())
-	case isSameClient(failed, won) && isTool(failed.Manager):
-		// Each run of a tool is a process of its own, with no cache.
-	case isSameClient(failed, won) && (failed.Manager != won.Manager || failed.Agent != won.Agent):
-		return found(Sibling, Likely, "Both requests came from one user, address and program, but as %q and %q.", failed.Manager, cmp.Or(won.Manager, won.Agent))
-	case isSameClient(failed, won) && failed.Received.Before(won.Received.Add(won.Completed.Sub(won.Received)/2)):
-		// Halfway, since a client can have its answer before the server notes the end.
-		return found(Sibling, Likely, "Both requests came from one client and were in flight at once, which one reconcile never has.")
-	case isSameClient(failed, won):
-		return found(OwnCache, Likely, "The same client made the write that won, and sent this one %s after it ended. A sibling controller would look the same.",
-			max(0, failed.Received.Sub(won.Completed)))
-	}
-	if review != nil {
-		all := *winner
-		if all.Fields = fieldsOf(merge.Diff(base, theirs)); newest.Request != won && newest.Manager != won.Manager {
-			all.Manager += ", then " + newest.Manager
-		}
-		return judge(*review, &all, "The failed write", certainty)
-	}
-	f := otherWriter(winner, certainty)
-	rival := body(won, cmp.Or(won.Answer, won.Sent))
-	switch {
-	case failed.Verb != wire.Update:
-		return f.and("The failed %s had a resourceVersion as its precondition, and such a write is never merged.", failed.Verb)
-	case len(winner.Fields) == 0 && ours != nil && rival != nil && won.Verb == wire.Update:
-		f = f.and("The two writes differ in %s.", orNothing(fieldsOf(merge.Diff(ours, rival))))
-	}
-	return f.and("Whether they would merge is unknown: that takes both bodies and the version before, from audit level RequestResponse.")
 }

@@ -54,10 +54,10 @@ func (s suspect) race(p *past, at logscan.Stamp) Finding {
 	if len(followed) == 0 {
 		followed = alone
 	}
-	f := agreed(followed)
+	f := agreed(followed).assuming(self, assumption)
 	f.Writes = writes
-	if self != "" && assumption != "" {
-		f = f.and("The program's field manager is taken to be %q, as %s; --manager settles it.", self, assumption)
+	if f.Cause == Undecided && len(followed) > 1 {
+		f = f.and("An audit log would tell.")
 	}
 	if at.Time.IsZero() {
 		f = f.and("The message has no time, so all the history that is left was considered.")
@@ -89,24 +89,6 @@ func (p *past) outOfReach(at logscan.Stamp) Finding {
 	return f
 }
 
-// agreed returns the last finding if all have its cause.
-func agreed(findings []Finding) Finding {
-	var causes []Cause
-	var names []string
-	for _, f := range findings {
-		for _, cause := range append([]Cause{f.Cause}, f.Candidates...) {
-			if cause != Unknown && !slices.Contains(causes, cause) {
-				causes, names = append(causes, cause), append(names, string(cause))
-			}
-		}
-	}
-	last := findings[len(findings)-1]
-	if !slices.ContainsFunc(findings, func(f Finding) bool { return f.Cause != last.Cause }) {
-		return last
-	}
-	return undecided("Any of %d writes may have won, which leaves these causes open: %s. An audit log would tell.", len(findings), strings.Join(names, ", ")).between(causes...)
-}
-
 // namedIn returns the program's field manager, and why it is only assumed if it is.
 func (s suspect) namedIn(p *past) (manager, assumption string) {
 	if s.manager != "" {
@@ -124,6 +106,14 @@ func (s suspect) namedIn(p *past) (manager, assumption string) {
 		}
 	}
 	return manager, assumption
+}
+
+// assuming says why manager is taken for the program's, unless that is known.
+func (f Finding) assuming(manager, assumption string) Finding {
+	if manager == "" || assumption == "" {
+		return f
+	}
+	return f.and("The program's field manager is taken to be %q, as %s; --field-manager settles it.", manager, assumption)
 }
 
 // isTool is true of the managers that people run by hand, which log no retries.
@@ -177,26 +167,31 @@ func (s suspect) against(p *past, i, retry int, self string) Finding {
 	case step.Event == history.Created:
 		f = found(Recreated, Likely, "%s created it anew at %s.", winner.writer(), clock(step.Time))
 	case step.Event == history.Deleting:
-		f = found(Overtaken, Likely, "The object's deletion began at %s.", clock(step.Time))
+		f = found(Deleting, Likely, "The object's deletion began at %s.", clock(step.Time))
 	case step.Manager == "":
 		f = undecided("A writer that left no trace changed %s. It may have been the program itself.", orNothing(winner.Fields)).between(OwnCache, Sibling, OtherWriter)
 	case step.Manager == self:
 		f = s.withinProcess(&winner, p.kind)
 	case slices.ContainsFunc(s.all, func(c logscan.Controller) bool { return c.Name == step.Manager }):
 		f = found(Sibling, Likely, "%s, which is also a controller in the log, changed %s.", winner.writer(), orNothing(winner.Fields))
+	case retry >= 0 && s.precondition:
+		f = otherWriter(&winner, Likely).and(neverMerged)
 	case retry >= 0:
 		next := p.Steps[retry]
 		review := merge.Write{Part: partOf(next.Subresource), Base: next.Before, Ours: next.After, Unseen: step.Changes}.Review()
-		f = judge(review, &winner, "The program's next write, taken for its retry,", Likely)
+		f = judge(review, winner.writer(), winner.Fields, "The program's next write, taken for its retry,", Likely)
 	case step.Time.IsZero():
 		f = undecided("%s changed %s, but when is not recorded: it may have been later.", winner.writer(), orNothing(winner.Fields)).between(OtherWriter)
 	case self != "" || isTool(step.Manager):
-		f = otherWriter(&winner, Likely).and("No retry followed, so what the failed write changed is unknown.")
+		f = otherWriter(&winner, Likely).and("History shows no retry, so what the failed write changed is unknown.")
 	default:
-		f = undecided("%s changed %s. Whether that is the program itself is unknown: name its field manager with --manager.",
+		f = undecided("%s changed %s. Whether that is the program itself is unknown: name its field manager with --field-manager.",
 			winner.writer(), orNothing(winner.Fields)).between(OwnCache, Sibling, OtherWriter)
 	}
-	f.Winner = &winner
+	// A write without a time may have come after the conflict.
+	if f.Cause != Undecided || !step.Time.IsZero() {
+		f.Winner = &winner
+	}
 	return f
 }
 

@@ -56,18 +56,18 @@ func TestWhatHistoryDecides(t *testing.T) {
 		{"a later edit is no candidate", "op", nil, []string{"0s op status", "0s op status", "3s ci spec"}, []Cause{OwnCache}},
 		{"the next writer is taken for the program", "", nil, []string{"0s ci spec", "0s op status"}, []Cause{Overtaken}},
 		{"a write long after is no retry", "op", nil, []string{"0s ci spec", "1m op status"}, []Cause{OtherWriter}},
-		{"two rivals in one second disagree", "op", nil, []string{"0s ci spec", "0s ci labels", "0s op status"}, []Cause{Unknown, Overtaken, OtherFields}},
-		{"an edit and two own writes in one second fit two stories", "op", nil, []string{"0s ci spec", "0s op status", "0s op status"}, []Cause{Unknown, Overtaken, OwnCache}},
-		{"a writer without a trace may be anyone", "op", nil, []string{"0s - labels", "0s op status"}, []Cause{Unknown, OwnCache, Sibling, OtherWriter}},
-		{"a write without a time may have come later", "op", nil, []string{"0s scaler spec"}, []Cause{Unknown, OtherWriter}},
-		{"two controllers of one kind cannot be told apart", "op", []logscan.Controller{{Name: "audit", Kind: "Widget"}}, []string{"0s op status", "0s op status"}, []Cause{Unknown, OwnCache, Sibling}},
+		{"two rivals in one second disagree", "op", nil, []string{"0s ci spec", "0s ci labels", "0s op status"}, []Cause{Undecided, Overtaken, OtherFields}},
+		{"an edit and two own writes in one second fit two stories", "op", nil, []string{"0s ci spec", "0s op status", "0s op status"}, []Cause{Undecided, Overtaken, OwnCache}},
+		{"a writer without a trace may be anyone", "op", nil, []string{"0s - labels", "0s op status"}, []Cause{Undecided, OwnCache, Sibling, OtherWriter}},
+		{"a write without a time may have come later", "op", nil, []string{"0s scaler spec"}, []Cause{Undecided, OtherWriter}},
+		{"two controllers of one kind cannot be told apart", "op", []logscan.Controller{{Name: "audit", Kind: "Widget"}}, []string{"0s op status", "0s op status"}, []Cause{Undecided, OwnCache, Sibling}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			s := suspect{bucket: &bucket{}, neighbours: neighbours{self: widget, all: c.others}, manager: c.manager}
 			f := s.race(pastOf(t, history.Beginning, c.writes...), logscan.Stamp{Time: conflictTime})
 			got, certainty := []Cause{f.Cause}, Likely
-			if f.Cause == Unknown {
-				got, certainty = append(got, f.Candidates...), Undecided
+			if f.Cause == Undecided {
+				got, certainty = append(got, f.Candidates...), ""
 			}
 			if !cmp.Equal(got, c.want) || f.Certainty != certainty {
 				t.Errorf("got %v (%s), want %v: %v", got, f.Certainty, c.want, f.Evidence)
@@ -85,8 +85,20 @@ func TestAConflictBeyondHistorySaysWhy(t *testing.T) {
 			{Manager: "far", Time: &metav1.Time{Time: conflictTime.Add(-time.Hour)}},
 		})
 		f := suspect{bucket: &bucket{}}.race(p, logscan.Stamp{Time: conflictTime})
-		if f.Certainty != Undecided || len(f.Evidence) != 2 || !strings.Contains(f.Evidence[0], want) || !strings.Contains(f.Evidence[1], "near") {
+		if f.Cause != Undecided || len(f.Evidence) != 2 || !strings.Contains(f.Evidence[0], want) || !strings.Contains(f.Evidence[1], "near") {
 			t.Errorf("%s: got %+v", end, f)
+		}
+	}
+}
+
+func TestNoWinnerIsNamedWhereHistoryLeavesItOpen(t *testing.T) {
+	for name, writes := range map[string][]string{
+		"two rivals with one cause": {"0s ci labels", "0s cd labels", "0s op status"},
+		"a write without a time":    {"0s scaler spec"},
+	} {
+		f := suspect{bucket: &bucket{}, manager: "op"}.race(pastOf(t, history.Beginning, writes...), logscan.Stamp{Time: conflictTime})
+		if f.Winner != nil {
+			t.Errorf("%s: got %+v", name, f.Winner)
 		}
 	}
 }

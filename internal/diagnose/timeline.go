@@ -47,7 +47,7 @@ func (p *past) around(steps []int) []Write {
 }
 
 func describe(step history.Step) Write {
-	w := Write{Verb: string(step.Event), Subresource: step.Subresource, Time: step.Time, Version: step.Version, Fields: fieldsOf(step.Changes)}
+	w := Write{Event: step.Event, Subresource: step.Subresource, Time: step.Time, Version: step.Version, Fields: fieldsOf(step.Changes)}
 	if !step.Inferred {
 		w.Manager = step.Manager
 	}

@@ -2,8 +2,8 @@ package diagnose
 
 import (
 	"slices"
+	"strings"
 
-	"github.com/truce-k8s/truce/internal/diagnose/logscan"
 	"github.com/truce-k8s/truce/internal/merge"
 )
 
@@ -20,20 +20,20 @@ func fieldsOf(changes []merge.Change) []string {
 	return fields
 }
 
-// judge turns the merge table's verdict on two writes into a finding. subject
-// says what stands for the failed write.
-func judge(review merge.Review, winner *Write, subject string, certainty Certainty) Finding {
-	both := found(OtherFields, certainty, "%s changed %s. %s changed %s.", winner.writer(), orNothing(winner.Fields), subject, orNothing(fieldsOf(review.Ours)))
+// judge turns the merge table's verdict on two writes into a finding. theirs are
+// the fields that rival changed, and subject says what stands for the failed write.
+func judge(review merge.Review, rival string, theirs []string, subject string, certainty Certainty) Finding {
+	both := found(OtherFields, certainty, "%s changed %s. %s changed %s.", rival, orNothing(theirs), subject, orNothing(fieldsOf(review.Ours)))
 	switch {
 	case review.Overlap != nil:
 		var fields []string
 		for _, path := range review.Overlap.Ours {
 			fields = append(fields, path.String())
 		}
-		return found(Overlap, certainty, "%s changed %s. %s changed that too.", winner.writer(), Few(fields), subject)
+		return found(SameField, certainty, "%s changed %s. %s changed that too.", rival, Few(fields), subject)
 	case review.Refusal != nil:
 		both.Cause = Overtaken
-		return both.and("No merge, because %s.", review.Refusal.Rule.Explanation())
+		return both.and("Truce's rule %s refuses the merge: %s.", review.Refusal.Rule, review.Refusal.Rule.Explanation())
 	}
 	return both
 }
@@ -53,26 +53,31 @@ func otherWriter(winner *Write, certainty Certainty) Finding {
 	return found(OtherWriter, certainty, "%s changed %s.", winner.writer(), Few(winner.Fields))
 }
 
-// neighbours is what the logs show of the controllers beside the one that failed.
-type neighbours struct {
-	self logscan.Controller
-	// all holds every other controller of the logs, and rivals those of them that
-	// conflicted on the same object.
-	all, rivals []logscan.Controller
-}
+// neverMerged is why the fields of a failed patch or delete do not matter.
+const neverMerged = "The failed request had a resourceVersion as its precondition, and such a request is never merged."
 
-// withinProcess decides between a stale cache and a sibling, for a winner that
-// has the failed write's own name. kind is the object's, if known.
-func (n neighbours) withinProcess(winner *Write, kind string) Finding {
-	const won = "The write that won has the program's own field manager, %q"
-	if len(n.rivals) > 0 {
-		return found(Sibling, Likely, won+", and controller %q also conflicted on this object.", winner.Manager, n.rivals[0].Name)
-	}
-	if i := slices.IndexFunc(n.all, func(c logscan.Controller) bool { return kind != "" && c.Kind == kind }); i >= 0 {
-		if n.self.Kind != "" && n.self.Kind != kind {
-			return found(Sibling, Likely, won+", and controller %q reconciles this kind.", winner.Manager, n.all[i].Name)
+// agreed sums up the findings for each write that may have won. It keeps a cause,
+// and a winner, only if all have the same.
+func agreed(findings []Finding) Finding {
+	last := findings[len(findings)-1]
+	var causes []Cause
+	var names []string
+	sameCause, sameWinner := true, true
+	for _, f := range findings {
+		sameCause = sameCause && f.Cause == last.Cause
+		sameWinner = sameWinner && f.Winner != nil && last.Winner != nil && f.Winner.Manager == last.Winner.Manager
+		for _, cause := range append([]Cause{f.Cause}, f.Candidates...) {
+			if cause != Undecided && !slices.Contains(causes, cause) {
+				causes, names = append(causes, cause), append(names, string(cause))
+			}
 		}
-		return undecided(won+". Controller %q reconciles this kind too, and nothing shows which of them wrote.", winner.Manager, n.all[i].Name).between(OwnCache, Sibling)
 	}
-	return found(OwnCache, Likely, won+". A sibling controller or second replica would look the same, but the log points to none.", winner.Manager)
+	switch {
+	case !sameCause:
+		return undecided("Any of %d writes may have won, which leaves these causes open: %s.", len(findings), strings.Join(names, ", ")).between(causes...)
+	case !sameWinner && len(findings) > 1:
+		last.Winner = nil
+		return last.and("That is the last of %d writes that may have won, and the cause is the same for each.", len(findings))
+	}
+	return last
 }

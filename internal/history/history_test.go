@@ -150,7 +150,7 @@ func TestAppliesAndRemovedFinalizers(t *testing.T) {
 
 	fields, err := Owners(log.Current)
 	f.must(err)
-	if len(fields) != 1 || fields[0].Path != ".data.a" || fields[0].Value != "1" || len(fields[0].Owners) != 2 {
+	if len(fields) != 1 || fields[0].Path != ".data.a" || fields[0].ValueIn(log.Current) != "1" || len(fields[0].Owners) != 2 {
 		t.Errorf("got owners %+v, want .data.a with two", fields)
 	}
 }
@@ -165,7 +165,7 @@ func TestOwnersFollowListKeys(t *testing.T) {
 	f.must(err)
 	values := map[string]any{}
 	for _, field := range fields {
-		values[field.Path] = field.Value
+		values[field.Path] = field.ValueIn(obj)
 	}
 	if values[`.spec.ports[port=443,protocol="TCP"].name`] != "b" || values[`.metadata.finalizers[="example.com/hold"]`] != "example.com/hold" {
 		t.Errorf("got %v", values)
@@ -265,6 +265,14 @@ func TestWatchOutlastsBreaksAndMarksGaps(t *testing.T) {
 	next("deleted")
 	cancel()
 	if err := <-ended; !errors.Is(err, context.Canceled) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestAResourceThatCannotBeListedIsNamed(t *testing.T) {
+	s := newFixture(t).source("tokenreviews")
+	s.Namespace = ""
+	if _, err := s.Walk(t.Context(), 1); !apierrors.IsMethodNotSupported(err) || !strings.Contains(err.Error(), "cannot list tokenreviews") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -18,8 +18,12 @@ type Field struct {
 	// Path is written as in the server's apply conflicts.
 	Path   string
 	Owners []merge.Author
-	Value  any
+
+	steps fieldpath.Path
 }
+
+// ValueIn returns the field's value, or nil if obj has none.
+func (f Field) ValueIn(obj *unstructured.Unstructured) any { return valueAt(obj.Object, f.steps) }
 
 // Owners returns the owned leaves of obj, ordered by path.
 func Owners(obj *unstructured.Unstructured) ([]Field, error) {
@@ -38,7 +42,7 @@ func Owners(obj *unstructured.Unstructured) ([]Field, error) {
 		}
 		for path := range set.Leaves().All() {
 			key := path.String()
-			fields[key] = Field{key, append(fields[key].Owners, owner), valueAt(obj.Object, path)}
+			fields[key] = Field{key, append(fields[key].Owners, owner), path.Copy()}
 		}
 	}
 	return slices.SortedFunc(maps.Values(fields), func(a, b Field) int { return strings.Compare(a.Path, b.Path) }), nil

@@ -27,9 +27,8 @@ type Fight struct {
 	Flips int `json:"flips"`
 }
 
-// Loop is a manager that writes without pause.
+// Loop marks a step whose manager writes without pause.
 type Loop struct {
-	Manager string `json:"manager"`
 	// Fields are those that each of its last LoopWrites writes changed.
 	Fields []string `json:"fields"`
 }
@@ -53,7 +52,7 @@ type flip struct {
 
 type write struct {
 	at     time.Time
-	fields []string
+	fields []string // sorted
 }
 
 // Observe takes the next step, and returns the patterns that it is part of.
@@ -105,12 +104,15 @@ func (p *Patterns) observeRate(step Step, fields []string) *Loop {
 		}
 	}
 	writes := p.recent[step.Manager]
-	writes = slices.Concat(writes[max(0, len(writes)+1-LoopWrites):], []write{{step.Time, fields}})
+	writes = slices.Concat(writes[max(0, len(writes)+1-LoopWrites):], []write{{step.Time, slices.Sorted(slices.Values(fields))}})
 	if p.recent[step.Manager] = writes; len(writes) < LoopWrites {
 		return nil
 	}
 	always := slices.DeleteFunc(append([]string{}, fields...), func(field string) bool {
-		return slices.ContainsFunc(writes, func(w write) bool { return !slices.Contains(w.fields, field) })
+		return slices.ContainsFunc(writes, func(w write) bool {
+			_, changed := slices.BinarySearch(w.fields, field)
+			return !changed
+		})
 	})
-	return &Loop{step.Manager, always}
+	return &Loop{always}
 }

@@ -51,7 +51,7 @@ func TestHotLoops(t *testing.T) {
 	for i := range LoopWrites {
 		writes = append(writes, "op="+strconv.Itoa(i+2))
 	}
-	if _, loop := observe(100*time.Millisecond, writes...); !cmp.Equal(loop, &Loop{"op", []string{"spec.replicas"}}) {
+	if _, loop := observe(100*time.Millisecond, writes...); !cmp.Equal(loop, &Loop{[]string{"spec.replicas"}}) {
 		t.Errorf("got %+v", loop)
 	}
 	if _, loop := observe(100*time.Millisecond, writes[1:]...); loop != nil {

@@ -92,10 +92,10 @@ func (s Source) redact(obj *unstructured.Unstructured) *unstructured.Unstructure
 	return obj
 }
 
-// describe names the permission if err is for want of one.
+// describe says what failed, and names the permission if that was missing.
 func (s Source) describe(verb string, err error) error {
 	if !apierrors.IsForbidden(err) {
-		return err
+		return fmt.Errorf("cannot %s %s: %w", verb, s.Resource.GroupResource(), err)
 	}
 	scope := "across the cluster"
 	if s.Namespace != "" {

@@ -30,9 +30,8 @@ type Log struct {
 	// Steps are oldest first.
 	Steps []Step
 	End   End
-	// Oldest is the version before the first step and Current the one after the
-	// last. Each is nil if there was no object then.
-	Oldest, Current *unstructured.Unstructured
+	// Current is the version after the last step, or nil if there is no object.
+	Current *unstructured.Unstructured
 
 	// version is where a watch goes on.
 	version string
@@ -47,27 +46,29 @@ func (s Source) Walk(ctx context.Context, limit int) (Log, error) {
 	if err != nil {
 		return Log{}, err
 	}
-	log := Log{Current: current, Oldest: current, version: version}
-	// absentAt is a version at which there was no object, while Oldest is nil.
+	log := Log{Current: current, version: version}
+	// oldest is the version before the steps so far. While it is nil, absentAt is
+	// a version at which there was no object.
+	oldest := current
 	absentAt, err := parseVersion(version)
 	for err == nil && log.End == "" {
 		var before *unstructured.Unstructured
 		var at uint64
-		if log.Oldest == nil {
+		if oldest == nil {
 			before, at, err = s.lastBefore(ctx, absentAt)
-		} else if at, err = parseVersion(log.Oldest.GetResourceVersion()); err == nil {
+		} else if at, err = parseVersion(oldest.GetResourceVersion()); err == nil {
 			absentAt = at - 1
 			before, err = s.exactly(ctx, absentAt)
 		}
 		switch {
 		case err != nil:
-		case before == nil && log.Oldest == nil:
+		case before == nil && oldest == nil:
 			log.End = Beginning
 		case len(log.Steps) >= limit:
 			log.End = Limit
 		default:
-			log.Steps = append(log.Steps, newStep(before, log.Oldest, strconv.FormatUint(at, 10)))
-			log.Oldest = before
+			log.Steps = append(log.Steps, newStep(before, oldest, strconv.FormatUint(at, 10)))
+			oldest = before
 		}
 	}
 	switch {

@@ -36,6 +36,20 @@ type Request struct {
 	dryRun          bool
 }
 
+// auditStart is how the API server begins each audit event.
+const auditStart = `{"kind":"Event","apiVersion":"audit.k8s.io/`
+
+// peelToAudit takes off whatever surrounds an audit event. Read as plain text,
+// the event would pair with nothing, and its bodies could pass for conflicts.
+func (l *line) peelToAudit() bool {
+	i := strings.Index(l.text[:min(len(l.text), maxTag)], auditStart)
+	if i <= 0 || l.partial {
+		return false
+	}
+	l.text = gjson.Get(l.text[i:], "..0").Raw // the first of a run of values
+	return true
+}
+
 // parseAudit returns nil unless text is an audit event, in Kubernetes' own form
 // or Google Cloud's. Events of reads and of unfinished requests have no code.
 func parseAudit(text string) *Request {
@@ -43,6 +57,11 @@ func parseAudit(text string) *Request {
 		return nil
 	}
 	event := gjson.Parse(text).Map()
+	for _, key := range []string{"_source", "jsonPayload"} { // Elasticsearch's and Cloud Logging's
+		if inner := event[key]; inner.Get("auditID").Exists() {
+			event = inner.Map()
+		}
+	}
 	if payload := event["protoPayload"]; payload.IsObject() {
 		return parseCloudAudit(event, payload.Map())
 	}
@@ -122,7 +141,7 @@ func (r *Request) report(line int, sink Sink) {
 	if r.code != http.StatusConflict {
 		return
 	}
-	c := Conflict{Message: Message{Type: Other, Variant: Unworded}, Line: line, Request: r}
+	c := Conflict{Message: Message{Type: Other}, Line: line, Request: r}
 	if matches := findMessages(strings.ReplaceAll(r.message, "\u00a0", " ")); len(matches) > 0 {
 		c.Message = matches[0].Message
 	} else if r.reason == "AlreadyExists" {

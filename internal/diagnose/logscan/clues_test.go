@@ -41,18 +41,23 @@ func TestStamps(t *testing.T) {
 	at := time.Date(2026, 3, 4, 10, 15, 1, 120e6, time.UTC)
 	second := at.Truncate(time.Second)
 	for prefix, want := range map[string]Stamp{
-		"":                                   {},
-		"10:15:01.120 ERROR ":                {},
-		"2026-03-04T11:15:01.120+01:00 ":     {Time: at},
-		"2026-03-04 05:15:01.120 -0500 ":     {Time: at},
-		"[2026-03-04 10:15:01,120] ":         {Time: at, Zoneless: true},
-		"2026/03/04 10:15:01 ":               {Time: second, Coarse: true, Zoneless: true},
-		"E0304 10:15:01.120000 1 a.go:1] ":   {Time: at, Zoneless: true},
-		"E1231 10:15:01.120000 1 a.go:1] ":   {Time: time.Date(2025, 12, 31, 10, 15, 1, 120e6, time.UTC), Zoneless: true},
-		"Mar  4 10:15:01 host unit[1]: ":     {Time: second, Coarse: true, Zoneless: true},
-		"1.77261930112e+09\tERROR\t":         {Time: at},
-		`{"ts":1772619301.12,"error":`:       {Time: at},
-		`time="2026-03-04T10:15:01Z" error=`: {Time: second, Coarse: true},
+		"":                                 {},
+		"10:15:01.120 ERROR ":              {},
+		"2026-03-04T11:15:01.120+01:00 ":   {Time: at},
+		"2026-03-04 05:15:01.120 -0500 ":   {Time: at},
+		"[2026-03-04 10:15:01,120] ":       {Time: at, Zoneless: true},
+		"2026/03/04 10:15:01 ":             {Time: second, Coarse: true, Zoneless: true},
+		"E0304 10:15:01.120000 1 a.go:1] ": {Time: at, Zoneless: true},
+		"E1231 10:15:01.120000 1 a.go:1] ": {Time: time.Date(2025, 12, 31, 10, 15, 1, 120e6, time.UTC), Zoneless: true},
+		"Mar  4 10:15:01 host unit[1]: ":   {Time: second, Coarse: true, Zoneless: true},
+		"0000-01-01T00:00:00+05:00 ":       {},
+		"E0100 00:00:00.1 ":                {},
+		`Mar  4 11:15:01 host unit[1]: time="2026-03-04T10:15:01Z" error=`:              {Time: second, Coarse: true},
+		`E0304 10:15:01.120000 1 a.go:1] obj={"time":"2025-01-01T00:00:00Z"} err=`:      {Time: at, Zoneless: true},
+		`{"ts":"2026-03-04T10:15:01Z","obj":{"time":"2025-01-01T00:00:00.5Z"},"error":`: {Time: second, Coarse: true},
+		"1.77261930112e+09\tERROR\t":                                             {Time: at},
+		`{"ts":1772619301.12,"error":`:                                           {Time: at},
+		`time="2026-03-04T10:15:01Z" error=`:                                     {Time: second, Coarse: true},
 		`2026-03-04T10:15:01.12Z stderr F {"ts":"2026-03-04T10:15:01Z","error":`: {Time: at},
 	} {
 		got := scanAll(t, []byte(prefix+strconv.Quote(stale)))
@@ -82,10 +87,23 @@ func TestControllersAnnounceThemselves(t *testing.T) {
 	log := `{"level":"info","msg":"Starting workers","controller":"widget","controllerKind":"Widget","worker count":1}
 I0304 10:15:00.120034 1 controller.go:1] "Starting workers" controller="gadget"`
 	var got []Controller
-	if err := Scan(strings.NewReader(log), testNow, Sink{Controller: func(c Controller) { got = append(got, c) }}); err != nil {
+	if err := Scan(strings.NewReader(log), testNow, Sink{Controller: func(c Controller, _ string) { got = append(got, c) }}); err != nil {
 		t.Fatal(err)
 	}
 	if diff := cmp.Diff([]Controller{{"widget", "Widget"}, {"gadget", ""}}, got); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
+	}
+}
+
+func TestTheNamespaceIsTheObjectsOwn(t *testing.T) {
+	for record, want := range map[string]string{
+		`namespace="shop" err=nodes "web" already exists`:                                  "",
+		`namespace="shop" err=clusterroles.rbac.authorization.k8s.io "web" already exists`: "",
+		`namespace="shop" err=nodes.longhorn.io "web" already exists`:                      "shop",
+		`replicaSet="other/web-1" pod="shop/web" err=pods "web" already exists`:            "shop",
+	} {
+		if got := scanAll(t, []byte(record)); len(got) != 1 || got[0].Object.Namespace != want {
+			t.Errorf("%s: got %+v, want namespace %q", record, got, want)
+		}
 	}
 }

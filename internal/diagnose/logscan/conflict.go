@@ -25,12 +25,11 @@ const (
 	Deleted   Variant = "deleted"
 	Recreated Variant = "recreated"
 
-	Terminating   Variant = "terminating"
+	Deleting      Variant = "deleting"
 	GeneratedName Variant = "generated-name"
 
 	Binding   Variant = "binding"
 	Allocator Variant = "allocator"
-	Unworded  Variant = "unworded" // the log has the status code but not the reason
 )
 
 // Conflict is one 409.
@@ -55,11 +54,9 @@ type Message struct {
 
 // Owner is a manager that an apply collided with.
 type Owner struct {
-	Manager     string `json:"manager"`
-	Subresource string `json:"subresource,omitempty"`
-	// APIVersion is set only if the manager took the fields by Update.
-	APIVersion string   `json:"apiVersion,omitempty"`
-	Fields     []string `json:"fields"`
+	Manager     string   `json:"manager"`
+	Subresource string   `json:"subresource,omitempty"`
+	Fields      []string `json:"fields"`
 }
 
 // Managers returns the owners' names in message order, each once, and never nil.

@@ -12,6 +12,7 @@
 //	flatten   quoting of any depth
 //	wording   the server's messages
 //	clues     what the record says around them
+//	subject   which object each is about
 //
 // A message repeated within one record is one conflict. Different messages in
 // one record are a conflict each. Text in the results is as the log had it, so

@@ -60,7 +60,7 @@ func (m *match) readExists(c *cursor, at int, corroborated func() bool) bool {
 	}
 	m.Type, m.Resource, m.Name = AlreadyExists, resource, unbreak(name)
 	if lead := (cursor{text: before[max(0, start-40):start]}); lead.seek("object is being deleted:", len(lead.text)) {
-		m.Variant = Terminating
+		m.Variant = Deleting
 	} else if c.accept(", the server was not able to generate") {
 		m.Variant = GeneratedName
 	}

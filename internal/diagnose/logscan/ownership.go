@@ -86,6 +86,9 @@ func (c *cursor) seekItem() bool {
 	return false
 }
 
+// unwrapManager mends a name, which may have spaces where a soft wrap breaks it.
+var unwrapManager = strings.NewReplacer("\r", "", "\n", " ")
+
 func readOwner(c *cursor) (owner Owner, quote string, ok bool) {
 	if !c.accept("conflicts with") && !c.accept("conflict with") {
 		return Owner{}, "", false
@@ -94,8 +97,7 @@ func readOwner(c *cursor) (owner Owner, quote string, ok bool) {
 	if !ok {
 		return Owner{}, "", false
 	}
-	// A manager's name may have spaces, where a soft wrap breaks it.
-	owner = Owner{Manager: strings.Clone(strings.NewReplacer("\r", "", "\n", " ").Replace(name)), Fields: []string{}}
+	owner = Owner{Manager: strings.Clone(unwrapManager.Replace(name)), Fields: []string{}}
 	if c.accept("with subresource") {
 		name, _, _ = c.quoted()
 		owner.Subresource = unbreak(name)
@@ -103,8 +105,7 @@ func readOwner(c *cursor) (owner Owner, quote string, ok bool) {
 	if c.accept("using") {
 		rest := c.rest()[:min(len(c.rest()), maxName)]
 		if end := strings.IndexByte(rest, ':'); end >= 0 {
-			version, at, timed := strings.Cut(strings.ReplaceAll(rest[:end], "\n", " "), " at ")
-			owner.APIVersion = strings.Join(strings.Fields(version), "")
+			_, at, timed := strings.Cut(strings.ReplaceAll(rest[:end], "\n", " "), " at ")
 			if c.at += end; timed {
 				c.at -= len(at)
 				_, n := readStamp(c.rest())

@@ -160,7 +160,7 @@ func (p *passage) report(now time.Time, sink Sink) {
 		own := text[offsets[i]:offsets[i+1]]
 		if n == 0 {
 			if c, ok := startedController(own); ok {
-				sink.Controller(c)
+				sink.Controller(c, strings.Clone(r.source))
 			}
 			continue
 		}

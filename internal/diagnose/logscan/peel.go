@@ -50,7 +50,7 @@ func peel(u unit) line {
 		l.openRow(u.table)
 	}
 	for range maxPeels {
-		if l.whole || !l.openJSON() && !l.peelStamp() && !l.peelTag() && !l.peelPod() {
+		if l.whole || !l.openJSON() && !l.peelStamp() && !l.peelTag() && !l.peelPod() && !l.peelToAudit() {
 			break
 		}
 	}

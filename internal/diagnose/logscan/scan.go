@@ -15,8 +15,9 @@ type Sink struct {
 	Conflict func(Conflict)
 	// Write receives each write that an audit event shows to have succeeded.
 	Write func(*Request)
-	// Controller receives each controller that announces its start.
-	Controller func(Controller)
+	// Controller receives each controller that announces its start, with the
+	// pod or unit that it runs in if the log names one.
+	Controller func(c Controller, source string)
 	// Skipped receives the first line of each record over MaxRecord.
 	Skipped func(line int)
 }
@@ -29,7 +30,7 @@ func Scan(r io.Reader, now time.Time, sink Sink) error {
 		sink.Write = func(*Request) {}
 	}
 	if sink.Controller == nil {
-		sink.Controller = func(Controller) {}
+		sink.Controller = func(Controller, string) {}
 	}
 	if sink.Skipped == nil {
 		sink.Skipped = func(int) {}

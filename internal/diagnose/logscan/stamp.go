@@ -28,6 +28,23 @@ func (s Stamp) or(other Stamp) Stamp {
 	return s
 }
 
+// refinedBy is like or, for a time from within a record. That may belong to an
+// object that the record quotes, so it counts only if it can be the same moment.
+func (s Stamp) refinedBy(other Stamp) Stamp {
+	const slack, zoneStep, farthestZone = time.Minute, 15 * time.Minute, 14 * time.Hour
+	if s.Time.IsZero() {
+		return other
+	}
+	apart := s.withYear(other.Time).Time.Sub(other.Time).Abs()
+	if s.Zoneless && apart <= farthestZone+slack {
+		apart = (apart - apart.Round(zoneStep)).Abs()
+	}
+	if apart > slack {
+		return s
+	}
+	return s.or(other)
+}
+
 // withYear completes a stamp that named no year, which is held as year 0.
 func (s Stamp) withYear(now time.Time) Stamp {
 	if s.Time.Year() != 0 {
@@ -115,7 +132,7 @@ func readClock(s string, at, year, month, day int) (Stamp, int) {
 	offset, n := readZone(s[at:])
 	stamp.Zoneless = n == 0
 	stamp.Time = time.Date(year, time.Month(month), day, hour, minute, second, nanos, time.UTC).Add(-offset)
-	if stamp.Time.Year() > 9999 {
+	if year := stamp.Time.Year(); year < 0 || year > 9999 { // JSON has no form for it
 		stamp = Stamp{}
 	}
 	return stamp, at + n

@@ -1,6 +1,7 @@
 package logscan
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -127,15 +128,26 @@ func (m *match) readPrecondition(c *cursor) {
 	case c.accept("UID"):
 		m.Type = UIDPrecondition
 		if c.seek("UID in object meta:", maxName) {
-			m.Variant = Deleted
-			// What follows may be the record's next field, so it must look like a UID.
-			if probe := *c; hasShape(probe.word(`"`), "????????-????-") {
-				m.Variant = Recreated
-			}
+			m.Variant = storedUID(c.rest())
 		}
 	default:
 		m.Type, m.fragment = Other, true
 	}
+}
+
+// uidStart matches enough of a UID to tell it from a record's next field.
+var uidStart = regexp.MustCompile(`^([0-9a-f]{8}-[0-9a-f]{4}-|[0-9a-f-]+(\.\.\.|…))`)
+
+// storedUID reads the UID that the server holds, which is empty for a deleted
+// object. It returns no variant if the message is cut off before that shows.
+func storedUID(rest string) Variant {
+	switch rest = unbreak(strings.ReplaceAll(rest[:min(len(rest), maxGap)], " ", "")); {
+	case uidStart.MatchString(rest):
+		return Recreated
+	case hasAnyPrefix(rest, "...", "…"):
+		return ""
+	}
+	return Deleted
 }
 
 // readBare reads the messages that begin with "the": the best-known one, pasted
@@ -147,7 +159,7 @@ func (m *match) readBare(c *cursor) bool {
 		m.Type, m.fragment = StaleVersion, true
 		return c.accept("; please apply") || alone && len(c.rest()) <= 1
 	case c.accept("the server reported a conflict"):
-		m.Type, m.Variant = Other, Unworded
+		m.Type = Other
 		if c.accept("(") {
 			c.word(")") // the verb
 			m.Resource, m.Name = c.word(")\r"), c.word(")")

@@ -39,19 +39,19 @@ var wordings = []struct {
 	{`Operation cannot be fulfilled on TokenRequest.authentication.k8s.io "sa": the UID in the token request (a) does not match the UID of the service account (b)`,
 		Message{Type: UIDPrecondition, Variant: Recreated, Resource: "TokenRequest.authentication.k8s.io", Name: "sa"}},
 	{`widgets.shop.example.com "pear" already exists`, pear(AlreadyExists, "")},
-	{`object is being deleted: widgets.shop.example.com "pear" already exists`, pear(AlreadyExists, Terminating)},
+	{`object is being deleted: widgets.shop.example.com "pear" already exists`, pear(AlreadyExists, Deleting)},
 	{`widgets.shop.example.com "pear" already exists, the server was not able to generate a unique name for the object`, pear(AlreadyExists, GeneratedName)},
 	{`clusterroles.rbac.authorization.k8s.io "system:shop" already exists`, Message{Type: AlreadyExists, Resource: "clusterroles.rbac.authorization.k8s.io", Name: "system:shop"}},
 	{`Apply failed with 1 conflict: conflict with "tuner" with subresource "scale" using apps/v1: .spec.replicas`,
-		Message{Type: FieldOwnership, Owners: []Owner{{"tuner", "scale", "apps/v1", []string{".spec.replicas"}}}}},
+		Message{Type: FieldOwnership, Owners: []Owner{{"tuner", "scale", []string{".spec.replicas"}}}}},
 	{`Apply failed with 1 conflict: conflict with "old one" using v1: .data.a`,
-		Message{Type: FieldOwnership, Owners: []Owner{{"old one", "", "v1", []string{".data.a"}}}}},
+		Message{Type: FieldOwnership, Owners: []Owner{{"old one", "", []string{".data.a"}}}}},
 	{"Apply failed with 4 conflicts: conflicts with \"m\":\n- .spec.ports[port=443,protocol=\"TCP\"].name\n- .metadata.finalizers[=\"a.b/c\"]\n" +
 		"conflicts with \"m\" using v1:\n- .spec.args[3]\n- .metadata.labels.app.kubernetes.io/name",
 		Message{Type: FieldOwnership, Owners: []Owner{
-			{"m", "", "", []string{`.spec.ports[port=443,protocol="TCP"].name`, `.metadata.finalizers[="a.b/c"]`}},
-			{"m", "", "v1", []string{".spec.args[3]", ".metadata.labels.app.kubernetes.io/name"}}}}},
-	{"the server reported a conflict (put widgets.shop.example.com pear)", pear(Other, Unworded)},
+			{"m", "", []string{`.spec.ports[port=443,protocol="TCP"].name`, `.metadata.finalizers[="a.b/c"]`}},
+			{"m", "", []string{".spec.args[3]", ".metadata.labels.app.kubernetes.io/name"}}}}},
+	{"the server reported a conflict (put widgets.shop.example.com pear)", pear(Other, "")},
 	{`Operation cannot be fulfilled on pods/binding "p": pod p is already assigned to node "n"`, Message{Type: Other, Variant: Binding, Resource: "pods/binding", Name: "p"}},
 	{`Operation cannot be fulfilled on serviceipallocations "": the provided resource version does not match`, Message{Type: Other, Variant: Allocator, Resource: "serviceipallocations"}},
 }
@@ -95,7 +95,7 @@ func TestWordingsUnderAnyQuoting(t *testing.T) {
 
 func TestPastedFragments(t *testing.T) {
 	for text, want := range map[string]Message{
-		`conflict with "m" using v1 at 2020-01-02T03:04:05Z: .data.a`: {Type: FieldOwnership, Owners: []Owner{{"m", "", "v1", []string{".data.a"}}}},
+		`conflict with "m" using v1 at 2020-01-02T03:04:05Z: .data.a`: {Type: FieldOwnership, Owners: []Owner{{"m", "", []string{".data.a"}}}},
 		modified:                                       {Type: StaleVersion},
 		"the object has been modified":                 {Type: StaleVersion},
 		onPear + "the object has b...":                 pear(StaleVersion, ""),
@@ -180,5 +180,25 @@ func TestOneRecordCanHoldSeveralConflicts(t *testing.T) {
 	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
+	}
+}
+
+func TestOnlyAMissingUIDMeansDeleted(t *testing.T) {
+	for rest, want := range map[string]Variant{
+		"":                             Deleted,
+		` " controller="widget"`:       Deleted,
+		" (will retry)":                Deleted,
+		" \n2026-03-04 next":           Deleted,
+		" \n   " + uidB:                Recreated,
+		" 22222222-\n   " + uidB[9:]:   Recreated,
+		" \n   22222222-\n" + uidB[9:]: Recreated,
+		" 2222...":                     Recreated,
+		" ...":                         "",
+		"…":                            "",
+	} {
+		got := scanAll(t, []byte(onPear+storage+"Precondition failed: UID in precondition: "+uidA+", UID in object meta:"+rest))
+		if len(got) != 1 || !cmp.Equal(got[0].Message, pear(UIDPrecondition, want)) {
+			t.Errorf("before %q: got %+v, want %q", rest, got, want)
+		}
 	}
 }
