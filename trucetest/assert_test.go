@@ -48,7 +48,7 @@ func hasSteps(t testing.TB, env *trucetest.Env, want int) func() error {
 func TestAssertionsPassOnAnOperatorThatFinishes(t *testing.T) {
 	t.Parallel()
 	env := cluster.Env(t)
-	// Longer than Quiet: an event on its way is not quiet.
+	// Longer than QuietPeriod: an event on its way is not quiet.
 	env.Events("configmaps").Lag(env.QuietPeriod + 100*time.Millisecond)
 	startGrowing(t, env, 2)
 	env.GoesQuiet()

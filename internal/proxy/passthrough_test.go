@@ -14,6 +14,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"golang.org/x/net/websocket"
 	corev1 "k8s.io/api/core/v1"
@@ -75,10 +76,13 @@ func TestOnlyALiveTokenIsServed(t *testing.T) {
 	w := r.watch("", metav1.ListOptions{})
 	other := connect(t, r.proxy.Grant().Config())
 	r.grant.Revoke()
-	for e := range w.ResultChan() {
-		if e.Type == watch.Modified {
-			t.Errorf("got %v", e)
+	select {
+	case e, open := <-w.ResultChan():
+		if open && e.Type != watch.Error {
+			t.Errorf("got %v, want the end of the watch", e)
 		}
+	case <-time.After(r.Timeout):
+		t.Error("the watch outlived its token")
 	}
 	if code, _, _ := do(t, r.httpClient(), r.request(http.MethodGet, "/version", nil)); code != http.StatusUnauthorized {
 		t.Errorf("a revoked token got %d", code)
