@@ -2,42 +2,11 @@
 # Runs the memcached operator on a throwaway API server until Ctrl-C. Needs Go, kubectl and Ansible.
 set -eu
 cd "$(dirname "$0")"
-command -v kubectl >/dev/null || { echo "run.sh: kubectl is not in PATH" >&2; exit 1; }
+. ../helm/sandbox.sh
 
-work=$(mktemp -d)
-sandbox='' operator=''
-stop() {
-	# The operator first, so that it does not see its server go.
-	for process in $operator $sandbox; do
-		kill "$process" 2>/dev/null && wait "$process" || true
-	done
-	rm -rf "$work"
-}
-trap stop EXIT
-trap 'exit 0' INT TERM
-
-if [ -z "${TRUCE:-}" ]; then
-	TRUCE=$work/truce
-	(cd ../.. && go build -o "$TRUCE" ./cmd/truce)
-fi
-
-"$TRUCE" operator --check >/dev/null
-
-export KUBECONFIG="$work/kubeconfig"
-"$TRUCE" sandbox --write-kubeconfig "$KUBECONFIG" >/dev/null &
-sandbox=$!
-until [ -s "$KUBECONFIG" ]; do
-	kill -0 "$sandbox" 2>/dev/null || exit 1
-	sleep 1
-done
-
-kubectl apply -f config/crd/memcacheds.yaml
-kubectl wait --for=condition=Established --timeout=60s -f config/crd/memcacheds.yaml
-ANSIBLE_GATHERING=explicit "$TRUCE" operator --zap-encoder console --metrics-bind-address 0 --health-probe-bind-address 0 --osdk-metric-port 0 &
-operator=$!
+export ANSIBLE_GATHERING=explicit
+start_operator --osdk-metric-port 0
 kubectl apply -f config/samples/sessions.yaml
 kubectl wait --for=condition=Successful --timeout=120s -f config/samples/sessions.yaml
 kubectl get memcacheds,deployments,services
-
-printf '\nThe operator is running. In another terminal:\n\n    export KUBECONFIG=%s\n\n' "$KUBECONFIG"
-wait "$operator"
+keep_running
