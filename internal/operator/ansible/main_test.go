@@ -105,14 +105,15 @@ func (r *rig) startFile(path string) {
 	file, err := operator.Load(path, Runtime(r.options))
 	must(r.t, err)
 	r.Launch(func(ctx context.Context, log logr.Logger) error {
-		switch err := operator.Run(ctx, r.Config, file, r.core, log); {
-		case ctx.Err() != nil: // A run that has to be killed outlasts the time for shutdown.
+		err := operator.Run(ctx, r.Config, file, r.core, log)
+		switch {
+		case ctx.Err() != nil:
+			return nil //nolint:nilerr // A run that has to be killed outlasts the time for shutdown.
 		case r.exit != nil:
 			r.exit <- err
-		default:
-			return err
+			return nil
 		}
-		return nil
+		return err
 	})
 }
 
