@@ -17,6 +17,7 @@ import (
 	"github.com/truce-k8s/truce/internal/merge"
 	"github.com/truce-k8s/truce/internal/overlay"
 	"github.com/truce-k8s/truce/internal/views"
+	"github.com/truce-k8s/truce/internal/wire"
 )
 
 // unmergedKey, in a context, holds a *views.Exchange. It tells Truce's client to
@@ -36,7 +37,7 @@ func writeOnce(ctx context.Context, send func(context.Context) error) (stored bo
 	uncertain := exchange.Uncertain && !exchange.DryRun
 	if !exchange.Seen {
 		// client-go retries some 5xx by itself, and then meets its own write.
-		uncertain = views.MayHaveCommitted(err) || sent.Load() > 1 && !apierrors.IsTooManyRequests(err)
+		uncertain = wire.MayHaveCommitted(err) || sent.Load() > 1 && !apierrors.IsTooManyRequests(err)
 	}
 	if uncertain {
 		return false, &commit.UnknownError{Cause: err}

@@ -14,7 +14,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/truce-k8s/truce/internal/proxy/payload"
-	"github.com/truce-k8s/truce/internal/views"
 	"github.com/truce-k8s/truce/internal/wire"
 )
 
@@ -106,7 +105,7 @@ func (p *Proxy) fail(w http.ResponseWriter, verb wire.Verb, err error) {
 	switch {
 	case errors.As(err, &api):
 		status = api.Status()
-	case !views.MayHaveCommitted(err):
+	case !wire.MayHaveCommitted(err):
 		status.Code, status.Reason = http.StatusServiceUnavailable, metav1.StatusReasonServiceUnavailable
 	}
 	p.count(verb, int(status.Code))

@@ -12,7 +12,7 @@ import (
 
 	"github.com/truce-k8s/truce/internal/overlay"
 	"github.com/truce-k8s/truce/internal/proxy/payload"
-	"github.com/truce-k8s/truce/internal/views"
+	"github.com/truce-k8s/truce/internal/wire"
 )
 
 // watches are a grant's open watches, and the writes that wait for them.
@@ -33,7 +33,7 @@ type tap struct {
 	io.ReadCloser
 	grant    *Grant
 	resource schema.GroupVersionResource
-	scope    views.Scope
+	scope    wire.Scope
 
 	// Only Read touches these. inTransit are the events of the bytes that it last returned.
 	splitter  *payload.Splitter
@@ -62,7 +62,7 @@ type passage struct {
 
 func (g *Grant) tap(req *Request, contentType string, body io.ReadCloser) io.ReadCloser {
 	query := req.HTTP.URL.Query()
-	scope, err := views.ParseScope(req.Target, query)
+	scope, err := wire.ParseScope(req.Target, query)
 	splitter := payload.NewSplitter(contentType)
 	if err != nil || splitter == nil {
 		return body

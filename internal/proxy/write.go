@@ -9,7 +9,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/truce-k8s/truce/internal/proxy/payload"
-	"github.com/truce-k8s/truce/internal/views"
 	"github.com/truce-k8s/truce/internal/wire"
 )
 
@@ -95,7 +94,7 @@ func mayHaveCommitted(got answer, err error) bool {
 		status, _ := got.body.Status()
 		err = &apierrors.StatusError{ErrStatus: metav1.Status{Code: int32(got.resp.StatusCode), Message: status.Message}} //nolint:gosec // Three digits.
 	}
-	return views.MayHaveCommitted(err)
+	return wire.MayHaveCommitted(err)
 }
 
 // keyOf returns the key of the object that a write was answered with. The URL

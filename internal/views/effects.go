@@ -51,7 +51,7 @@ func (w *write) put(v *View, answer *body) bool {
 	if received == nil {
 		return false
 	}
-	holds, known := v.scope.holds(received, func() map[string]any { return answer.content(v, received) })
+	holds, known := v.scope.Holds(received, func() map[string]any { return answer.content(v, received) })
 	if !known {
 		return false
 	}

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -40,7 +39,7 @@ type View struct {
 	// These are set by the informer's first request, before the view is registered.
 	learn    sync.Once
 	resource schema.GroupVersionResource
-	scope    Scope
+	scope    wire.Scope
 
 	wake     chan struct{} // tells tidy that the overlay has content
 	sweeping chan struct{} // a lock that a context can give up on
@@ -168,7 +167,7 @@ func (t informerTransport) RoundTrip(req *http.Request) (*http.Response, error) 
 	}
 	req = req.Clone(req.Context())
 	query := req.URL.Query()
-	scope, err := ParseScope(target, query)
+	scope, err := wire.ParseScope(target, query)
 	if err != nil {
 		return nil, fmt.Errorf("reading the selectors of the informer for %s: %w", target.Resource.GroupResource(), err)
 	}
@@ -185,7 +184,7 @@ func (t informerTransport) RoundTrip(req *http.Request) (*http.Response, error) 
 		}
 	}
 	if name := marked.narrow.Name; name != "" {
-		query.Set("fieldSelector", and(scope.fields, fields.OneTermEqualSelector("metadata.name", name)).String())
+		query.Set("fieldSelector", scope.FieldsWithName(name).String())
 	}
 	if namespace := marked.narrow.Namespace; namespace != "" && target.Namespace == "" {
 		if len(rest.IsValidPathSegmentName(namespace)) > 0 {

@@ -1,4 +1,5 @@
-// Package wire reads what an HTTP request to the Kubernetes API is about.
+// Package wire reads what an HTTP request to the Kubernetes API is about, and whether
+// a write that failed may have been stored.
 package wire
 
 import (

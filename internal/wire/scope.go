@@ -1,4 +1,4 @@
-package views
+package wire
 
 import (
 	"fmt"
@@ -10,9 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/selection"
-
-	"github.com/truce-k8s/truce/internal/overlay"
-	"github.com/truce-k8s/truce/internal/wire"
+	"k8s.io/apimachinery/pkg/types"
 )
 
 // Scope is which objects of a resource a list or watch asks for.
@@ -27,7 +25,7 @@ type Scope struct {
 }
 
 // ParseScope reads the namespace and the selectors of a request.
-func ParseScope(target wire.Target, query url.Values) (Scope, error) {
+func ParseScope(target Target, query url.Values) (Scope, error) {
 	group := target.Resource.Group
 	s := Scope{namespace: target.Namespace, builtIn: !strings.Contains(group, ".")}
 	var err error
@@ -48,7 +46,7 @@ func ParseScope(target wire.Target, query url.Values) (Scope, error) {
 }
 
 // MayHold reports whether key, or an object within it, could ever be in the scope.
-func (s Scope) MayHold(key overlay.Key) bool {
+func (s Scope) MayHold(key types.NamespacedName) bool {
 	if s.namespace != "" && key.Namespace != "" && s.namespace != key.Namespace {
 		return false
 	}
@@ -70,12 +68,12 @@ func (s Scope) Filtered() bool { return !s.labels.Empty() || len(s.byContent) > 
 // Selects reports whether an object that the scope may hold is known to be in
 // it. content returns the whole object, or nil.
 func (s Scope) Selects(object metav1.Object, content func() map[string]any) bool {
-	holds, known := s.holds(object, content)
+	holds, known := s.Holds(object, content)
 	return holds && known
 }
 
-// holds is Selects, and tells "no" from "not known".
-func (s Scope) holds(object metav1.Object, content func() map[string]any) (holds, known bool) {
+// Holds is Selects, and tells "no" from "not known".
+func (s Scope) Holds(object metav1.Object, content func() map[string]any) (holds, known bool) {
 	if !s.labels.Matches(labels.Set(object.GetLabels())) {
 		return false, true
 	}
@@ -127,10 +125,11 @@ func satisfies(term fields.Requirement, value string) bool {
 	return (term.Value == value) != (term.Operator == selection.NotEquals)
 }
 
-// and joins two selectors, of which the first may be empty.
-func and(first, second fields.Selector) fields.Selector {
-	if first == nil || first.Empty() {
-		return second
+// FieldsWithName returns the scope's field selector, narrowed to one name.
+func (s Scope) FieldsWithName(name string) fields.Selector {
+	named := fields.OneTermEqualSelector("metadata.name", name)
+	if s.fields.Empty() {
+		return named
 	}
-	return fields.AndSelectors(first, second)
+	return fields.AndSelectors(s.fields, named)
 }
