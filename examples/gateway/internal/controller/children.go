@@ -79,23 +79,41 @@ func (r *GatewayReconciler) getChild(ctx context.Context, gateway *gatewayv1.Gat
 	return childError(into, key, client.IgnoreNotFound(err))
 }
 
-// applyChildren sends no request for a child that is as the last apply left it.
+// applyChildren stops at a failure, unless that is in a watched namespace. Someone
+// else can delete one of those, and the certificates must be renewed all the same.
 func (r *GatewayReconciler) applyChildren(ctx context.Context, gateway *gatewayv1.Gateway, children []client.Object) error {
+	var errs []error
+	failed := map[string]bool{}
 	for _, child := range children {
-		key := client.ObjectKeyFromObject(child)
-		if err := r.getChild(ctx, gateway, key, reflect.New(reflect.TypeOf(child).Elem()).Interface().(client.Object)); err != nil {
+		namespace := child.GetNamespace()
+		if failed[namespace] {
+			continue // A binding must not follow a Role that is someone else's.
+		}
+		switch err := r.applyChild(ctx, gateway, child); {
+		case err == nil:
+		case namespace != "" && namespace != gateway.Namespace:
+			errs, failed[namespace] = append(errs, err), true
+		case apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause):
+			return errGone
+		default:
 			return err
 		}
-		// Edits of our fields are undone, but for the size that an autoscaler has chosen.
-		options := []client.ApplyOption{client.FieldOwner(fieldOwner), client.ForceOwnership}
-		if _, scalable := child.(*appsv1.Deployment); scalable {
-			options = append(options, truce.Leave("spec.replicas"))
-		}
-		if err := truce.Apply(ctx, r.Client, child, options...); err != nil {
-			return childError(child, key, err)
-		}
 	}
-	return nil
+	return errors.Join(errs...)
+}
+
+// applyChild sends no request for a child that is as the last apply left it.
+func (r *GatewayReconciler) applyChild(ctx context.Context, gateway *gatewayv1.Gateway, child client.Object) error {
+	key := client.ObjectKeyFromObject(child)
+	if err := r.getChild(ctx, gateway, key, reflect.New(reflect.TypeOf(child).Elem()).Interface().(client.Object)); err != nil {
+		return err
+	}
+	// Edits of our fields are undone, but for the size that an autoscaler has chosen.
+	options := []client.ApplyOption{client.FieldOwner(fieldOwner), client.ForceOwnership}
+	if _, scalable := child.(*appsv1.Deployment); scalable {
+		options = append(options, truce.Leave("spec.replicas"))
+	}
+	return childError(child, key, truce.Apply(ctx, r.Client, child, options...))
 }
 
 // pruneChildren deletes what was made for a Gateway, but for keep. The lists have

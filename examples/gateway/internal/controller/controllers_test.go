@@ -14,6 +14,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -148,6 +149,30 @@ func TestAnotherOwnersObjectIsLeftAlone(t *testing.T) {
 	})
 	w.delete(gateway)
 	w.Converges(func() error { return errors.Join(w.gone(gateway), w.hasChildren(0), w.get(theirs)) })
+}
+
+func TestALostWatchedNamespaceHoldsUpNothingElse(t *testing.T) {
+	t.Parallel()
+	for _, state := range []string{"not found", "being terminated"} {
+		t.Run(state, func(t *testing.T) {
+			w := parallelWorld(t)
+			lost, gateway := "absent", w.newGateway("shop")
+			if state == "being terminated" {
+				lost = w.NewNamespace()
+				w.delete(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: lost}})
+			}
+			w.contour.Spec.Contour.WatchNamespaces = []string{lost}
+			w.Create(w.contour, w.class, gateway)
+			w.start()
+			w.Eventually(func() error {
+				// The two more are the Role and its binding in the Gateway's own namespace.
+				return errors.Join(w.hasChildren(childrenPerGateway+2), w.has(gateway, "Programmed=False/NoResources: Role "+lost+"/"))
+			})
+			if got := fmt.Sprint(gateway.Status.Conditions); !strings.Contains(got, state) {
+				t.Errorf("the conditions do not say %q: %s", state, got)
+			}
+		})
+	}
 }
 
 func TestDeletionInAnyOrder(t *testing.T) {
