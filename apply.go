@@ -14,6 +14,7 @@ import (
 
 	"github.com/truce-k8s/truce/internal/intent"
 	"github.com/truce-k8s/truce/internal/ownership"
+	"github.com/truce-k8s/truce/internal/wire"
 )
 
 // Apply is server-side apply for any object. It creates the object if need be,
@@ -212,7 +213,7 @@ func (a *applyCall) settle(ctx context.Context) (*unstructured.Unstructured, err
 			}
 		}
 		if attempt == mergeAttempts {
-			return nil, apierrors.NewConflict(a.resource(), a.name.GetName(), errors.New(modified))
+			return nil, apierrors.NewConflict(a.resource(), a.name.GetName(), errors.New(wire.Modified))
 		}
 		if seen, err = a.read(ctx); client.IgnoreNotFound(err) != nil {
 			return nil, err

@@ -10,9 +10,6 @@ import (
 	"github.com/truce-k8s/truce/internal/merge"
 )
 
-// modified is how the API server ends its message on a stale resourceVersion.
-const modified = "the object has been modified; please apply your changes to the latest version and try again"
-
 // ConflictError is a write that met a newer version and was not merged. It
 // satisfies apierrors.IsConflict, and its text begins with the server's. It holds
 // no field's value.

@@ -22,7 +22,7 @@ var examplePlane *controlplane.ControlPlane
 
 // exampleConfig stands for ctrl.GetConfigOrDie.
 var exampleConfig = sync.OnceValue(func() *rest.Config {
-	metricsserver.DefaultBindAddress = "0" //nolint:reassign // The default is every interface.
+	metricsserver.DefaultBindAddress = "0" // The default is every interface.
 	var err error
 	examplePlane, err = controlplane.Start(context.Background(), controlplane.Options{})
 	check(err)

@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/truce-k8s/truce/internal/commit"
+	"github.com/truce-k8s/truce/internal/wire"
 )
 
 const (
@@ -129,7 +130,7 @@ func sortErrors(err error, known []error) (conflicts, others int) {
 // isConflictText recognises a conflict that was wrapped with %v. Lists of errors
 // print on several lines, or end in a bracket.
 func isConflictText(text string, known []error) bool {
-	return !strings.Contains(text, "\n") && (strings.HasSuffix(text, modified) ||
+	return !strings.Contains(text, "\n") && (strings.HasSuffix(text, wire.Modified) ||
 		slices.ContainsFunc(known, func(conflict error) bool { return strings.HasSuffix(text, conflict.Error()) }))
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/truce-k8s/truce/internal/bases"
 	"github.com/truce-k8s/truce/internal/merge"
 	"github.com/truce-k8s/truce/internal/views"
+	"github.com/truce-k8s/truce/internal/wire"
 )
 
 const (
@@ -53,7 +54,7 @@ func (c *truceClient) honourLock(ctx context.Context, w write, hidden *unseen) e
 		return nil
 	}
 	c.memory.refused(ctx, w.at.id(), w.handle(), hidden)
-	return refuse(w, apierrors.NewConflict(w.at.resource.GroupResource(), w.at.key.Name, errors.New(modified)).Status(), refusal)
+	return refuse(w, apierrors.NewConflict(w.at.resource.GroupResource(), w.at.key.Name, errors.New(wire.Modified)).Status(), refusal)
 }
 
 func (c *truceClient) neverMerged(w write) merge.Rule {

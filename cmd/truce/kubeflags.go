@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -55,33 +56,45 @@ func (k kubeFlags) connect(timeout time.Duration) (connection, error) {
 		}
 		return cfg
 	}
-	loader := k.ToRawKubeConfigLoader()
-	raw, err := loader.RawConfig()
+	found, err := k.find()
 	if err != nil {
-		return connection{}, fmt.Errorf("reading the kubeconfig: %w", err)
-	}
-	cfg, err := k.ToRESTConfig()
-	if clientcmd.IsEmptyConfig(err) || err == nil && k.isGuess(cfg, raw) {
-		return connection{}, errNoCluster
-	}
-	if err != nil {
-		return connection{}, fmt.Errorf("reading the kubeconfig: %w", err)
-	}
-	var c connection
-	if c.namespace, _, err = loader.Namespace(); err != nil {
 		return connection{}, err
 	}
-	if c.client, err = dynamic.NewForConfig(cfg); err != nil {
+	c := connection{namespace: found.namespace}
+	if c.client, err = dynamic.NewForConfig(found.config); err != nil {
 		return connection{}, err
 	}
 	c.mapper, err = k.ToRESTMapper()
 	return c, err
 }
 
+// kubeContext is what the flags and the kubeconfig choose.
+type kubeContext struct {
+	config             *rest.Config
+	context, namespace string
+}
+
+func (k kubeFlags) find() (kubeContext, error) {
+	loader := k.ToRawKubeConfigLoader()
+	raw, err := loader.RawConfig()
+	if err != nil {
+		return kubeContext{}, fmt.Errorf("reading the kubeconfig: %w", err)
+	}
+	cfg, err := k.ToRESTConfig()
+	if clientcmd.IsEmptyConfig(err) || err == nil && k.isGuess(cfg, raw) {
+		return kubeContext{}, errNoCluster
+	}
+	if err != nil {
+		return kubeContext{}, fmt.Errorf("reading the kubeconfig: %w", err)
+	}
+	namespace, _, err := loader.Namespace()
+	return kubeContext{config: cfg, context: cmp.Or(*k.Context, raw.CurrentContext), namespace: namespace}, err
+}
+
 // isGuess reports whether cfg only has the address that kubectl tries for want of any.
 func (k kubeFlags) isGuess(cfg *rest.Config, raw clientcmdapi.Config) bool {
-	for _, cluster := range raw.Clusters {
-		if cluster.Server == cfg.Host {
+	for _, listed := range raw.Clusters {
+		if listed.Server == cfg.Host {
 			return false
 		}
 	}

@@ -198,7 +198,7 @@ func (f *runFlags) startProxy(upstream *rest.Config, out *runPrinter) (*proxy.Pr
 }
 
 // runChild returns a code with its error if the command could not be started.
-func (f *runFlags) runChild(cmd *cobra.Command, args []string, p *proxy.Proxy, cluster runCluster, signals child.Signals) (int, error) {
+func (f *runFlags) runChild(cmd *cobra.Command, args []string, p *proxy.Proxy, cluster kubeContext, signals child.Signals) (int, error) {
 	var middleware []proxy.Middleware
 	if f.merge {
 		middleware = append(middleware, proxy.MergeUpdates)

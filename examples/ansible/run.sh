@@ -2,7 +2,7 @@
 # Runs the memcached operator on a throwaway API server until Ctrl-C. Needs Go, kubectl and Ansible.
 set -eu
 cd "$(dirname "$0")"
-. ../helm/sandbox.sh
+. ../sandbox.sh
 
 export ANSIBLE_GATHERING=explicit
 start_operator --osdk-metric-port 0

@@ -2,7 +2,7 @@
 # Runs the gateway operator on a throwaway API server until Ctrl-C. Needs Go and kubectl.
 set -eu
 cd "$(dirname "$0")"
-. ./sandbox.sh
+. ../sandbox.sh
 
 start_operator
 kubectl apply -f config/samples/edge.yaml

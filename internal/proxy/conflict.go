@@ -19,8 +19,6 @@ import (
 )
 
 const (
-	// modified is how the API server ends its message on a stale resourceVersion.
-	modified      = "the object has been modified; please apply your changes to the latest version and try again"
 	mergeAttempts = 5
 	// inquiryLimit bounds the proxy's own reads about one conflict.
 	inquiryLimit = 10 * time.Second
@@ -178,7 +176,7 @@ func (q *inquiry) judge(ctx context.Context, in intent, stored *unstructured.Uns
 // withhold returns the rule by which a write that the table lets pass is not sent.
 func (q *inquiry) withhold(status metav1.Status, hidden *unseen, attempt int) merge.Rule {
 	switch {
-	case !strings.HasSuffix(status.Message, modified):
+	case !strings.HasSuffix(status.Message, wire.Modified):
 		// An admission webhook can answer 409 for reasons of its own.
 		return merge.Strict
 	case q.req.DryRun:
@@ -247,5 +245,5 @@ func (g *Grant) honourLock(req *Request) (*unseen, error) {
 	q.Detail += "; an earlier write was merged past that change, so read the object again"
 	q.Newest, q.Winner = hidden.version, hidden.winner
 	q.report()
-	return nil, apierrors.NewConflict(q.Key.Resource, q.Key.Name, errors.New(modified+": "+q.Detail))
+	return nil, apierrors.NewConflict(q.Key.Resource, q.Key.Name, errors.New(wire.Modified+": "+q.Detail))
 }

@@ -9,6 +9,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
 
+// Modified is how the API server ends its message on a stale resourceVersion.
+const Modified = "the object has been modified; please apply your changes to the latest version and try again"
+
 // MayHaveCommitted reports whether a write that a client failed with err could
 // have been stored all the same.
 func MayHaveCommitted(err error) bool {
