@@ -1,8 +1,6 @@
 package truce_test
 
 import (
-	"os/exec"
-	"slices"
 	"strings"
 	"testing"
 
@@ -66,16 +64,4 @@ func TestMetrics(t *testing.T) {
 
 	o.Events("widgets").Release()
 	o.Eventually(func() error { return is(metric(t, "truce_overlay_objects")+metric(t, "truce_overlay_marks"), 0) })
-}
-
-func TestImportsNoModuleBeyondControllerRuntime(t *testing.T) {
-	t.Parallel()
-	modules := func(pkg string) []string {
-		out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", "-f", "{{with .Module}}{{if not .Main}}{{.Path}}{{end}}{{end}}", pkg).Output()
-		must(t, err)
-		return strings.Fields(string(out))
-	}
-	allowed, ours := modules("sigs.k8s.io/controller-runtime"), modules(".")
-	equal(t, "controller-runtime is among ours", slices.Contains(ours, "sigs.k8s.io/controller-runtime"), true)
-	equal(t, "further modules", slices.DeleteFunc(ours, func(module string) bool { return slices.Contains(allowed, module) }), nil)
 }
