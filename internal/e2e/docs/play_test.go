@@ -22,6 +22,9 @@ type scene struct {
 	steps   []step
 }
 
+// anyStatus is for the programs whose status after Ctrl-C says nothing.
+const anyStatus = -2
+
 type step struct {
 	// line is how the command starts. What is run is the page's text.
 	line string
@@ -75,13 +78,16 @@ func (s scene) play(term *terminal, lines []string) (found problems) {
 }
 
 func (st step) finish(term *terminal, p *process) problems {
+	term.Helper()
 	if st.interrupt || st.background {
+		if p.ended() {
+			return problems{fmt.Sprintf("%s\nhas ended by itself:\n%s", p.line, p.output())}
+		}
 		p.signal(syscall.SIGINT)
 	}
-	term.Helper()
 	_ = p.stdin.Close() // Closed already, if the process has ended.
 	status, output := p.wait()
-	if status != st.status || !matches(st.want, output) {
+	if status != st.status && st.status != anyStatus || !matches(st.want, output) {
 		return problems{fmt.Sprintf("%s\nwant status %d and output like %q, got %d:\n%s", p.line, st.status, st.want, status, output)}
 	}
 	if st.then != nil {

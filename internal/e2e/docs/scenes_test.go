@@ -103,7 +103,7 @@ var scenes = map[string]scene{
 		{line: "kubectl apply --server-side", want: "gateways.gateway.networking.k8s.io serverside-applied"},
 		{line: "kubectl apply -f config/crd", want: "contours.gateway.truce.example created"},
 		{line: "kubectl wait", want: "condition met"},
-		{line: "go run ./cmd", ready: "Starting workers", background: true, status: 1, then: loggedNoError},
+		{line: "go run ./cmd", ready: "Starting workers", background: true, status: anyStatus, then: loggedNoError},
 		{line: "kubectl apply -f config/samples", want: "shop created"},
 		{line: "kubectl wait", want: "shop condition met"},
 		{line: "kubectl get", want: `(?s)deployment.apps/contour-shop.*service/envoy-shop`},
@@ -117,12 +117,12 @@ var scenes = map[string]scene{
 			term.write("~/samples/pods.yaml", term.withFreePorts(term.read("config/samples/pods.yaml")))
 		},
 		steps: []step{
-			{line: "go run ./hack/registry", ready: "demo/app:v1", background: true, status: 1},
+			{line: "go run ./hack/registry", ready: "demo/app:v1", background: true, status: anyStatus},
 			{line: "kubectl apply -f config/crd", want: "cachedimages.images.truce.example created"},
 			{line: "kubectl wait", want: "condition met"},
-			{line: "go run ./cmd", ready: "Starting workers", background: true, status: 1, then: loggedNoError},
+			{line: "go run ./cmd", ready: "Starting workers", background: true, status: anyStatus, then: loggedNoError},
 			{line: "kubectl apply -f config/samples", swap: []string{"config/samples", "~/samples"}, want: "pod/second created"},
-			{line: "kubectl get cachedimages --watch", ready: "demo-app-v1.* Ready", interrupt: true, status: 1,
+			{line: "kubectl get cachedimages --watch", ready: "demo-app-v1.* Ready", interrupt: true, status: anyStatus,
 				meanwhile: func(_ *terminal, p *process) { p.await("demo-ap-v1.* ErrImagePull") }},
 			{line: "kubectl delete -f config/samples", want: `"second" deleted`, then: func(term *terminal, _ string) {
 				term.output("kubectl wait --for delete --timeout 5m cachedimages --all")
