@@ -24,6 +24,7 @@ var checks = map[string]struct {
 	"blocks": {find: unaccountedBlocks, omission: "no block has", mistakes: map[string]string{
 		`nothing checks a block of "python"`: "```python\npass\n```",
 		`nothing runs "truce frob"`:          "1. So:\n   ~~~sh\n   truce frob # A comment.\n   ~~~",
+		"reads this diagram":                 "```mermaid\ngraph TD\n```",
 		"nothing produces this output":       "```\nAll is well.\n```",
 	}},
 	"unrun lines": {find: checkUnrun, mistakes: map[string]string{
@@ -50,10 +51,6 @@ var checks = map[string]struct {
 		`unknown field "spec.colour"`: "```yaml\nspec: {colour: red, containers: [{name: a, image: a}]}\n```",
 		`unknown field "four"`:        "```yaml\n- {alert: A, expr: truce_requeues_total > 0, four: 5m}\n```",
 		"uses no metric of Truce's":   "```yaml\n- {alert: A, expr: up == 0}\n```",
-	}},
-	"diagrams": {find: falseArrows, mistakes: map[string]string{
-		"merge does not import proxy": "```mermaid\ngraph TD\n  merge --> proxy\n```",
-		`"frob" is no package`:        "```mermaid\ngraph TD\n  frob --> merge\n```",
 	}},
 	"links": {find: brokenLinks, mistakes: map[string]string{
 		"there is no docs/absent.md": "[a](absent.md)",
@@ -113,7 +110,11 @@ func unaccountedBlocks(_ *testing.T, tr tree) (found problems) {
 	used := map[string]bool{}
 	for _, b := range tr.blocks() {
 		switch b.language {
-		case "go", "diff", "yaml", "json", "mermaid": // Each has a check of its own.
+		case "go", "diff", "yaml", "json": // Each has a check of its own.
+		case "mermaid":
+			if name, _, _ := strings.Cut(b.at, ":"); !strings.Contains(tr.code(".", true), `"`+name+`"`) {
+				found.addf("%s: no test of the root package reads this diagram", b.at)
+			}
 		case "text", "":
 			s, ok := sampleOf(b)
 			if used[s.mark] = true; !ok {

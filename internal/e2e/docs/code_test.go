@@ -60,13 +60,14 @@ func plainLines(code string) string {
 	return plain.String()
 }
 
-var example = regexp.MustCompile(`(?ms)^func Example.*?^}$`)
+var example = regexp.MustCompile(`(?ms)^func (Example\w*).*?^}$`)
 
-// runningCode leaves out what go test only compiles: an Example with no Output
-// comment, and a file with nothing else to run.
+// runningCode leaves out what go test only compiles: an Example that has no Output
+// comment and is used nowhere in its file, and a file with nothing else to run.
 func runningCode(file string) string {
 	file = example.ReplaceAllStringFunc(file, func(function string) string {
-		if matches(`(?i)// (unordered )?output:`, function) {
+		name := example.FindStringSubmatch(function)[1]
+		if matches(`(?i)// (unordered )?output:`, function) || matches(`(?m)^\t[^/\n]*\b`+name+`\b`, file) {
 			return function
 		}
 		return ""
@@ -77,11 +78,12 @@ func runningCode(file string) string {
 	return file
 }
 
-func TestAnExampleWithoutOutputDoesNotCount(t *testing.T) {
+func TestOnlyAnExampleThatRunsCounts(t *testing.T) {
 	t.Parallel()
 	const silent, running = "func ExampleA() {\n\ta()\n}\n", "func ExampleB() {\n\tb()\n\t// Output:\n}\n"
-	for call, want := range map[string]int{"a()": 1, "b()": 0} {
-		tr := tree{files: map[string]string{"a_test.go": silent + running}, pages: []page{parsePage("a.md", "```go\n"+call+"\n```\n")}}
+	const called = "func ExampleC() {\n\tc()\n}\nfunc TestC(*testing.T) {\n\tExampleC()\n}\n"
+	for call, want := range map[string]int{"a()": 1, "b()": 0, "c()": 0} {
+		tr := tree{files: map[string]string{"a_test.go": silent + running + called}, pages: []page{parsePage("a.md", "```go\n"+call+"\n```\n")}}
 		if found := untestedCode(t, tr); len(found) != want {
 			t.Errorf("%s: got %q, want %d problems", call, found, want)
 		}

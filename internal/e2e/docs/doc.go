@@ -3,8 +3,8 @@
 //
 //   - sh: give each line a step in scenes_test.go or, if no test can run it, an
 //     entry in unrun_test.go.
-//   - go, diff: put the same lines in a Test, or an Example with an Output comment.
+//   - go, diff: put the same lines in a Test, or in an Example that runs.
 //   - text, or no language: say in samples_test.go how to get that output.
 //   - yaml: watches, Pods and alerts are known by their shape, in data_test.go.
-//   - json, mermaid: nothing more is needed.
+//   - json: nothing more is needed.
 package docs

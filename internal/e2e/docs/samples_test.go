@@ -72,6 +72,23 @@ func wrongSamples(t *testing.T, tr tree) (found problems) {
 	return found
 }
 
+func wrongDemoTables(tr tree, output string) (found problems) {
+	for _, b := range tr.blocks("text", "") {
+		if matches(demoMark, b.text) && !strings.HasSuffix(output, "\n"+b.text) {
+			found.addf("%s: the demo prints:\n%s", b.at, output)
+		}
+	}
+	return found
+}
+
+func TestAWrongDemoTableIsFound(t *testing.T) {
+	t.Parallel()
+	tr := tree{pages: []page{parsePage("a.md", "```text\nSCENARIO  ERRORS\napply     0\n```\n")}}
+	if found := wrongDemoTables(tr, "\nSCENARIO  ERRORS\napply     1\n"); len(found) != 1 {
+		t.Errorf("got %q, want one problem", found)
+	}
+}
+
 // overtaken returns the error of a status write that an edit of the spec has beaten.
 func overtaken(term *terminal, c client.Client) string {
 	w := term.create("admin", widget)

@@ -17,7 +17,7 @@ var scenes = map[string]scene{
 		{line: "go run ./cmd/truce demo", then: printsDemoTable},
 	}},
 	"demo": {steps: []step{
-		{line: "truce demo", want: `(?m)^ +truce .* right$|"client": "truce"`},
+		{line: "truce demo", then: printsDemoTable},
 	}},
 	"adopt": {prepare: projectBesideCheckout, steps: []step{
 		{line: "go mod edit"},
@@ -132,10 +132,8 @@ var scenes = map[string]scene{
 }
 
 func printsDemoTable(term *terminal, output string) {
-	for _, b := range checkout(term.T).blocks("text", "") {
-		if s, _ := sampleOf(b); s.mark == demoMark && !strings.HasSuffix(output, "\n"+b.text) {
-			term.Errorf("%s: the demo prints:\n%s", b.at, output)
-		}
+	for _, problem := range wrongDemoTables(checkout(term.T), output) {
+		term.Error(problem)
 	}
 }
 

@@ -45,7 +45,7 @@ func TestMain(m *testing.M) {
 var environment = sync.OnceValues(func() ([]string, error) {
 	// Unlike go build, go run keeps what it links, for the next run and for the README's.
 	script := `go run -exec cp ./cmd/truce "$0/truce" && go run -exec cp ./cmd/truce/testdata/stock "$0/stock" && go env GOCACHE GOMODCACHE GOENV`
-	build := exec.Command("sh", "-c", script, scratch) //nolint:noctx // It outlives the test that came first.
+	build := exec.Command("sh", "-c", script, scratch)
 	build.Dir, build.Stderr = root, os.Stderr
 	output, err := build.Output()
 	if err != nil {
