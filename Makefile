@@ -16,6 +16,9 @@ ALL_TAGS      := external,ansible
 ANSIBLE_TAG    = $(shell ansible-doc -l kubernetes.core </dev/null 2>/dev/null | grep -q k8s_info && \
 	ansible localhost -m command -a '{{ ansible_playbook_python }} -c "import kubernetes"' </dev/null >/dev/null 2>&1 && echo ansible)
 
+# Tests wait on their servers much of the time, so a small machine runs more packages than it has cores.
+OVERLAP       ?= $(if $(filter 1 2 3,$(shell getconf _NPROCESSORS_ONLN 2>/dev/null)),-p 4)
+
 MODULES := $(sort $(patsubst %/go.mod,%,$(shell find . -name go.mod -not -path '*/testdata/*' -not -path './.*')))
 # Runs a command in every module, and fails at the end if any run did.
 each = @status=0; for module in $(MODULES); do (cd $$module && $(1)) || status=1; done; exit $$status
@@ -29,7 +32,7 @@ build: progress
 
 test: assets
 	$(eval TEST_TAGS := $(sort $(TAGS) $(ANSIBLE_TAG)))
-	$(call each,$(progress) 'compiling and running tests' $(GO) test -timeout 30m -tags '$(TEST_TAGS)' $(TESTFLAGS) ./...)
+	$(call each,$(progress) 'compiling and running tests' $(GO) test $(OVERLAP) -timeout 30m -tags '$(TEST_TAGS)' $(TESTFLAGS) ./...)
 	$(if $(filter ansible,$(TEST_TAGS)),,@echo 'Left out: the tests that run Ansible. To get them: apt-get install ansible python3-kubernetes, or pip install ansible kubernetes')
 	$(if $(filter external,$(TAGS)),,@echo 'Left out: the tests with kubectl, Python and Chromium. On Linux, install kubectl and the Debian packages python3-kubernetes and chromium, then: make test TAGS=external')
 
