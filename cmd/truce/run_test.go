@@ -334,7 +334,7 @@ func testRunChaos(r *runRig) {
 	if other := play("--chaos", "8"); other == first || m.Annotations != nil {
 		r.t.Errorf("another seed gave the same faults, or the cluster was written to: %v", m.Annotations)
 	}
-	if again := play("--chaos", "7", "--chaos-writes"); again != first || m.Annotations["truce-chaos"] == "" {
+	if again := play("--chaos", "7", "--chaos-writes"); again != first || m.Annotations["truce-k8s.github.io/chaos"] == "" {
 		r.t.Errorf("annotations %v; the seed first gave\n%s\nand then\n%s", m.Annotations, first, again)
 	}
 }

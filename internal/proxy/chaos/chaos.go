@@ -23,8 +23,9 @@ const (
 	oneIn = 4
 	// stall outlasts the proxy's default hold.
 	stall = 2 * time.Second
-	// rivalName is both the rival's field manager and the annotation that it sets.
-	rivalName = "truce-chaos"
+
+	rivalManager    = "truce-chaos"
+	rivalAnnotation = "truce-k8s.github.io/chaos"
 )
 
 // Options configure [Start].
@@ -72,8 +73,8 @@ func (o Options) pick(ctx context.Context, w fault.Write) fault.Kind {
 func (o Options) annotate(ctx context.Context, target wire.Target, value uint32) error {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:"%08x"}}}`, rivalName, value)
+	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:"%08x"}}}`, rivalAnnotation, value)
 	_, err := o.Rival.Resource(target.Resource).Namespace(target.Namespace).
-		Patch(ctx, target.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: rivalName})
+		Patch(ctx, target.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: rivalManager})
 	return err
 }
