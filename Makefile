@@ -25,10 +25,13 @@ each = @status=0; for module in $(MODULES); do (cd $$module && $(1)) || status=1
 # Goes before a label and a command that can be silent for minutes.
 progress = '$(CURDIR)/bin/tools/progress'
 
-.PHONY: build test assets vet lint tidy vuln apidiff api dist bench soak progress
+.PHONY: build demo test assets vet lint tidy vuln apidiff api dist bench soak progress
 
 build: progress
 	@$(progress) compiling $(GO) build -o bin/ ./cmd/truce
+
+demo: build
+	@bin/truce demo
 
 test: assets
 	$(eval TEST_TAGS := $(sort $(TAGS) $(ANSIBLE_TAG)))

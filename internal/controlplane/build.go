@@ -72,7 +72,7 @@ func (m module) build(ctx context.Context, dir string, programs []program, progr
 	for _, p := range programs {
 		names, packages = append(names, p.name), append(packages, p.pkg)
 	}
-	fmt.Fprintf(progress, "Building %s (Kubernetes %s) into %s.\nThis happens once, and takes about 8 minutes on two cores.\n",
+	fmt.Fprintf(progress, "Building %s (Kubernetes %s) into %s.\nThis happens once, and can take 10 minutes on two cores.\n",
 		strings.Join(names, ", "), Version, dir)
 	if err := compile(ctx, work, packages, progress); err != nil {
 		if ctx.Err() != nil {
