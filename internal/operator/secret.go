@@ -8,12 +8,8 @@ import (
 	"strings"
 )
 
-const (
-	// Hidden takes the place of a Secret's value.
-	Hidden = "(hidden)"
-	// minLine is the length from which one line of a value is taken to give it away.
-	minLine = 16
-)
+// minLine is the length from which one line of a value is taken to give it away.
+const minLine = 16
 
 // Spellings returns the forms in which a Secret's value can turn up in other text.
 func Spellings(value string) []string {

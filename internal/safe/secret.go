@@ -10,13 +10,14 @@ import (
 // are equal if their values were, so a comparison still finds what changed.
 type Hidden struct{ digest uint64 }
 
-const placeholder = "(hidden)"
+// Placeholder is what is shown for a hidden value.
+const Placeholder = "(hidden)"
 
 // Format prints a placeholder whatever the verb, so the digest stays unseen too.
-func (Hidden) Format(f fmt.State, _ rune) { fmt.Fprint(f, placeholder) }
+func (Hidden) Format(f fmt.State, _ rune) { fmt.Fprint(f, Placeholder) }
 
 // MarshalText gives the placeholder.
-func (Hidden) MarshalText() ([]byte, error) { return []byte(placeholder), nil }
+func (Hidden) MarshalText() ([]byte, error) { return []byte(Placeholder), nil }
 
 var seed = maphash.MakeSeed()
 

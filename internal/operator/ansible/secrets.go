@@ -14,6 +14,7 @@ import (
 	"github.com/truce-k8s/truce/internal/operator"
 	"github.com/truce-k8s/truce/internal/proxy"
 	"github.com/truce-k8s/truce/internal/proxy/payload"
+	"github.com/truce-k8s/truce/internal/safe"
 	"github.com/truce-k8s/truce/internal/wire"
 )
 
@@ -91,13 +92,13 @@ func (s *secrets) hide(text string) string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.bytes > maxSecretBytes && text != "" {
-		return operator.Hidden
+		return safe.Placeholder
 	}
 	if s.longestFirst == nil {
 		s.longestFirst = slices.SortedFunc(maps.Keys(s.values), func(a, b string) int { return cmp.Compare(len(b), len(a)) })
 	}
 	for _, value := range s.longestFirst {
-		text = strings.ReplaceAll(text, value, operator.Hidden)
+		text = strings.ReplaceAll(text, value, safe.Placeholder)
 	}
 	return text
 }

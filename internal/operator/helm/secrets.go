@@ -117,7 +117,7 @@ func (s *secrets) hide(text string) string { return blank(text, s.found(text, tr
 
 func blank(text string, values []string) string {
 	for _, value := range values {
-		text = strings.ReplaceAll(text, value, operator.Hidden)
+		text = strings.ReplaceAll(text, value, safe.Placeholder)
 	}
 	return text
 }
