@@ -10,10 +10,11 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/truce-k8s/truce/internal/intent"
-	"github.com/truce-k8s/truce/internal/ownership"
+	"github.com/truce-k8s/truce/internal/apply/intent"
+	"github.com/truce-k8s/truce/internal/apply/ownership"
 	"github.com/truce-k8s/truce/internal/wire"
 )
 
@@ -170,7 +171,7 @@ func (a *applyCall) require(err error) bool {
 		return false
 	}
 	a.rules.TakeRest = a.rules.TakeRest || a.forced
-	a.options.Force, a.holdingForce = new(false), false
+	a.options.Force, a.holdingForce = ptr.To(false), false
 	return true
 }
 

@@ -7,6 +7,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/truce-k8s/truce"
@@ -55,7 +56,7 @@ func ExampleLeave() {
 	ns, name, labels := "default", "autoscaled", map[string]string{"app": "shop"}
 	reconcile := func(image string) *appsv1.Deployment {
 		spec := appsv1.DeploymentSpec{
-			Replicas: new(int32(2)),
+			Replicas: ptr.To(int32(2)),
 			Selector: &metav1.LabelSelector{MatchLabels: labels},
 			Template: corev1.PodTemplateSpec{
 				ObjectMeta: metav1.ObjectMeta{Labels: labels},
@@ -127,7 +128,8 @@ func ExampleOwnershipError() {
 
 	controller := client.WithFieldOwner(c, "shop-controller")
 	desired := &corev1.ConfigMap{ObjectMeta: name, Data: map[string]string{"color": "red", "size": "small"}}
-	if conflict, ok := errors.AsType[*truce.OwnershipError](truce.Apply(ctx, controller, desired)); ok {
+	var conflict *truce.OwnershipError
+	if errors.As(truce.Apply(ctx, controller, desired), &conflict) {
 		for _, field := range conflict.Fields {
 			fmt.Println(field.Path, field.Manager, field.Operation, field.Theirs, field.Ours)
 		}

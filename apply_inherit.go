@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/truce-k8s/truce/internal/ownership"
+	"github.com/truce-k8s/truce/internal/apply/ownership"
 )
 
 // inherit moves the predecessors' fields to our manager. That comes before the

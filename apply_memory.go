@@ -14,8 +14,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/truce-k8s/truce/internal/merge"
-	"github.com/truce-k8s/truce/internal/ownership"
+	"github.com/truce-k8s/truce/internal/apply/ownership"
+	"github.com/truce-k8s/truce/internal/object"
 	"github.com/truce-k8s/truce/internal/safe"
 	"github.com/truce-k8s/truce/internal/views"
 )
@@ -107,7 +107,7 @@ func (c *truceClient) answerApply(ctx context.Context, config runtime.ApplyConfi
 		r.skipped = last == r.outcome(cached) && !a.alwaysSend && !dryRun && body.GetResourceVersion() == "" && ctx.Err() == nil
 	}
 	if r.skipped && a.into != nil {
-		content, err := merge.Normalize(whole)
+		content, err := object.Normalize(whole)
 		if r.skipped = whole != nil && err == nil; r.skipped {
 			r.stored = &unstructured.Unstructured{Object: content}
 			r.stored.SetGroupVersionKind(at.kind)

@@ -6,10 +6,11 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/truce-k8s/truce/internal/intent"
-	"github.com/truce-k8s/truce/internal/ownership"
+	"github.com/truce-k8s/truce/internal/apply/intent"
+	"github.com/truce-k8s/truce/internal/apply/ownership"
 )
 
 // An ApplyOption changes how [Apply] and [ApplyStatus] work. It goes among
@@ -54,7 +55,7 @@ func newApplySettings(desired client.Object, kind schema.GroupVersionKind, opts 
 	}
 	if len(s.rules.Leave)+len(s.rules.LeaveTo) > 0 {
 		// Said outright, so that it overrules a wrapper that forces by default.
-		s.rules.TakeRest, s.options.Force = isForced(&s.options), new(false)
+		s.rules.TakeRest, s.options.Force = isForced(&s.options), ptr.To(false)
 	}
 	return s, nil
 }

@@ -10,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/truce-k8s/truce/internal/intent"
-	"github.com/truce-k8s/truce/internal/ownership"
+	"github.com/truce-k8s/truce/internal/apply/intent"
+	"github.com/truce-k8s/truce/internal/apply/ownership"
 	"github.com/truce-k8s/truce/internal/views"
 )
 

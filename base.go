@@ -8,12 +8,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/truce-k8s/truce/internal/bases"
-	"github.com/truce-k8s/truce/internal/merge"
+	"github.com/truce-k8s/truce/internal/object"
 )
 
 // base is the version that a write began from, as its caller saw it.
 type base struct {
-	content merge.Object
+	content object.Map
 	// transform is the cache's, if the caller read through one.
 	transform toolscache.TransformFunc
 }
@@ -46,7 +46,7 @@ func (c *truceClient) findBase(ctx context.Context, w write, ask bool) (base, bo
 		}
 		transform = nil
 	}
-	content, err := merge.Normalize(obj)
+	content, err := object.Normalize(obj)
 	return base{content: content, transform: transform}, err == nil
 }
 
@@ -95,7 +95,7 @@ func (c *truceClient) inView(obj client.Object) bases.Copy {
 
 // survives reports whether obj holds nothing that transform would take away.
 func survives(obj client.Object, transform toolscache.TransformFunc) bool {
-	whole, err := merge.Normalize(obj)
+	whole, err := object.Normalize(obj)
 	if err != nil {
 		return false
 	}
@@ -105,17 +105,17 @@ func survives(obj client.Object, transform toolscache.TransformFunc) bool {
 		return false
 	}
 	seen, err := throughTransform(copied, transform)
-	return err == nil && merge.Covers(seen, whole)
+	return err == nil && object.Covers(seen, whole)
 }
 
 // throughTransform returns obj, which it may change, as the cache would show it.
-func throughTransform(obj client.Object, transform toolscache.TransformFunc) (merge.Object, error) {
+func throughTransform(obj client.Object, transform toolscache.TransformFunc) (object.Map, error) {
 	if transform == nil {
-		return merge.Normalize(obj)
+		return object.Normalize(obj)
 	}
 	seen, err := transform(obj)
 	if err != nil || seen == nil {
 		return nil, errors.Join(errors.New("the cache transform failed"), err)
 	}
-	return merge.Normalize(seen)
+	return object.Normalize(seen)
 }

@@ -3,9 +3,11 @@ package truce
 import (
 	"context"
 	"fmt"
+	"reflect"
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/truce-k8s/truce/internal/bases"
@@ -48,7 +50,10 @@ func newTruceClient(config *rest.Config, options client.Options, newClient clien
 
 	cacheOptions := *options.Cache
 	cacheOptions.Reader = registry.Reader(cacheOptions.Reader, options.Scheme, options.Mapper)
-	cacheOptions.EnableReadYourWritesConsistency = new(false)
+	// The field is new in controller-runtime v0.25.
+	if field := reflect.ValueOf(&cacheOptions).Elem().FieldByName("EnableReadYourWritesConsistency"); field.IsValid() {
+		field.Set(reflect.ValueOf(ptr.To(false)))
+	}
 	options.Cache = &cacheOptions
 	config, options.HTTPClient = registry.Client(config, options.HTTPClient)
 	if c.Client, err = newClient(config, options); err != nil {

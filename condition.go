@@ -14,6 +14,7 @@ import (
 
 	"github.com/truce-k8s/truce/internal/commit"
 	"github.com/truce-k8s/truce/internal/merge"
+	"github.com/truce-k8s/truce/internal/object"
 )
 
 // SetCondition stores one of obj's status.conditions, by [Mutate]. It works on
@@ -32,7 +33,7 @@ func SetCondition(ctx context.Context, c client.Client, obj client.Object, condi
 		if wanted.ObservedGeneration == 0 {
 			wanted.ObservedGeneration = read
 		}
-		return editConditions(current, wanted.Type, func(stored merge.Object) merge.Object {
+		return editConditions(current, wanted.Type, func(stored object.Map) object.Map {
 			return withCondition(stored, wanted, current.GetGeneration())
 		})
 	}, opts)
@@ -42,17 +43,17 @@ func SetCondition(ctx context.Context, c client.Client, obj client.Object, condi
 // RemoveCondition removes one of obj's status.conditions, by [Mutate].
 func RemoveCondition(ctx context.Context, c client.Client, obj client.Object, conditionType string, opts ...MutateOption) error {
 	return Mutate(ctx, c, obj, func(current client.Object) error {
-		return editConditions(current, conditionType, func(merge.Object) merge.Object { return nil })
+		return editConditions(current, conditionType, func(object.Map) object.Map { return nil })
 	}, opts...)
 }
 
 // withCondition returns stored, which can be nil, as wanted would have it.
-func withCondition(stored merge.Object, wanted metav1.Condition, generation int64) merge.Object {
+func withCondition(stored object.Map, wanted metav1.Condition, generation int64) object.Map {
 	// One from beyond the object's generation is left from before a restore.
 	if observed, _ := stored["observedGeneration"].(int64); wanted.ObservedGeneration > 0 && wanted.ObservedGeneration < observed && observed <= generation {
 		return stored
 	}
-	result := merge.Object{}
+	result := object.Map{}
 	maps.Copy(result, stored)
 	if stored["status"] != string(wanted.Status) || stored["lastTransitionTime"] == nil {
 		if wanted.LastTransitionTime.IsZero() {
@@ -76,8 +77,8 @@ func withCondition(stored merge.Object, wanted metav1.Condition, generation int6
 
 // editConditions replaces the condition of one type in obj. Nil stands for none.
 // It goes through JSON, since built-in kinds each have a Go type of their own.
-func editConditions(obj client.Object, conditionType string, edit func(stored merge.Object) merge.Object) error {
-	content, err := merge.Normalize(obj)
+func editConditions(obj client.Object, conditionType string, edit func(stored object.Map) object.Map) error {
+	content, err := object.Normalize(obj)
 	if err != nil {
 		return err
 	}
@@ -85,9 +86,9 @@ func editConditions(obj client.Object, conditionType string, edit func(stored me
 	if err != nil {
 		return err
 	}
-	var stored merge.Object
+	var stored object.Map
 	if at >= 0 {
-		stored, _ = conditions[at].(merge.Object)
+		stored, _ = conditions[at].(object.Map)
 	}
 	wanted := edit(stored)
 	switch {
@@ -101,15 +102,15 @@ func editConditions(obj client.Object, conditionType string, edit func(stored me
 		conditions[at] = wanted
 	}
 
-	status, _ := content["status"].(merge.Object)
-	edited := merge.Object{}
+	status, _ := content["status"].(object.Map)
+	edited := object.Map{}
 	maps.Copy(edited, status)
 	edited["conditions"] = conditions
 	next := maps.Clone(content)
 	next["status"] = edited
 	result, err := decodeLike(obj, next)
 	if err == nil {
-		next, err = merge.Normalize(result)
+		next, err = object.Normalize(result)
 	}
 	if err != nil {
 		return err
@@ -124,14 +125,14 @@ func editConditions(obj client.Object, conditionType string, edit func(stored me
 }
 
 // findCondition returns a copy of the list of conditions, and the place of one or -1.
-func findCondition(content merge.Object, conditionType string) ([]any, int, error) {
+func findCondition(content object.Map, conditionType string) ([]any, int, error) {
 	found, _, err := unstructured.NestedFieldNoCopy(content, "status", "conditions")
 	conditions, isList := found.([]any)
 	if err != nil || found != nil && !isList {
 		return nil, -1, errors.New("truce: status.conditions is not a list")
 	}
 	return slices.Clone(conditions), slices.IndexFunc(conditions, func(item any) bool {
-		condition, _ := item.(merge.Object)
+		condition, _ := item.(object.Map)
 		return condition["type"] == conditionType
 	}), nil
 }

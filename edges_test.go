@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"encoding/json"
 	"encoding/pem"
 	"errors"
 	"fmt"
@@ -25,6 +26,7 @@ import (
 	clientfeatures "k8s.io/client-go/features"
 	clientfeaturestesting "k8s.io/client-go/features/testing"
 	"k8s.io/client-go/rest"
+	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -99,11 +101,17 @@ func TestAnObjectOfOneMebibyte(t *testing.T) {
 }
 
 func TestWithoutTheStoresWatermark(t *testing.T) {
-	clientfeaturestesting.SetFeatureDuringTest(t, clientfeatures.AtomicFIFO, false)
-	clientfeaturestesting.SetFeatureDuringTest(t, clientfeatures.UnlockWhileProcessingFIFO, false)
+	type reporter interface{ LastStoreSyncResourceVersion() string }
+	if _, ok := toolscache.NewStore(nil).(reporter); ok {
+		for _, gate := range []clientfeatures.Feature{"AtomicFIFO", "UnlockWhileProcessingFIFO"} {
+			clientfeaturestesting.SetFeatureDuringTest(t, gate, false)
+		}
+	}
 	o, store := startWithStore(t)
 	exercise(o)
-	equal(t, "the store's watermark", store().LastStoreSyncResourceVersion(), "")
+	if store, ok := store().(reporter); ok {
+		equal(t, "the store's watermark", store.LastStoreSyncResourceVersion(), "")
+	}
 	o.Events("widgets").Release()
 	o.Eventually(func() error { return is(metric(t, "truce_overlay_objects"), 0) })
 	o.Create(o.widget("later"))
@@ -116,7 +124,9 @@ func TestUpstreamsOptionIsSuperseded(t *testing.T) {
 	t.Parallel()
 	// With it in force, the first read would wait for the frozen watch.
 	exercise(startWith(t, func(options *manager.Options) {
-		options.Client.Cache = &client.CacheOptions{EnableReadYourWritesConsistency: new(true)}
+		options.Client.Cache = &client.CacheOptions{}
+		// Decoding sets the field only in the versions of controller-runtime that have it.
+		must(t, json.Unmarshal([]byte(`{"EnableReadYourWritesConsistency": true}`), options.Client.Cache))
 	}))
 }
 
@@ -280,7 +290,7 @@ func TestAMutatingWebhook(t *testing.T) {
 		o.update(stale, color("forbidden")), o.update(o.get("w"), color("forbidden")), o.update(afresh, color("forbidden")),
 		o.mutate(w, color("forbidden")), truce.Mutate(t.Context(), o.Client, w, always(color("forbidden"))),
 	} {
-		if _, ours := errors.AsType[*truce.ConflictError](err); ours || !strings.Contains(fmt.Sprint(err), "that color is taken") {
+		if errors.As(err, new(*truce.ConflictError)) || !strings.Contains(fmt.Sprint(err), "that color is taken") {
 			t.Errorf("got %v, want the webhook's own error", err)
 		}
 	}

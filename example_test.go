@@ -79,7 +79,8 @@ func ExampleConflictError() {
 
 	w.Status.Phase = "Ready"
 	err := c.Status().Update(ctx, w)
-	if refusal, ok := errors.AsType[*truce.ConflictError](err); ok {
+	var refusal *truce.ConflictError
+	if errors.As(err, &refusal) {
 		fmt.Println(apierrors.IsConflict(err), refusal.Rule, refusal.Managers, refusal.Theirs, refusal.Ours)
 	}
 	// Output: true spec-changed [kubectl-edit] [spec.color] [status.phase]
@@ -96,7 +97,8 @@ func Example_strict() {
 	if w.Labels["tier"] == "gold" {
 		w.Spec.Size = 100
 	}
-	if refusal, ok := errors.AsType[*truce.ConflictError](c.Update(ctx, w, truce.Strict)); ok {
+	var refusal *truce.ConflictError
+	if errors.As(c.Update(ctx, w, truce.Strict), &refusal) {
 		fmt.Println(refusal.Rule, refusal.Theirs)
 	}
 	// Output: strict [metadata.labels[tier]]
@@ -114,7 +116,8 @@ func ExampleObserveOnly() {
 	editAs("kubectl-label", w, func(w *v1.Widget) { w.Labels = map[string]string{"team": "web"} })
 
 	w.Status.Phase = "Ready"
-	if refusal, ok := errors.AsType[*truce.ConflictError](c.Status().Update(ctx, w)); ok {
+	var refusal *truce.ConflictError
+	if errors.As(c.Status().Update(ctx, w), &refusal) {
 		fmt.Println(refusal.Rule, refusal.Managers, refusal.Theirs)
 	}
 	// Output: observe-only [kubectl-label] [metadata.labels[team]]

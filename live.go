@@ -19,7 +19,7 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/truce-k8s/truce/internal/history"
+	"github.com/truce-k8s/truce/internal/live"
 	"github.com/truce-k8s/truce/internal/views"
 )
 
@@ -137,7 +137,7 @@ func (r *liveReader) fetch(ctx context.Context, at address, reason readReason, b
 // version returns exactly the given version of an object, or nil.
 func (r *liveReader) version(ctx context.Context, at address, version string) *unstructured.Unstructured {
 	countRead(at.kind.GroupKind(), readForBase)
-	obj, err := history.At(ctx, r.dynamic.Resource(at.resource).Namespace(at.key.Namespace), at.key.Name, version)
+	obj, err := live.At(ctx, r.dynamic.Resource(at.resource).Namespace(at.key.Namespace), at.key.Name, version)
 	if err != nil || obj == nil || obj.GetResourceVersion() != version {
 		return nil
 	}
@@ -152,7 +152,7 @@ func (r *liveReader) hasStatus(ctx context.Context, resource schema.GroupVersion
 	if time.Since(answer.asked) < discoveryLifetime {
 		return answer.exists, nil
 	}
-	list, err := r.discovery.ServerResourcesForGroupVersionWithContext(ctx, resource.GroupVersion().String())
+	list, err := r.discovery.ServerResourcesForGroupVersion(resource.GroupVersion().String())
 	if err != nil {
 		return false, fmt.Errorf("finding whether %s has a status subresource: %w", resource.GroupResource(), err)
 	}

@@ -233,11 +233,11 @@ func equal[T any](t *testing.T, what string, got, want T) {
 // refused checks that err is a conflict by rule, in every way that callers look for one.
 func refused(t *testing.T, err error, rule string) truce.ConflictError {
 	t.Helper()
-	conflict, ok := errors.AsType[*truce.ConflictError](err)
-	if !ok {
+	var conflict *truce.ConflictError
+	if !errors.As(err, &conflict) {
 		t.Fatalf("got %v (%s), want a refusal by %s", err, reflect.TypeOf(err), rule)
 	}
-	if _, isStatus := errors.AsType[*apierrors.StatusError](err); !isStatus || !apierrors.IsConflict(err) {
+	if !errors.As(err, new(*apierrors.StatusError)) || !apierrors.IsConflict(err) {
 		t.Errorf("%v is no conflict to apierrors", err)
 	}
 	if conflict.Rule != rule || !strings.HasPrefix(err.Error(), "Operation cannot be fulfilled on ") || !strings.Contains(err.Error(), "("+rule+")") {

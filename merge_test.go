@@ -17,6 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -31,7 +32,7 @@ func increment(w *widget) { w.Status.Count++ }
 
 func controlledBy(name string) func(*widget) {
 	return func(w *widget) {
-		w.OwnerReferences = append(w.OwnerReferences, metav1.OwnerReference{APIVersion: "v1", Kind: "Node", Name: name, UID: types.UID(name), Controller: new(true)})
+		w.OwnerReferences = append(w.OwnerReferences, metav1.OwnerReference{APIVersion: "v1", Kind: "Node", Name: name, UID: types.UID(name), Controller: ptr.To(true)})
 	}
 }
 
@@ -186,8 +187,8 @@ func TestKindsWithoutASpecField(t *testing.T) {
 		t.Errorf("the error holds a Secret's value: %s", all)
 	}
 
-	must(t, trucetest.Edit(o.Env, lease, func(l *coordinationv1.Lease) { l.Spec.HolderIdentity = new("them") }))
-	lease.Spec.HolderIdentity = new("us")
+	must(t, trucetest.Edit(o.Env, lease, func(l *coordinationv1.Lease) { l.Spec.HolderIdentity = ptr.To("them") }))
+	lease.Spec.HolderIdentity = ptr.To("us")
 	refused(t, o.c.Update(ctx, lease), "spec-changed")
 }
 
@@ -331,7 +332,7 @@ func TestFailuresDuringAMerge(t *testing.T) {
 		o.rival(w, label("a", "b"))
 		version := w.ResourceVersion
 		err := o.update(w, func(w *widget) { w.Status.Count = testapi.MaxCount + 1 })
-		if _, conflict := errors.AsType[*truce.ConflictError](err); conflict || !strings.Contains(fmt.Sprint(err), "should be less than") || w.ResourceVersion != version {
+		if errors.As(err, new(*truce.ConflictError)) || !strings.Contains(fmt.Sprint(err), "should be less than") || w.ResourceVersion != version {
 			t.Errorf("got %v at version %s, want the server's rejection at %s", err, w.ResourceVersion, version)
 		}
 	})

@@ -14,7 +14,7 @@ import (
 
 	"github.com/truce-k8s/truce/internal/bases"
 	"github.com/truce-k8s/truce/internal/commit"
-	"github.com/truce-k8s/truce/internal/merge"
+	"github.com/truce-k8s/truce/internal/object"
 	"github.com/truce-k8s/truce/internal/overlay"
 	"github.com/truce-k8s/truce/internal/views"
 	"github.com/truce-k8s/truce/internal/wire"
@@ -171,11 +171,11 @@ func (s *patchStore) Write(ctx context.Context, before, after client.Object, sta
 	if status {
 		if commit.SameStatus(before, emptyLike(before)) {
 			// The first status must have the zeros too, which the schema may require.
-			content, err := merge.Normalize(after)
+			content, err := object.Normalize(after)
 			if err != nil {
 				return false, err
 			}
-			data, err := json.Marshal(merge.Object{"metadata": merge.Object{"resourceVersion": before.GetResourceVersion()}, "status": content["status"]})
+			data, err := json.Marshal(object.Map{"metadata": object.Map{"resourceVersion": before.GetResourceVersion()}, "status": content["status"]})
 			if err != nil {
 				return false, err
 			}

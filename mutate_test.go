@@ -368,7 +368,7 @@ func TestMutateOfStatusAndTheRest(t *testing.T) {
 		w := o.frozenWidget()
 		o.Before(trucetest.Match{Verbs: trucetest.Update, Subresource: "status"}, func() error { return trucetest.Edit(o.Env, o.widget("w"), label("a", "b")) })
 		err := o.mutate(w, both)
-		if partial, ok := errors.AsType[*truce.PartialCommitError](err); !ok || partial.StatusStored || apierrors.IsConflict(err) {
+		if partial := new(truce.PartialCommitError); !errors.As(err, &partial) || partial.StatusStored || apierrors.IsConflict(err) {
 			t.Fatalf("got %v, want a partial commit that is no conflict", err)
 		}
 		equal(t, "the caller's", sizeAndCount(w), [2]int64{1, 0})

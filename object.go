@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/json"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/truce-k8s/truce/internal/merge"
+	"github.com/truce-k8s/truce/internal/object"
 )
 
 // objectID names an object in any version and Go type.
@@ -36,7 +36,7 @@ func emptyLike[T client.Object](like T) T {
 }
 
 // decodeLike returns content in like's Go type.
-func decodeLike(like client.Object, content merge.Object) (client.Object, error) {
+func decodeLike(like client.Object, content object.Map) (client.Object, error) {
 	obj := emptyLike(like)
 	data, err := json.Marshal(content)
 	if err == nil {

@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
 	"github.com/truce-k8s/truce/internal/merge"
+	"github.com/truce-k8s/truce/internal/object"
 	"github.com/truce-k8s/truce/internal/views"
 )
 
@@ -32,7 +33,7 @@ type settings struct {
 	scheme      *runtime.Scheme
 	strictAll   bool
 	strict      sets.Set[schema.GroupKind]
-	independent map[schema.GroupVersionKind][]merge.Path
+	independent map[schema.GroupVersionKind][]object.Path
 	observeOnly bool
 	baseMemory  int
 }
@@ -41,7 +42,7 @@ func newSettings(scheme *runtime.Scheme, opts []Option) (*settings, error) {
 	s := &settings{
 		scheme:      scheme,
 		strict:      sets.Set[schema.GroupKind]{},
-		independent: map[schema.GroupVersionKind][]merge.Path{},
+		independent: map[schema.GroupVersionKind][]object.Path{},
 		baseMemory:  defaultBaseMemory,
 	}
 	for i, opt := range opts {

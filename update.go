@@ -14,6 +14,7 @@ import (
 
 	"github.com/truce-k8s/truce/internal/bases"
 	"github.com/truce-k8s/truce/internal/merge"
+	"github.com/truce-k8s/truce/internal/object"
 	"github.com/truce-k8s/truce/internal/views"
 	"github.com/truce-k8s/truce/internal/wire"
 )
@@ -90,7 +91,7 @@ func (c *truceClient) merge(ctx context.Context, w write, met conflict) (*merge.
 	case refusal != nil:
 		return refusal, nil
 	case w.obj.GetUID() != "" && stored.GetUID() != w.obj.GetUID():
-		return &merge.Refusal{Rule: merge.Recreated, Theirs: []merge.Path{{"metadata", "uid"}}}, nil
+		return &merge.Refusal{Rule: merge.Recreated, Theirs: []object.Path{{"metadata", "uid"}}}, nil
 	case stored.GetResourceVersion() == w.obj.GetResourceVersion():
 		return nil, met.err // The conflict is not about this object's version.
 	case c.neverMerged(w) != "":
@@ -150,7 +151,7 @@ func (c *truceClient) readTheirs(ctx context.Context, w write) (*unstructured.Un
 // describe puts an update in the merge engine's terms.
 func (c *truceClient) describe(ctx context.Context, w write, hidden *unseen) (merge.Write, base, *merge.Refusal) {
 	from, ok := c.findBase(ctx, w, true)
-	ours, err := merge.Normalize(w.obj)
+	ours, err := object.Normalize(w.obj)
 	if !ok || err != nil {
 		return merge.Write{}, base{}, &merge.Refusal{Rule: merge.NoBase}
 	}
@@ -176,22 +177,22 @@ func (c *truceClient) describe(ctx context.Context, w write, hidden *unseen) (me
 }
 
 // compare returns stored as the caller of a write from b would see it, and whole.
-func (b base) compare(like client.Object, stored *unstructured.Unstructured) (seen, whole merge.Object, err error) {
+func (b base) compare(like client.Object, stored *unstructured.Unstructured) (seen, whole object.Map, err error) {
 	obj, err := decodeLike(like, stored.Object)
 	if err != nil {
 		return nil, nil, err
 	}
-	if seen, err = merge.Normalize(obj); err != nil {
+	if seen, err = object.Normalize(obj); err != nil {
 		return nil, nil, err
 	}
-	whole = merge.Fill(stored.Object, seen)
+	whole = object.Fill(stored.Object, seen)
 	if b.transform != nil {
 		seen, err = throughTransform(obj, b.transform)
 	}
 	return seen, whole, err
 }
 
-func (c *truceClient) judge(ctx context.Context, w write, described merge.Write, theirs, whole merge.Object) (merge.Result, *merge.Refusal) {
+func (c *truceClient) judge(ctx context.Context, w write, described merge.Write, theirs, whole object.Map) (merge.Result, *merge.Refusal) {
 	uid := (&unstructured.Unstructured{Object: whole}).GetUID()
 	described.Own = c.ledger.Since(uid, w.obj.GetResourceVersion())
 	result, refusal := merge.Merge(described, theirs, whole)
@@ -206,11 +207,11 @@ func (c *truceClient) judge(ctx context.Context, w write, described merge.Write,
 }
 
 // sendMerged writes result, and on success leaves the stored object with the caller.
-func (c *truceClient) sendMerged(ctx context.Context, w write, result merge.Result, before merge.Object) (views.Exchange, error) {
+func (c *truceClient) sendMerged(ctx context.Context, w write, result merge.Result, before object.Map) (views.Exchange, error) {
 	var obj client.Object = &unstructured.Unstructured{Object: result.Object}
 	// The caller's type is sent if it loses nothing, as wrappers may expect it.
 	if typed, err := decodeLike(w.obj, result.Object); err == nil {
-		if content, err := merge.Normalize(typed); err == nil && merge.Covers(content, result.Object) {
+		if content, err := object.Normalize(typed); err == nil && object.Covers(content, result.Object) {
 			obj = typed
 		}
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/truce-k8s/truce/internal/bases"
 	"github.com/truce-k8s/truce/internal/merge"
+	"github.com/truce-k8s/truce/internal/object"
 	"github.com/truce-k8s/truce/internal/views"
 )
 
@@ -87,7 +88,7 @@ func (c *truceClient) write(ctx context.Context, w write) error {
 
 // attempt sends obj once, and records the result. before is the version that an
 // update replaces, if the caller has it at hand.
-func (c *truceClient) attempt(ctx context.Context, w write, obj client.Object, before merge.Object) (views.Exchange, error) {
+func (c *truceClient) attempt(ctx context.Context, w write, obj client.Object, before object.Map) (views.Exchange, error) {
 	var replaced client.Object
 	if w.updates && before == nil {
 		replaced = c.anyCopy(ctx, obj)
@@ -120,7 +121,7 @@ func (c *truceClient) attempt(ctx context.Context, w write, obj client.Object, b
 	go func() {
 		defer end()
 		if replaced != nil {
-			before, _ = merge.Normalize(replaced) // Without a trace, a later merge is only refused.
+			before, _ = object.Normalize(replaced) // Without a trace, a later merge is only refused.
 		}
 		c.trace(result, before, exchange.Patch)
 	}()
@@ -128,11 +129,11 @@ func (c *truceClient) attempt(ctx context.Context, w write, obj client.Object, b
 }
 
 // trace enters a write, which left result, in the ledger.
-func (c *truceClient) trace(result client.Object, before merge.Object, patch []byte) {
+func (c *truceClient) trace(result client.Object, before object.Map, patch []byte) {
 	if before == nil && patch == nil {
 		return
 	}
-	after, err := merge.Normalize(result)
+	after, err := object.Normalize(result)
 	if err != nil {
 		return
 	}
@@ -154,7 +155,7 @@ func (c *truceClient) doubt(obj client.Object, scope client.ObjectKey) {
 
 // writeConfiguration is write for an apply configuration, which is no client.Object.
 func (c *truceClient) writeConfiguration(ctx context.Context, config runtime.ApplyConfiguration, subresource string, send func(context.Context) error) error {
-	content, err := merge.Normalize(config)
+	content, err := object.Normalize(config)
 	if err != nil {
 		return send(ctx)
 	}
@@ -166,7 +167,7 @@ func (c *truceClient) writeConfiguration(ctx context.Context, config runtime.App
 			if err := send(ctx); err != nil {
 				return err
 			}
-			if result, err := merge.Normalize(config); err == nil {
+			if result, err := object.Normalize(config); err == nil {
 				standIn.Object = result
 			}
 			return nil

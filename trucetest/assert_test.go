@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -153,7 +154,7 @@ func TestChildrenThatAreNotDuplicates(t *testing.T) {
 	env.NoDuplicateChildren(&corev1.Secret{})
 	replaced, leaving, owned := child(nil), child(nil), child(nil)
 	leaving.Finalizers = []string{"example.com/slow"}
-	owned.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "ConfigMap", Name: "a", UID: "a", Controller: new(true)}}
+	owned.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "ConfigMap", Name: "a", UID: "a", Controller: ptr.To(true)}}
 	for _, old := range []*corev1.Secret{replaced, leaving} {
 		env.Create(old)
 		must(t, env.Client.Delete(t.Context(), old))

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/watch"
 	toolscache "k8s.io/client-go/tools/cache"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
@@ -80,14 +81,14 @@ func TestAHoldOutlastsTheServersEndOfTheWatch(t *testing.T) {
 	events := env.Events("configmaps")
 	events.Lag(time.Hour)
 	env.Create(configMap(env, "a"))
-	w, err := c.Watch(t.Context(), &corev1.ConfigMapList{}, client.InNamespace(env.Namespace), &client.ListOptions{Raw: &metav1.ListOptions{TimeoutSeconds: new(int64(1))}})
+	w, err := c.Watch(t.Context(), &corev1.ConfigMapList{}, client.InNamespace(env.Namespace), &client.ListOptions{Raw: &metav1.ListOptions{TimeoutSeconds: ptr.To(int64(1))}})
 	must(t, err)
 	defer w.Stop()
 	events.Hold()
 	events.Lag(0)
 
 	// A watch with a longer timeout ends after the first has.
-	later, err := env.Client.Watch(t.Context(), &corev1.SecretList{}, client.InNamespace(env.Namespace), &client.ListOptions{Raw: &metav1.ListOptions{TimeoutSeconds: new(int64(2))}})
+	later, err := env.Client.Watch(t.Context(), &corev1.SecretList{}, client.InNamespace(env.Namespace), &client.ListOptions{Raw: &metav1.ListOptions{TimeoutSeconds: ptr.To(int64(2))}})
 	must(t, err)
 	<-later.ResultChan()
 	events.Hold()

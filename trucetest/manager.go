@@ -5,6 +5,7 @@ import (
 	"errors"
 	"sync"
 
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/config"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -19,7 +20,7 @@ func (e *Env) ManagerOptions() manager.Options {
 		Scheme:     e.Client.Scheme(),
 		Cache:      cache.Options{DefaultNamespaces: map[string]cache.Config{e.Namespace: {}}},
 		Metrics:    metricsserver.Options{BindAddress: "0"},
-		Controller: config.Controller{SkipNameValidation: new(true)},
+		Controller: config.Controller{SkipNameValidation: ptr.To(true)},
 		Logger:     e.journal.logger(),
 	}
 }

@@ -19,10 +19,10 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/truce-k8s/truce/cmd/truce/internal/operator"
+	"github.com/truce-k8s/truce/cmd/truce/internal/operator/ansible"
 	"github.com/truce-k8s/truce/internal/controlplane"
 	"github.com/truce-k8s/truce/internal/fault"
-	"github.com/truce-k8s/truce/internal/operator"
-	"github.com/truce-k8s/truce/internal/operator/ansible"
 )
 
 // patience bounds the wait for any one resource.

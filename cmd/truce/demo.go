@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/truce-k8s/truce/cmd/truce/internal/demo"
 	"github.com/truce-k8s/truce/internal/controlplane"
-	"github.com/truce-k8s/truce/internal/demo"
 )
 
 func newDemoCommand() *cobra.Command {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/truce-k8s/truce/internal/diagnose"
+	"github.com/truce-k8s/truce/cmd/truce/internal/diagnose"
 	"github.com/truce-k8s/truce/internal/safe"
 )
 

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/truce-k8s/truce/internal/diagnose"
+	"github.com/truce-k8s/truce/cmd/truce/internal/diagnose"
 	"github.com/truce-k8s/truce/internal/safe"
 )
 

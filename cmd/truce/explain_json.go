@@ -5,7 +5,7 @@ import (
 	"cmp"
 	"fmt"
 
-	"github.com/truce-k8s/truce/internal/diagnose"
+	"github.com/truce-k8s/truce/cmd/truce/internal/diagnose"
 	"github.com/truce-k8s/truce/internal/safe"
 )
 

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/truce-k8s/truce/internal/diagnose"
-	"github.com/truce-k8s/truce/internal/diagnose/logscan"
+	"github.com/truce-k8s/truce/cmd/truce/internal/diagnose"
+	"github.com/truce-k8s/truce/cmd/truce/internal/diagnose/logscan"
 )
 
 func printReport(out *screen, report diagnose.Report, limit int) {

@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/api/meta"
 
-	"github.com/truce-k8s/truce/internal/diagnose/logscan"
-	"github.com/truce-k8s/truce/internal/history"
+	"github.com/truce-k8s/truce/cmd/truce/internal/diagnose/logscan"
+	"github.com/truce-k8s/truce/cmd/truce/internal/history"
 	"github.com/truce-k8s/truce/internal/safe"
 )
 

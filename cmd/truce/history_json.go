@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/truce-k8s/truce/internal/history"
+	"github.com/truce-k8s/truce/cmd/truce/internal/history"
 	"github.com/truce-k8s/truce/internal/merge"
 	"github.com/truce-k8s/truce/internal/safe"
 )

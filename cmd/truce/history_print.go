@@ -8,8 +8,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/truce-k8s/truce/internal/diagnose"
-	"github.com/truce-k8s/truce/internal/history"
+	"github.com/truce-k8s/truce/cmd/truce/internal/diagnose"
+	"github.com/truce-k8s/truce/cmd/truce/internal/history"
 	"github.com/truce-k8s/truce/internal/merge"
 	"github.com/truce-k8s/truce/internal/safe"
 )

@@ -18,9 +18,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/truce-k8s/truce/cmd/truce/internal/history"
 	"github.com/truce-k8s/truce/internal/controlplane"
-	"github.com/truce-k8s/truce/internal/history"
 	"github.com/truce-k8s/truce/internal/merge"
+	"github.com/truce-k8s/truce/internal/object"
 	"github.com/truce-k8s/truce/trucetest"
 )
 
@@ -140,7 +141,7 @@ func TestLongValuesAreShownWhereTheyDifferInColour(t *testing.T) {
 	p := historyPrinter{screen: newScreen(&out)}
 	p.colour = true
 	same := strings.Repeat("x", 500)
-	p.change(merge.Change{Path: merge.Path{"data"}, Before: same + "old", After: same + "new"})
+	p.change(merge.Change{Path: object.Path{"data"}, Before: same + "old", After: same + "new"})
 	tail := "…" + same[:maxValue/4]
 	if want := "  ~ data: \x1b[31m" + tail + "old\"\x1b[0m → \x1b[32m" + tail + "new\"\x1b[0m\n"; p.Flush() != nil || out.String() != want {
 		t.Errorf("got %q, want %q", &out, want)
@@ -150,8 +151,8 @@ func TestLongValuesAreShownWhereTheyDifferInColour(t *testing.T) {
 func TestOneWriterAndAnUnattributedOneMayBeNoFight(t *testing.T) {
 	var out bytes.Buffer
 	p := historyPrinter{screen: newScreen(&out)}
-	added := history.Step{Event: history.Changed, Author: merge.Author{Manager: "op"}, Changes: []merge.Change{{Path: merge.Path{"a"}, Op: merge.Added, After: "x"}}}
-	removed := history.Step{Event: history.Changed, Changes: []merge.Change{{Path: merge.Path{"a"}, Op: merge.Removed, Before: "x"}}}
+	added := history.Step{Event: history.Changed, Author: merge.Author{Manager: "op"}, Changes: []merge.Change{{Path: object.Path{"a"}, Op: merge.Added, After: "x"}}}
+	removed := history.Step{Event: history.Changed, Changes: []merge.Change{{Path: object.Path{"a"}, Op: merge.Removed, Before: "x"}}}
 	err := errors.Join(p.step(added), p.step(removed), p.step(added))
 	if want := "! possible fight: a has flipped 3 times between op and an unattributed writer, which may be op itself\n"; err != nil || !strings.HasSuffix(out.String(), want) {
 		t.Errorf("got %q, %v", &out, err)

@@ -15,9 +15,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/log/zap"
 
-	"github.com/truce-k8s/truce/internal/operator"
-	"github.com/truce-k8s/truce/internal/operator/ansible"
-	"github.com/truce-k8s/truce/internal/operator/helm"
+	"github.com/truce-k8s/truce/cmd/truce/internal/operator"
+	"github.com/truce-k8s/truce/cmd/truce/internal/operator/ansible"
+	"github.com/truce-k8s/truce/cmd/truce/internal/operator/helm"
 )
 
 func newOperatorCommand() *cobra.Command {

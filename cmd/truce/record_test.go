@@ -14,7 +14,7 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/truce-k8s/truce/internal/demo"
+	"github.com/truce-k8s/truce/cmd/truce/internal/demo"
 )
 
 const recordFile = "../../api/command.txt"

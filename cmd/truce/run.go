@@ -17,11 +17,11 @@ import (
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 
+	"github.com/truce-k8s/truce/cmd/truce/internal/proxy"
+	"github.com/truce-k8s/truce/cmd/truce/internal/proxy/chaos"
+	"github.com/truce-k8s/truce/cmd/truce/internal/proxy/child"
+	"github.com/truce-k8s/truce/cmd/truce/internal/proxy/record"
 	"github.com/truce-k8s/truce/internal/fault"
-	"github.com/truce-k8s/truce/internal/proxy"
-	"github.com/truce-k8s/truce/internal/proxy/chaos"
-	"github.com/truce-k8s/truce/internal/proxy/child"
-	"github.com/truce-k8s/truce/internal/proxy/record"
 )
 
 // exitCode is the error of a command that ends with a code of its choosing, and

@@ -8,7 +8,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 
-	"github.com/truce-k8s/truce/internal/proxy/child"
+	"github.com/truce-k8s/truce/cmd/truce/internal/proxy/child"
 )
 
 // cluster returns where the proxy leads, and what the command is told of it.

@@ -7,9 +7,9 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/truce-k8s/truce/cmd/truce/internal/proxy"
+	"github.com/truce-k8s/truce/cmd/truce/internal/proxy/record"
 	"github.com/truce-k8s/truce/internal/merge"
-	"github.com/truce-k8s/truce/internal/proxy"
-	"github.com/truce-k8s/truce/internal/proxy/record"
 	"github.com/truce-k8s/truce/internal/wire"
 )
 

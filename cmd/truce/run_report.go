@@ -7,7 +7,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/truce-k8s/truce/internal/proxy/record"
+	"github.com/truce-k8s/truce/cmd/truce/internal/proxy/record"
 )
 
 // A reportFile is made before the run, so that a bad path costs no recording,

@@ -57,7 +57,7 @@ var runCases = map[string]func(*runRig){
 func TestRun(t *testing.T) {
 	silenceLibraries()
 	cluster := &trucetest.Cluster{
-		CRDPaths:       []string{"../../internal/proxy/testdata/widgets.yaml"},
+		CRDPaths:       []string{"internal/proxy/testdata/widgets.yaml"},
 		APIServerFlags: []string{"--kubelet-preferred-address-types=InternalIP"},
 	}
 	t.Cleanup(cluster.Stop)

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/truce-k8s/truce/internal/version"
+	"github.com/truce-k8s/truce/cmd/truce/internal/version"
 )
 
 // addVersion gives root both usual ways to ask for the version.

@@ -17,7 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/truce-k8s/truce/internal/merge"
+	"github.com/truce-k8s/truce/internal/object"
 )
 
 // Store is the API server, as far as one object goes.
@@ -164,7 +164,7 @@ func Normalize(obj client.Object) error {
 	if !ok {
 		return nil
 	}
-	content, err := merge.Normalize(untyped.UnstructuredContent())
+	content, err := object.Normalize(untyped.UnstructuredContent())
 	if err == nil {
 		untyped.SetUnstructuredContent(content)
 	}

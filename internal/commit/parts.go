@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/truce-k8s/truce/internal/merge"
+	"github.com/truce-k8s/truce/internal/object"
 )
 
 // parts says which of an object's two separately written parts changed.
@@ -67,7 +67,7 @@ func statusField(obj client.Object) reflect.Value {
 	known, ok := statusIndexes.Load(v.Type())
 	index, _ := known.([]int)
 	if !ok {
-		field, _ := merge.FieldOf(v.Type(), "status")
+		field, _ := object.FieldOf(v.Type(), "status")
 		index = field.Index
 		statusIndexes.Store(v.Type(), index)
 	}

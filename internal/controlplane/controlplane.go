@@ -16,6 +16,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 )
 
@@ -127,7 +128,7 @@ func (cp *ControlPlane) start(ctx context.Context, assets string, flags map[stri
 	cp.env = &envtest.Environment{
 		ControlPlane: envtest.ControlPlane{Etcd: store, APIServer: server},
 		// USE_EXISTING_CLUSTER must not turn a sandbox into someone's real cluster.
-		UseExistingCluster:       new(false),
+		UseExistingCluster:       ptr.To(false),
 		ControlPlaneStartTimeout: startTimeout,
 		ControlPlaneStopTimeout:  stopTimeout,
 	}

@@ -10,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/utils/ptr"
 )
 
 func must(t *testing.T, err error) {
@@ -60,7 +61,7 @@ func TestControlPlane(t *testing.T) {
 		}}, metav1.CreateOptions{})
 		must(t, err)
 		watch, err := configMaps.Watch(t.Context(), metav1.ListOptions{
-			FieldSelector: "metadata.name=dependent", ResourceVersion: dependent.ResourceVersion, TimeoutSeconds: new(int64(60)),
+			FieldSelector: "metadata.name=dependent", ResourceVersion: dependent.ResourceVersion, TimeoutSeconds: ptr.To(int64(60)),
 		})
 		must(t, err)
 		defer watch.Stop()

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/runtime/serializer/cbor"
 	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/utils/ptr"
 )
 
 // An event is one message of a watch.
@@ -85,7 +86,7 @@ func (enc encoding) events(body io.ReadCloser) func() (event, error) {
 			return event{}, err
 		}
 		var decoded metav1.WatchEvent
-		if _, _, err := enc.StreamSerializer.Decode(message, new(metav1.SchemeGroupVersion.WithKind(metav1.WatchEventKind)), &decoded); err != nil {
+		if _, _, err := enc.StreamSerializer.Decode(message, ptr.To(metav1.SchemeGroupVersion.WithKind(metav1.WatchEventKind)), &decoded); err != nil {
 			// The decoder's error may quote the message, and that may be a Secret.
 			return event{}, fmt.Errorf("a watch event is not valid %s", enc.MediaType)
 		}

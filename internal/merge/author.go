@@ -3,6 +3,8 @@ package merge
 import (
 	"slices"
 	"time"
+
+	"github.com/truce-k8s/truce/internal/object"
 )
 
 // Author is the managedFields entry that one write left.
@@ -15,7 +17,7 @@ type Author struct {
 // AuthorOf returns who made the single write that turned before into after,
 // given its changes. It reports false where no entry shows it: after an update
 // that only removed fields, a request to delete, or where managedFields were cleared.
-func AuthorOf(changes []Change, before, after Object) (Author, bool) {
+func AuthorOf(changes []Change, before, after object.Map) (Author, bool) {
 	var known []Author
 	var latest time.Time
 	for _, item := range metadata(before, "managedFields").items() {

@@ -3,6 +3,8 @@ package merge
 import (
 	"maps"
 	"slices"
+
+	"github.com/truce-k8s/truce/internal/object"
 )
 
 // Area is the part of an object that a change falls in: a row or a column of
@@ -36,7 +38,7 @@ const (
 
 // Change is one difference between two versions of an object.
 type Change struct {
-	Path Path
+	Path object.Path
 	Area Area
 	Op   Op
 	// Before and After share memory with the compared objects. They can be a
@@ -58,22 +60,22 @@ func (c Change) after() value  { return value{data: c.After, present: c.Op != Re
 // Diff returns the changes from before to after, in a stable order. Maps are
 // compared by key; finalizers, owners and conditions by item; other lists whole.
 // What every write moves (resourceVersion, generation, managedFields) is left out.
-func Diff(before, after Object) []Change {
+func Diff(before, after object.Map) []Change {
 	return diff(before, after, nil)
 }
 
-func diff(before, after Object, independent []Path) []Change {
+func diff(before, after object.Map, independent []object.Path) []Change {
 	d := differ{independent: independent}
 	d.fields(nil, some(before), some(after))
 	return d.changes
 }
 
 type differ struct {
-	independent []Path
+	independent []object.Path
 	changes     []Change
 }
 
-func (d *differ) compare(path Path, before, after value) {
+func (d *differ) compare(path object.Path, before, after value) {
 	if isBookkeeping(path) {
 		return
 	}
@@ -88,8 +90,8 @@ func (d *differ) compare(path Path, before, after value) {
 	if d.items(path, before, after) {
 		return
 	}
-	_, wasMap := before.data.(Object)
-	_, isMap := after.data.(Object)
+	_, wasMap := before.data.(object.Map)
+	_, isMap := after.data.(object.Map)
 	switch {
 	case wasMap && isMap:
 		d.fields(path, before, after)
@@ -104,49 +106,49 @@ func (d *differ) compare(path Path, before, after value) {
 	}
 }
 
-func (d *differ) fields(path Path, before, after value) {
-	was, _ := before.data.(Object)
-	is, _ := after.data.(Object)
+func (d *differ) fields(path object.Path, before, after value) {
+	was, _ := before.data.(object.Map)
+	is, _ := after.data.(object.Map)
 	for _, key := range keysOfBoth(was, is) {
-		d.compare(path.child(key), before.field(key), after.field(key))
+		d.compare(path.Child(key), before.field(key), after.field(key))
 	}
 }
 
-func keysOfBoth(a, b Object) []string {
+func keysOfBoth(a, b object.Map) []string {
 	keys := slices.AppendSeq(slices.Collect(maps.Keys(a)), maps.Keys(b))
 	slices.Sort(keys)
 	return slices.Compact(keys)
 }
 
 // items compares a keyed list by item, and reports whether it was one.
-func (d *differ) items(path Path, before, after value) bool {
-	list := keyedAt(path)
-	was, wasKeyed := list.index(before)
-	is, isKeyed := list.index(after)
+func (d *differ) items(path object.Path, before, after value) bool {
+	list := object.ListAt(path)
+	was, wasKeyed := list.Index(before.data)
+	is, isKeyed := list.Index(after.data)
 	if !wasKeyed || !isKeyed {
 		return false
 	}
 	area := Links
-	if list == conditionList {
+	if list == object.Conditions {
 		area = Conditions
 	}
 	for _, item := range before.items() {
-		key := list.key(item)
-		d.add(path.child(key), area, some(item), some(is).field(key))
+		key := list.Key(item)
+		d.add(path.Child(key), area, some(item), some(is).field(key))
 	}
 	for _, item := range after.items() {
-		if key := list.key(item); was[key] == nil {
-			d.add(path.child(key), area, value{}, some(item))
+		if key := list.Key(item); was[key] == nil {
+			d.add(path.Child(key), area, value{}, some(item))
 		}
 	}
 	return true
 }
 
-func (d *differ) whole(path Path, before, after value) {
+func (d *differ) whole(path object.Path, before, after value) {
 	d.add(path, areaOf(path), before, after)
 }
 
-func (d *differ) add(path Path, area Area, before, after value) {
+func (d *differ) add(path object.Path, area Area, before, after value) {
 	if before.equal(after) {
 		return
 	}
@@ -160,32 +162,32 @@ func (d *differ) add(path Path, area Area, before, after value) {
 	d.changes = append(d.changes, change)
 }
 
-func (d *differ) isIndependent(path Path) bool {
-	return slices.ContainsFunc(d.independent, func(pattern Path) bool {
-		return len(path) == len(pattern) && path.leadsTo(pattern)
+func (d *differ) isIndependent(path object.Path) bool {
+	return slices.ContainsFunc(d.independent, func(pattern object.Path) bool {
+		return len(path) == len(pattern) && path.LeadsTo(pattern)
 	})
 }
 
 // splitsRemoval reports whether a removed map counts as its fields' removals,
 // because those can fall in different areas.
-func (d *differ) splitsRemoval(path Path) bool {
-	return isSection(path) || slices.ContainsFunc(d.independent, path.leadsTo)
+func (d *differ) splitsRemoval(path object.Path) bool {
+	return isSection(path) || slices.ContainsFunc(d.independent, path.LeadsTo)
 }
 
 // isSection is true of the maps for which empty and absent mean the same.
-func isSection(path Path) bool {
-	return path.is("metadata") || path.is("status") || path.is("metadata", "labels") || path.is("metadata", "annotations")
+func isSection(path object.Path) bool {
+	return path.Is("metadata") || path.Is("status") || path.Is("metadata", "labels") || path.Is("metadata", "annotations")
 }
 
-func isBookkeeping(path Path) bool {
-	return path.is("apiVersion") || path.is("kind") || len(path) == 2 && path[0] == "metadata" &&
+func isBookkeeping(path object.Path) bool {
+	return path.Is("apiVersion") || path.Is("kind") || len(path) == 2 && path[0] == "metadata" &&
 		slices.Contains([]string{"resourceVersion", "generation", "managedFields", "selfLink"}, path[1])
 }
 
 // areaOf places a change that is not to one item of a keyed list.
-func areaOf(path Path) Area {
+func areaOf(path object.Path) Area {
 	switch {
-	case path.is("status", "observedGeneration"):
+	case path.Is("status", "observedGeneration"):
 		return Conditions
 	case path[0] == "status":
 		return Status

@@ -6,12 +6,14 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/json"
+
+	"github.com/truce-k8s/truce/internal/object"
 )
 
 // Attribute sets the Managers of each change from before to after, by the
 // objects' managedFields. They stay empty where nothing tells: an Update that
 // only removes a field leaves no trace.
-func Attribute(changes []Change, before, after Object) {
+func Attribute(changes []Change, before, after object.Map) {
 	for i, change := range changes {
 		if change.Op == Removed {
 			changes[i].Managers = removers(change, before, after)
@@ -22,7 +24,7 @@ func Attribute(changes []Change, before, after Object) {
 }
 
 // removers names who removed a field, where that follows from who owned it.
-func removers(change Change, before, after Object) []string {
+func removers(change Change, before, after object.Map) []string {
 	former := owners(change, before)
 	if change.Area == Links || change.Area == Conditions {
 		// By convention these are removed by the controller that added them.
@@ -41,7 +43,7 @@ func ownedAsItem(change Change, entry value) bool {
 	return depth == len(change.Path)
 }
 
-func appliedAgain(entry value, after Object) bool {
+func appliedAgain(entry value, after object.Map) bool {
 	return slices.ContainsFunc(metadata(after, "managedFields").items(), func(item any) bool {
 		same := func(name string) bool { return some(item).field(name).equal(entry.field(name)) }
 		return same("manager") && same("operation") && same("subresource") && !same("time")
@@ -49,7 +51,7 @@ func appliedAgain(entry value, after Object) bool {
 }
 
 // owners returns the managedFields entries of obj that own what change altered.
-func owners(change Change, obj Object) []value {
+func owners(change Change, obj object.Map) []value {
 	var found []value
 	deepest := 0
 	for _, item := range metadata(obj, "managedFields").items() {
@@ -70,12 +72,12 @@ func owners(change Change, obj Object) []value {
 }
 
 // descend follows path through a FieldsV1 tree as far as the tree goes.
-func descend(fields value, path Path) (node Object, depth int) {
-	node, _ = fields.data.(Object)
+func descend(fields value, path object.Path) (node object.Map, depth int) {
+	node, _ = fields.data.(object.Map)
 	for depth, step := range path {
-		child, ok := node["f:"+step].(Object)
+		child, ok := node["f:"+step].(object.Map)
 		if !ok {
-			child, ok = itemNode(node, keyedAt(path[:depth]), step)
+			child, ok = itemNode(node, object.ListAt(path[:depth]), step)
 		}
 		if !ok {
 			return node, depth
@@ -85,14 +87,14 @@ func descend(fields value, path Path) (node Object, depth int) {
 	return node, len(path)
 }
 
-func itemNode(node Object, list keyed, key string) (Object, bool) {
-	if list == notKeyed {
+func itemNode(node object.Map, list object.List, key string) (object.Map, bool) {
+	if list == object.NotKeyed {
 		return nil, false
 	}
 	for element, child := range node {
 		id := some(elementID(element))
 		if id.text() == key || id.field("uid").text() == key || id.field("type").text() == key {
-			fields, ok := child.(Object)
+			fields, ok := child.(object.Map)
 			return fields, ok
 		}
 	}
@@ -109,7 +111,7 @@ func elementID(element string) any {
 }
 
 // ownsDifference reports whether node owns a leaf at which the values differ.
-func ownsDifference(node Object, before, after value) bool {
+func ownsDifference(node object.Map, before, after value) bool {
 	if before.equal(after) {
 		return false
 	}
@@ -117,7 +119,7 @@ func ownsDifference(node Object, before, after value) bool {
 		return true
 	}
 	for element, child := range node {
-		fields, _ := child.(Object)
+		fields, _ := child.(object.Map)
 		if element == "." && before.present != after.present ||
 			element != "." && ownsDifference(fields, before.element(element), after.element(element)) {
 			return true
@@ -133,7 +135,7 @@ func (v value) element(element string) value {
 	}
 	id, byKey := elementID(element), strings.HasPrefix(element, "k:")
 	for _, item := range v.items() {
-		if byKey && Covers(item, id) || reflect.DeepEqual(item, id) {
+		if byKey && object.Covers(item, id) || reflect.DeepEqual(item, id) {
 			return some(item)
 		}
 	}
@@ -151,7 +153,7 @@ func managerNames(entries []value) []string {
 
 // recentWriters names the managers whose entries are new or newer in after. It
 // is the last resort for a refusal that no single change explains.
-func recentWriters(before, after Object) []string {
+func recentWriters(before, after object.Map) []string {
 	known := metadata(before, "managedFields").items()
 	if len(known) == 0 {
 		return nil

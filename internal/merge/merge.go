@@ -2,6 +2,8 @@ package merge
 
 import (
 	"slices"
+
+	"github.com/truce-k8s/truce/internal/object"
 )
 
 // Part is what a write can change.
@@ -31,12 +33,12 @@ func (p Part) sends(c Change) bool {
 type Write struct {
 	Part Part
 	// Base is the exact version that the author read, and Ours what it sent.
-	Base, Ours Object
+	Base, Ours object.Map
 	// Transformed means that the author read through a cache transform.
 	Transformed bool
 	// Independent paths meet only changes to themselves. A step of * makes
 	// each key of a map such a path.
-	Independent []Path
+	Independent []object.Path
 	// Unseen are changes that Base holds but the author never saw, because an
 	// earlier merge put them there.
 	Unseen []Change
@@ -50,7 +52,7 @@ type Write struct {
 // Result is a merged write.
 type Result struct {
 	// Object is to be sent. It has the resourceVersion of theirs.
-	Object Object
+	Object object.Map
 	// Unseen are the changes in Object that the author has not seen.
 	Unseen []Change
 }
@@ -58,7 +60,7 @@ type Result struct {
 // Merge puts the changes of w onto the newest version, or refuses. That version
 // is given twice: theirs as the author would see it, through its Go type and
 // cache transform, and stored as it is. They can be the same object.
-func Merge(w Write, theirs, stored Object) (Result, *Refusal) {
+func Merge(w Write, theirs, stored object.Map) (Result, *Refusal) {
 	ours, fresh := w.changes(), w.Rival(theirs, stored)
 	unseen := slices.Concat(w.Unseen, fresh)
 
@@ -69,7 +71,7 @@ func Merge(w Write, theirs, stored Object) (Result, *Refusal) {
 	if refusal == nil {
 		refusal = w.refuseAuthors(fresh)
 	}
-	var merged Object
+	var merged object.Map
 	if refusal == nil {
 		merged, refusal = w.rebase(ours, fresh, theirs, stored)
 	}
@@ -89,13 +91,13 @@ func (w Write) Check() *Refusal {
 }
 
 // Rival returns the changes since w.Base, attributed. See [Merge] for the arguments.
-func (w Write) Rival(theirs, stored Object) []Change {
+func (w Write) Rival(theirs, stored object.Map) []Change {
 	changes := diff(w.Base, theirs, w.Independent)
 	Attribute(changes, w.Base, stored)
 	was, is := metadata(w.Base, "generation"), metadata(theirs, "generation")
 	if !was.equal(is) && len(within(changes, Spec)) == 0 {
 		// The spec changed where the author cannot see, or changed back.
-		changes = append(changes, Change{Path: Path{"metadata", "generation"}, Area: Spec, Before: was.data, After: is.data})
+		changes = append(changes, Change{Path: object.Path{"metadata", "generation"}, Area: Spec, Before: was.data, After: is.data})
 	}
 	return changes
 }
@@ -109,15 +111,15 @@ func (w Write) changes() []Change {
 	})
 	was, is := metadata(w.Base, "managedFields"), metadata(w.Ours, "managedFields")
 	if len(is.items()) > 0 && !was.equal(is) {
-		changes = append(changes, Change{Path: Path{"metadata", "managedFields"}, Area: Metadata, Before: was.data, After: is.data})
+		changes = append(changes, Change{Path: object.Path{"metadata", "managedFields"}, Area: Metadata, Before: was.data, After: is.data})
 	}
 	return changes
 }
 
-func (w Write) refuseLifecycle(stored Object, theirs []Change) *Refusal {
+func (w Write) refuseLifecycle(stored object.Map, theirs []Change) *Refusal {
 	uid := metadata(stored, "uid").text()
 	if sent := metadata(w.Ours, "uid").text(); metadata(w.Base, "uid").text() != uid || sent != "" && sent != uid {
-		return &Refusal{Rule: Recreated, Theirs: []Path{{"metadata", "uid"}}}
+		return &Refusal{Rule: Recreated, Theirs: []object.Path{{"metadata", "uid"}}}
 	}
 	if metadata(w.Base, "deletionTimestamp").text() != metadata(stored, "deletionTimestamp").text() {
 		return Refuse(Deleting, nil, within(theirs, Metadata))

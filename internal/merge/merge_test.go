@@ -8,15 +8,16 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/truce-k8s/truce/internal/merge"
+	"github.com/truce-k8s/truce/internal/object"
 )
 
-func object(t *testing.T, text string) merge.Object {
+func decoded(t *testing.T, text string) object.Map {
 	t.Helper()
 	data, err := yaml.YAMLToJSON([]byte(text))
 	if err != nil {
 		t.Fatal(err)
 	}
-	obj, err := merge.Decode(data)
+	obj, err := object.Decode(data)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -88,13 +89,13 @@ func TestShapes(t *testing.T) {
 	}
 	for _, tt := range tests {
 		t.Run(tt.name, func(t *testing.T) {
-			theirs := object(t, tt.theirs)
-			result, refusal := merge.Merge(merge.Write{Part: tt.part, Base: object(t, tt.base), Ours: object(t, tt.ours)}, theirs, theirs)
+			theirs := decoded(t, tt.theirs)
+			result, refusal := merge.Merge(merge.Write{Part: tt.part, Base: decoded(t, tt.base), Ours: decoded(t, tt.ours)}, theirs, theirs)
 			switch {
 			case tt.rule != "" && (refusal == nil || refusal.Rule != tt.rule), tt.rule == "" && refusal != nil:
 				t.Fatalf("got %v, want the rule %q", refusal, tt.rule)
 			case tt.rule == "":
-				if diff := cmp.Diff(object(t, tt.want), result.Object); diff != "" {
+				if diff := cmp.Diff(decoded(t, tt.want), result.Object); diff != "" {
 					t.Errorf("(-want +got):\n%s", diff)
 				}
 			}
@@ -124,7 +125,7 @@ status: {conditions: [{type: A, status: %s}]}`
 	}
 	for name, tt := range tests {
 		t.Run(name, func(t *testing.T) {
-			before, after := object(t, tt.before), object(t, tt.after)
+			before, after := decoded(t, tt.before), decoded(t, tt.after)
 			changes := merge.Diff(before, after)
 			merge.Attribute(changes, before, after)
 			if len(changes) != 1 || !cmp.Equal(changes[0].Managers, tt.want) {
@@ -137,7 +138,7 @@ status: {conditions: [{type: A, status: %s}]}`
 func TestARefusalIsOneShortSafeLine(t *testing.T) {
 	refusal := &merge.Refusal{Rule: merge.SpecChanged, Managers: []string{"a\x1b[2J"}}
 	for i := range 7 {
-		refusal.Theirs = append(refusal.Theirs, merge.Path{"data", fmt.Sprint("k\n", i)})
+		refusal.Theirs = append(refusal.Theirs, object.Path{"data", fmt.Sprint("k\n", i)})
 	}
 	const want = `not merged (spec-changed): the spec changed since the object was read; "a\x1b[2J" changed data["k\n0"], data["k\n1"], data["k\n2"], data["k\n3"], data["k\n4"] and 2 more`
 	if got := refusal.String(); got != want {
@@ -147,8 +148,8 @@ func TestARefusalIsOneShortSafeLine(t *testing.T) {
 
 func TestARespelledValueIsHiddenOnlyBehindATransform(t *testing.T) {
 	for transformed, want := range map[bool]bool{false: false, true: true} {
-		write := merge.Write{Base: object(t, `{spec: {every: 1m0s}}`), Ours: object(t, `{spec: {every: 2m0s}}`), Transformed: transformed}
-		_, refusal := merge.Merge(write, write.Base, object(t, `{spec: {every: 1m}}`))
+		write := merge.Write{Base: decoded(t, `{spec: {every: 1m0s}}`), Ours: decoded(t, `{spec: {every: 2m0s}}`), Transformed: transformed}
+		_, refusal := merge.Merge(write, write.Base, decoded(t, `{spec: {every: 1m}}`))
 		if got := refusal != nil && refusal.Rule == merge.HiddenField; got != want {
 			t.Errorf("transformed: %t: got %v", transformed, refusal)
 		}

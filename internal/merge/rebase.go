@@ -5,10 +5,12 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/truce-k8s/truce/internal/object"
 )
 
 // rebase applies our changes, which the table has let pass, to a copy of stored.
-func (w Write) rebase(ours, fresh []Change, theirs, stored Object) (Object, *Refusal) {
+func (w Write) rebase(ours, fresh []Change, theirs, stored object.Map) (object.Map, *Refusal) {
 	if hidden := filter(ours, func(c Change) bool { return w.hides(theirs, stored, c.Path) }); len(hidden) > 0 {
 		return nil, Refuse(HiddenField, hidden, nil)
 	}
@@ -16,7 +18,7 @@ func (w Write) rebase(ours, fresh []Change, theirs, stored Object) (Object, *Ref
 	made := indexChanges(fresh)
 	for _, change := range ours {
 		// Where both made the same change, their timestamps are the earlier.
-		if len(made.at[change.Path.id()]) == 0 {
+		if len(made.at[pathID(change.Path)]) == 0 {
 			put(merged, some(w.Ours), change, 0)
 		}
 	}
@@ -34,16 +36,16 @@ func (w Write) rebase(ours, fresh []Change, theirs, stored Object) (Object, *Ref
 
 // hides reports whether writing path would destroy something of stored that
 // view does not show.
-func (w Write) hides(view, stored Object, path Path) bool {
+func (w Write) hides(view, stored object.Map, path object.Path) bool {
 	for n := 1; n < len(path); n++ {
 		parent := lookup(stored, path[:n])
-		_, isMap := parent.data.(Object)
-		_, isKeyed := keyedAt(path[:n]).index(parent)
+		_, isMap := parent.data.(object.Map)
+		_, isKeyed := object.ListAt(path[:n]).Index(parent.data)
 		if parent.data != nil && !isMap && !isKeyed {
 			return true
 		}
 	}
-	return !covers(lookup(view, path).data, lookup(stored, path).data, func(shown, leaf any) bool {
+	return !object.CoversFunc(lookup(view, path).data, lookup(stored, path).data, func(shown, leaf any) bool {
 		if shown == nil {
 			return reflect.ValueOf(leaf).IsZero() // A Go type's omitempty.
 		}
@@ -54,7 +56,7 @@ func (w Write) hides(view, stored Object, path Path) bool {
 
 // put applies change to parent, which is depth steps down its path. ours is the
 // author's object at the same depth.
-func put(parent Object, ours value, change Change, depth int) {
+func put(parent object.Map, ours value, change Change, depth int) {
 	key := change.Path[depth]
 	switch {
 	case depth == len(change.Path)-1 && change.Op == Removed:
@@ -68,9 +70,9 @@ func put(parent Object, ours value, change Change, depth int) {
 			delete(parent, key)
 		}
 	default:
-		child, ok := parent[key].(Object)
+		child, ok := parent[key].(object.Map)
 		if !ok {
-			child = Object{}
+			child = object.Map{}
 		}
 		put(child, ours.field(key), change, depth+1)
 		parent[key] = child
@@ -81,8 +83,8 @@ func put(parent Object, ours value, change Change, depth int) {
 }
 
 func putItem(items []any, change Change) []any {
-	list, key := keyedAt(change.Path[:2]), change.Path[2]
-	at := slices.IndexFunc(items, func(item any) bool { return list.key(item) == key })
+	list, key := object.ListAt(change.Path[:2]), change.Path[2]
+	at := slices.IndexFunc(items, func(item any) bool { return list.Key(item) == key })
 	switch {
 	case change.Op == Removed && at >= 0:
 		return slices.Delete(items, at, at+1)

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/truce-k8s/truce/internal/object"
 )
 
 // Rule names a reason not to merge. Its values label metrics.
@@ -76,7 +78,7 @@ func (r Rule) Explanation() string { return explanations[r] }
 type Refusal struct {
 	Rule Rule
 	// Ours and Theirs are the fields, of each side, that the rule is about.
-	Ours, Theirs []Path
+	Ours, Theirs []object.Path
 	// Managers made their changes, as far as managedFields tell.
 	Managers []string
 }
@@ -109,12 +111,12 @@ func (r *Refusal) Sides() string {
 		writer = firstFew(r.Managers, strconv.Quote)
 	}
 	if len(r.Theirs) > 0 {
-		text += "; " + writer + " changed " + firstFew(r.Theirs, Path.String)
+		text += "; " + writer + " changed " + firstFew(r.Theirs, object.Path.String)
 	} else if len(r.Managers) > 0 {
 		text += "; the other writer was " + writer
 	}
 	if len(r.Ours) > 0 {
-		text += "; this write changes " + firstFew(r.Ours, Path.String)
+		text += "; this write changes " + firstFew(r.Ours, object.Path.String)
 	}
 	return text
 }

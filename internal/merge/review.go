@@ -1,5 +1,7 @@
 package merge
 
+import "github.com/truce-k8s/truce/internal/object"
+
 // Review is the table's verdict on a write after the fact.
 type Review struct {
 	// Ours are the write's changes, in [Details].
@@ -44,7 +46,7 @@ func appendDetails(out []Change, c Change) []Change {
 	}
 	var d differ
 	for _, key := range keysOfBoth(was, is) {
-		d.add(c.Path.child(key), c.Area, some(was).field(key), some(is).field(key))
+		d.add(c.Path.Child(key), c.Area, some(was).field(key), some(is).field(key))
 	}
 	if len(d.changes) == 0 {
 		return append(out, c) // Only the order changed.
@@ -57,13 +59,13 @@ func appendDetails(out []Change, c Change) []Change {
 }
 
 // parts returns a map as it is, and a list by its items' distinct names.
-func parts(data any) (Object, bool) {
+func parts(data any) (object.Map, bool) {
 	items, isList := data.([]any)
 	if !isList {
-		fields, isMap := data.(Object)
+		fields, isMap := data.(object.Map)
 		return fields, isMap
 	}
-	named := Object{}
+	named := object.Map{}
 	for _, item := range items {
 		if name := some(item).field("name").text(); name != "" {
 			named["name="+name] = item

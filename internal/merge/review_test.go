@@ -3,11 +3,13 @@ package merge
 import (
 	"slices"
 	"testing"
+
+	"github.com/truce-k8s/truce/internal/object"
 )
 
-func decodeForReview(t *testing.T, text string) Object {
+func decodeForReview(t *testing.T, text string) object.Map {
 	t.Helper()
-	obj, err := Decode([]byte(text))
+	obj, err := object.Decode([]byte(text))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -15,13 +17,13 @@ func decodeForReview(t *testing.T, text string) Object {
 }
 
 func TestReviewTellsAnOverlapFromARefusal(t *testing.T) {
-	pod := func(image, args, labels string) Object {
+	pod := func(image, args, labels string) object.Map {
 		return decodeForReview(t, `{"metadata":{"labels":{`+labels+`},"managedFields":[{"manager":"`+image+`"}]},`+
 			`"spec":{"containers":[{"name":"web","image":"`+image+`","args":"`+args+`"}]}}`)
 	}
 	base, ours := pod("1", "a", ""), pod("2", "a", "")
 	for name, c := range map[string]struct {
-		theirs           Object
+		theirs           object.Map
 		refused, overlap bool
 	}{
 		"a label":                        {pod("1", "a", `"x":"y"`), false, false},

@@ -4,6 +4,8 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+
+	"github.com/truce-k8s/truce/internal/object"
 )
 
 // judge holds our changes against theirs, and returns nil if none of them meet.
@@ -95,24 +97,24 @@ type changeIndex struct {
 func indexChanges(changes []Change) changeIndex {
 	index := changeIndex{at: map[string][]Change{}, below: map[string][]Change{}}
 	for _, change := range changes {
-		index.at[change.Path.id()] = append(index.at[change.Path.id()], change)
+		index.at[pathID(change.Path)] = append(index.at[pathID(change.Path)], change)
 		for n := 1; n < len(change.Path); n++ {
-			id := change.Path[:n].id()
+			id := pathID(change.Path[:n])
 			index.below[id] = append(index.below[id], change)
 		}
 	}
 	return index
 }
 
-func (x changeIndex) overlapping(path Path) []Change {
-	found := slices.Clone(x.below[path.id()])
+func (x changeIndex) overlapping(path object.Path) []Change {
+	found := slices.Clone(x.below[pathID(path)])
 	for n := 1; n <= len(path); n++ {
-		found = append(found, x.at[path[:n].id()]...)
+		found = append(found, x.at[pathID(path[:n])]...)
 	}
 	return found
 }
 
-func (p Path) id() string { return strings.Join(p, "\x00") }
+func pathID(p object.Path) string { return strings.Join(p, "\x00") }
 
 func within(changes []Change, areas ...Area) []Change {
 	return filter(changes, func(c Change) bool { return slices.Contains(areas, c.Area) })

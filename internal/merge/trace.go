@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/json"
+
+	"github.com/truce-k8s/truce/internal/object"
 )
 
 // Trace is a compact record of what one write changed. Field managers' names do
@@ -17,7 +19,7 @@ type Trace []uint64
 var traceSeed = maphash.MakeSeed()
 
 // TraceUpdate records a write that turned before into after.
-func TraceUpdate(before, after Object) Trace {
+func TraceUpdate(before, after object.Map) Trace {
 	var trace Trace
 	for _, change := range Diff(before, after) {
 		trace = append(trace, digest(change.Path, change.after()))
@@ -28,7 +30,7 @@ func TraceUpdate(before, after Object) Trace {
 // TracePatch records a patch of any type, in JSON, whose result was after. The
 // version that it was applied to is unknown, so it counts as the author of
 // whatever it mentions.
-func TracePatch(patch []byte, after Object) Trace {
+func TracePatch(patch []byte, after object.Map) Trace {
 	var body any
 	if json.Unmarshal(patch, &body) != nil {
 		return nil
@@ -51,35 +53,35 @@ func TracePatch(patch []byte, after Object) Trace {
 	return trace
 }
 
-func mentions(path Path, body any) []Path {
-	fields, ok := body.(Object)
+func mentions(path object.Path, body any) []object.Path {
+	fields, ok := body.(object.Map)
 	if !ok || len(fields) == 0 && len(path) > 0 && !isSection(path) {
-		return []Path{path}
+		return []object.Path{path}
 	}
-	var paths []Path
+	var paths []object.Path
 	for key, inner := range fields {
 		if directive, list, ok := strings.Cut(key, "/"); ok && directive == "$deleteFromPrimitiveList" {
 			key = list
 		}
-		paths = append(paths, mentions(path.child(key), inner)...)
+		paths = append(paths, mentions(path.Child(key), inner)...)
 	}
 	return paths
 }
 
 // operationPaths returns what a JSON patch writes, down to the first list.
-func operationPaths(operations []any, after Object) []Path {
+func operationPaths(operations []any, after object.Map) []object.Path {
 	unescape := strings.NewReplacer("~1", "/", "~0", "~")
-	var paths []Path
+	var paths []object.Path
 	for _, operation := range operations {
 		if some(operation).field("op").text() == "test" {
 			continue
 		}
-		var path Path
+		var path object.Path
 		for _, step := range strings.Split(some(operation).field("path").text(), "/")[1:] {
-			if _, isList := lookup(after, path).data.([]any); isList || keyedAt(path) != notKeyed {
+			if _, isList := lookup(after, path).data.([]any); isList || object.ListAt(path) != object.NotKeyed {
 				break
 			}
-			path = path.child(unescape.Replace(step))
+			path = path.Child(unescape.Replace(step))
 		}
 		paths = append(paths, path)
 	}
@@ -99,7 +101,7 @@ func explained(change Change, traces []Trace) bool {
 	})
 }
 
-func digest(path Path, v value) uint64 {
+func digest(path object.Path, v value) uint64 {
 	var h maphash.Hash
 	h.SetSeed(traceSeed)
 	for _, step := range path {
@@ -116,8 +118,8 @@ func digest(path Path, v value) uint64 {
 // since a write and the change that it explains can be seen through different ones.
 func withoutZeros(data any) any {
 	switch data := data.(type) {
-	case Object:
-		fields := make(Object, len(data))
+	case object.Map:
+		fields := make(object.Map, len(data))
 		for key, inner := range data {
 			if inner != nil && !reflect.ValueOf(inner).IsZero() {
 				fields[key] = withoutZeros(inner)

@@ -17,6 +17,7 @@ import (
 type progress struct {
 	informer toolscache.SharedIndexInformer
 	store    toolscache.Indexer
+	reporter watermarkReporter
 	inferred bool
 
 	mu sync.Mutex
@@ -25,12 +26,13 @@ type progress struct {
 	applied string
 }
 
+// watermarkReporter is a store of client-go v0.36 or later.
+type watermarkReporter interface{ LastStoreSyncResourceVersion() string }
+
 func newProgress(informer toolscache.SharedIndexInformer) *progress {
-	p := &progress{
-		informer: informer,
-		store:    informer.GetIndexer(),
-		inferred: !clientfeatures.FeatureGates().Enabled(clientfeatures.AtomicFIFO),
-	}
+	p := &progress{informer: informer, store: informer.GetIndexer()}
+	p.reporter, _ = p.store.(watermarkReporter)
+	p.inferred = p.reporter == nil || !clientfeatures.FeatureGates().Enabled("AtomicFIFO")
 	if p.inferred {
 		// This fails only on a stopped informer.
 		_, _ = informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{DeleteFunc: p.deleted})
@@ -67,7 +69,7 @@ func (p *progress) deleted(obj any) {
 
 func (p *progress) watermark() string {
 	if !p.inferred {
-		return p.store.LastStoreSyncResourceVersion()
+		return p.reporter.LastStoreSyncResourceVersion()
 	}
 	received := p.informer.LastSyncResourceVersion()
 	p.mu.Lock()

@@ -19,8 +19,8 @@ func MayHaveCommitted(err error) bool {
 	if errors.As(err, &api) {
 		return StatusIsUncertain(int(api.Status().Code), api.Status().Message)
 	}
-	failure, ok := errors.AsType[*net.OpError](err)
-	return !ok || failure.Op != "dial"
+	var failure *net.OpError
+	return !errors.As(err, &failure) || failure.Op != "dial"
 }
 
 // StatusIsUncertain is the same for a failure that the server answered with.

@@ -1,5 +1,8 @@
-// Package wire reads what an HTTP request to the Kubernetes API is about, and whether
-// a write that failed may have been stored.
+// Package wire reads requests to the Kubernetes API and their responses: what a
+// request is about, its body in any encoding, and whether a write that failed may
+// have been stored. It does no I/O, and decodes no more than it is asked for.
+//
+// Its errors never quote a body, which may be a Secret.
 package wire
 
 import (

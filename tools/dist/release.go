@@ -18,7 +18,7 @@ import (
 
 const (
 	command        = "./cmd/truce"
-	versionPackage = "github.com/truce-k8s/truce/internal/version"
+	versionPackage = "github.com/truce-k8s/truce/cmd/truce/internal/version"
 )
 
 var (

@@ -179,7 +179,8 @@ func owned(t *testing.T, obj client.Object, manager string) []string {
 
 func ownershipError(t *testing.T, err error) *truce.OwnershipError {
 	t.Helper()
-	found, ok := errors.AsType[*truce.OwnershipError](err)
+	var found *truce.OwnershipError
+	ok := errors.As(err, &found)
 	if !ok {
 		t.Fatalf("want an OwnershipError, got %v", err)
 	}

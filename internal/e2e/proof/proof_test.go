@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -74,7 +75,7 @@ func startProcess(t *testing.T, env *trucetest.Env, name string) *process {
 	options.LeaderElection, options.LeaderElectionID, options.LeaderElectionNamespace = true, "proof", env.Namespace
 	options.LeaderElectionReleaseOnCancel = true
 	// The lease outlasts a restart of the server.
-	options.LeaseDuration, options.RenewDeadline = new(3*time.Minute), new(2*time.Minute)
+	options.LeaseDuration, options.RenewDeadline = ptr.To(3*time.Minute), ptr.To(2*time.Minute)
 	env.Config.UserAgent, env.Timeout = name, 3*time.Minute
 	faults := &fault.Injector{}
 	mgr, err := truce.NewManager(faults.Config(env.Config), options)

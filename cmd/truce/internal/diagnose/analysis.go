@@ -1,0 +1,166 @@
+package diagnose
+
+import (
+	"bufio"
+	"cmp"
+	"errors"
+	"fmt"
+	"hash/maphash"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/truce-k8s/truce/cmd/truce/internal/diagnose/logscan"
+)
+
+const (
+	// maxGroups is the number of groups past which further objects are counted together.
+	maxGroups = 5000
+	// others is the name of those objects.
+	others = "(others)"
+
+	// maxStamps is how many of a group's conflicts, the latest, are looked up in history.
+	maxStamps   = 32
+	maxWarnings = 20
+)
+
+// Analysis gathers conflicts from logs. The zero value is ready.
+type Analysis struct {
+	// FieldManager is that of the program that wrote the logs, if known.
+	FieldManager string
+	// Each, if set, receives every conflict in input order. It can lag behind
+	// Read until Report is called, as an audit log may name a winner later.
+	Each func(Entry)
+
+	audit    auditor
+	buckets  map[bucketKey]*bucket
+	order    []*bucket
+	roster   roster
+	warnings []string
+	skipped  int
+}
+
+// bucket holds the conflicts that are alike as far as logs tell. A cluster may
+// then split it into several groups.
+type bucket struct {
+	Group
+	controller logscan.Controller
+	process
+	manager string // of the failed requests, if an audit log has it
+	paired  bool   // an audit log has decided the finding
+	circumstances
+	stamps []logscan.Stamp
+}
+
+// circumstances are what a record says that bears on the finding, but is no cause.
+type circumstances struct {
+	guessed      bool // the object is only the one that was being reconciled
+	precondition bool // the failed request was a delete or an eviction
+}
+
+type bucketKey struct {
+	circumstances
+	object     logscan.Object
+	controller string
+	kind       logscan.Type
+	cause      Cause
+	owners     uint64 // a digest
+}
+
+var seed = maphash.MakeSeed()
+
+func digest(owners []logscan.Owner) uint64 { return maphash.String(seed, fmt.Sprint(owners)) }
+
+// Read scans one log. name is for the report. What came before an error counts.
+func (a *Analysis) Read(name string, r io.Reader) error {
+	in := bufio.NewReader(r)
+	if _, err := in.Peek(1); errors.Is(err, io.EOF) {
+		// As when the command that was to write it failed.
+		a.warn("%s is empty", name)
+		return nil
+	} else if err != nil {
+		return err
+	}
+	a.audit.done = a.count
+	return logscan.Scan(in, time.Now(), logscan.Sink{
+		Conflict:   func(c logscan.Conflict) { a.audit.conflict(c, Place{name, c.Line}) },
+		Write:      a.audit.write,
+		Controller: func(c logscan.Controller, source string) { a.roster.meet(process{name, source}, c) },
+		Skipped: func(line int) {
+			if a.skipped++; a.skipped <= maxWarnings {
+				a.warn("%s:%d: skipped a record of more than %d MiB", name, line, logscan.MaxRecord>>20)
+			}
+		},
+	})
+}
+
+func (a *Analysis) warn(format string, args ...any) {
+	if w := fmt.Sprintf(format, args...); !slices.Contains(a.warnings, w) {
+		a.warnings = append(a.warnings, w)
+	}
+}
+
+// count takes a conflict once all that the logs say about it is known.
+func (a *Analysis) count(o *occurrence) {
+	c := o.Conflict
+	if a.Each != nil {
+		a.Each(Entry{
+			Resource: c.Resource, Name: c.Name, Type: c.Type, Managers: c.Managers(), Fields: c.Fields(),
+			Place: o.place, Time: c.Stamp.Time, Namespace: c.Object.Namespace, Controller: c.Controller.Name, Audit: o.pair,
+		})
+	}
+	origin := process{o.place.File, c.Source}
+	// Only controller-runtime logs a kind. Other names can be those of Events'
+	// reporters, which share a listing but no process.
+	if c.Controller.Kind != "" && c.Controller.Name != "" {
+		a.roster.meet(origin, c.Controller)
+	}
+	key := bucketKey{object: c.Object, controller: cmp.Or(c.Controller.Name, c.Source), kind: c.Type, cause: o.finding.Cause}
+	key.circumstances = circumstances{guessed: c.Guessed, precondition: c.Variant == logscan.Precondition}
+	if len(c.Owners) > 0 {
+		key.owners = digest(c.Owners)
+	}
+	if a.buckets[key] == nil && len(a.order) >= maxGroups {
+		key = bucketKey{object: logscan.Object{Name: others}, kind: key.kind, cause: key.cause}
+		o.finding = Finding{Cause: o.finding.Cause, Certainty: o.finding.Certainty}
+	}
+	b := a.buckets[key]
+	if b == nil {
+		b = &bucket{Group: Group{Object: key.object, Controller: key.controller, Type: c.Type, FirstAt: o.place}, controller: c.Controller, process: origin, circumstances: key.circumstances}
+		if a.buckets == nil {
+			a.buckets = map[bucketKey]*bucket{}
+		}
+		a.buckets[key], a.order = b, append(a.order, b)
+	}
+	b.absorb(Group{Count: 1, FirstSeen: c.Stamp.Time, LastSeen: c.Stamp.Time, Finding: o.finding})
+	if c.Request != nil {
+		b.manager, b.paired = c.Request.Manager, b.paired || o.finding.Failed != nil && o.finding.Cause != Undecided
+	}
+	b.remember(c.Stamp)
+}
+
+// remember keeps the latest stamps, sorted. Exports often run newest first.
+func (b *bucket) remember(stamp logscan.Stamp) {
+	at, _ := slices.BinarySearchFunc(b.stamps, stamp, func(a, b logscan.Stamp) int { return a.Time.Compare(b.Time) })
+	if len(b.stamps) < maxStamps {
+		b.stamps = slices.Insert(b.stamps, at, stamp)
+	} else if at > 0 {
+		copy(b.stamps, b.stamps[1:at])
+		b.stamps[at-1] = stamp
+	}
+}
+
+var weakness = map[Certainty]int{Certain: 0, Likely: 1, "": 2}
+
+func (g *Group) absorb(other Group) {
+	if g.Count == 0 || weakness[other.Certainty] >= weakness[g.Certainty] {
+		g.Finding = other.Finding
+	}
+	g.Count += other.Count
+	if !other.FirstSeen.IsZero() && (g.FirstSeen.IsZero() || other.FirstSeen.Before(g.FirstSeen)) {
+		g.FirstSeen = other.FirstSeen
+	}
+	if other.LastSeen.After(g.LastSeen) {
+		g.LastSeen = other.LastSeen
+	}
+}

@@ -1,0 +1,116 @@
+package ansible
+
+import (
+	"maps"
+	"net/http"
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/go-logr/logr"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+
+	"github.com/truce-k8s/truce/cmd/truce/internal/proxy"
+	"github.com/truce-k8s/truce/internal/wire"
+)
+
+// An access is one run's way to the API server.
+type access struct {
+	*handler
+	cr      *unstructured.Unstructured
+	grant   *proxy.Grant
+	secrets *secrets
+	// behind has the objects of which the server has shown this run more than
+	// the cache did, as keys of type proxy.Key.
+	behind sync.Map
+}
+
+// A subject is what a request is about.
+type subject struct {
+	*kind
+	// cached means that the cache may answer, and watched that a change to
+	// something the run's resource owns leads to another run.
+	cached, watched bool
+}
+
+func (h *handler) newAccess(cr *unstructured.Unstructured) *access {
+	a := &access{handler: h, cr: cr, secrets: &secrets{}}
+	a.grant = h.proxy.Grant(a.secrets.note, a.route, proxy.MergeStatusPatch)
+	a.secrets.add(a.grant.Config().BearerToken)
+	if h.c.Kind.Group == "" && h.c.Kind.Kind == "Secret" {
+		a.secrets.addFrom(cr.Object)
+	}
+	return a
+}
+
+func (a *access) route(req *proxy.Request, next proxy.Handler) (*http.Response, error) {
+	if req.Stream || req.Verb == "" || req.Verb == wire.Watch || req.Subresource != "" && req.Subresource != "status" {
+		return next(req)
+	}
+	k, err := a.kinds.find(req.HTTP.Context(), req.Resource)
+	switch {
+	case err != nil && mayCreate(req):
+		return nil, unavailable(err) // The object would stay without an owner.
+	case k == nil || !k.stored:
+		return next(req)
+	}
+	s := a.subject(req, k)
+	send := func(req *proxy.Request) (*http.Response, error) { return a.answer(req, s, next) }
+	switch {
+	case !a.options.injectOwner || !mayCreate(req):
+		return send(req)
+	case req.Verb == wire.Create:
+		return a.createOwned(req, send)
+	}
+	return a.applyOwned(req, s, send)
+}
+
+// subject starts the informer and the watch that the request calls for.
+func (a *access) subject(req *proxy.Request, k *kind) subject {
+	s := subject{kind: k}
+	if slices.Contains(a.blacklist, k.GroupVersionKind) || !a.kinds.covers(k, req.Namespace) {
+		return s
+	}
+	informer := a.kinds.informer(req.HTTP.Context(), k)
+	if informer == nil {
+		return s
+	}
+	if a.c.WatchesDependents && (k.namespaced || !a.c.Namespaced || a.watchClusterScoped) {
+		s.watched = a.watchDependents(k, informer)
+	}
+	// The cache holds what the operator may read, not what another user may.
+	s.cached = informer.HasSynced() && !impersonates(req.HTTP)
+	return s
+}
+
+func impersonates(req *http.Request) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Keys(req.Header)), func(name string) bool { return strings.HasPrefix(name, "Impersonate-") })
+}
+
+func (h *handler) watchDependents(k *kind, informer cache.Informer) bool {
+	once, _ := h.watched.LoadOrStore(k, sync.OnceValue(func() bool {
+		err := h.c.WatchDependents(informer, changedBeyondStatus)
+		if err != nil {
+			logr.FromContextOrDiscard(h.kinds.life).Error(err, "Could not watch dependents", "kind", k.GroupKind().String())
+		}
+		return err == nil
+	}))
+	return once.(func() bool)()
+}
+
+func changedBeyondStatus(before, after metav1.Object) bool {
+	intent := func(obj metav1.Object) map[string]any {
+		content := maps.Clone(obj.(*unstructured.Unstructured).Object)
+		metadata, _ := content["metadata"].(map[string]any)
+		metadata = maps.Clone(metadata)
+		delete(metadata, "resourceVersion")
+		delete(metadata, "managedFields")
+		delete(content, "status")
+		content["metadata"] = metadata
+		return content
+	}
+	return before != nil && !reflect.DeepEqual(intent(before), intent(after))
+}

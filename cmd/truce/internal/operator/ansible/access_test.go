@@ -1,0 +1,276 @@
+//go:build unix
+
+package ansible
+
+import (
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+
+	"github.com/truce-k8s/truce/cmd/truce/internal/operator"
+	"github.com/truce-k8s/truce/trucetest"
+)
+
+const mapsPath = "/api/v1/~/configmaps"
+
+func TestReadsAreCachedAndShowTheRunsWrites(t *testing.T) {
+	r := newRig(t)
+	r.startPuppets("watchDependentResources: false, blacklist: [{group: '', version: v1, kind: Secret}]")
+	r.add("a", nil)
+	p := r.next("a")
+	p.warm(mapsPath)
+	r.Events("configmaps").Hold()
+	for name, color := range map[string]string{"x": "red", "y": "blue", "z": "red"} {
+		p.send(http.MethodPost, mapsPath, configMap(name, color))
+	}
+	p.patch(mapsPath+"/y", mergePatch, `{"metadata":{"labels":{"color":"green"}}}`)
+	r.ResetRequests()
+	got := p.send(http.MethodGet, mapsPath+"/y", "")
+	same(t, "get", got.GetLabels()["color"], "green")
+	for query, want := range map[string][]string{
+		"":                            {"x", "y", "z"},
+		"?labelSelector=color%3Dred":  {"x", "z"},
+		"?labelSelector=color%3Dblue": {},
+		"?labelSelector=color+notin+(green)&fieldSelector=metadata.name!%3Dx": {"z"},
+	} {
+		same(t, "list"+query, p.send(http.MethodGet, mapsPath+query, "").names(), want)
+	}
+	r.AtMost(0, trucetest.Match{Verbs: trucetest.Reads})
+
+	p.send(http.MethodDelete, mapsPath+"/z", "")
+	same(t, "get after delete", p.send(http.MethodGet, mapsPath+"/z", "").code, http.StatusNotFound)
+	same(t, "list after delete", p.send(http.MethodGet, mapsPath, "").names(), []string{"x", "y"})
+	r.Create(r.named(configMaps, "theirs"))
+	same(t, "a miss", p.send(http.MethodGet, mapsPath+"/theirs", "").code, http.StatusOK)
+
+	for _, c := range []struct{ path, header, value, kind string }{
+		{mapsPath + "?limit=1", "Accept", "*/*", "ConfigMapList"},
+		{mapsPath + "?resourceVersion=0", "Accept", "*/*", "ConfigMapList"},
+		{mapsPath + "?fieldSelector=data.a%3Db", "Accept", "*/*", "Status"},
+		{mapsPath + "?labelSelector=%3D%3D%3D", "Accept", "*/*", "Status"},
+		{mapsPath + "/x/status", "Accept", "*/*", "Status"},
+		{mapsPath, "Accept", "application/json;as=Table;v=v1;g=meta.k8s.io,application/json", "Table"},
+		{mapsPath + "/x", "Accept", "application/json;as=PartialObjectMetadata;v=v1;g=meta.k8s.io", "PartialObjectMetadata"},
+		{mapsPath + "/x", "Impersonate-User", "nobody", "Status"},
+		{"/api/v1/configmaps", "Accept", "*/*", "ConfigMapList"},
+		{"/api/v1/~/secrets", "Accept", "*/*", "SecretList"},
+		{"/api/v1/~/nothings", "Accept", "*/*", "Status"},
+	} {
+		if got := p.send(http.MethodGet, c.path, "", c.header, c.value); got.cached || got.GetKind() != c.kind {
+			t.Errorf("%s with %s: got a %s, cached: %t; want the server's %s", c.path, c.value, got.GetKind(), got.cached, c.kind)
+		}
+	}
+	r.AtMost(0, trucetest.Match{Verbs: trucetest.Watch, Resource: "secrets"})
+}
+
+func TestEachRunOwnsWhatItCreates(t *testing.T) {
+	r := newRig(t)
+	r.startPuppets("")
+	r.add("a", nil)
+	r.add("b", nil)
+	a, b := r.next("a"), r.next("b")
+	owners := func(name string) []string { return ownersOf(r.get(configMaps, name)) }
+	apply := func(p *puppet, name, color string) reply {
+		return p.patch(mapsPath+"/"+name+"?fieldManager=role&force=true", applyPatch, configMap(name, color))
+	}
+
+	a.send(http.MethodPost, mapsPath, configMap("posted", "red"))
+	b.send(http.MethodPost, mapsPath, "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: yaml}", "Content-Type", "application/yaml")
+	same(t, "owners by POST", [][]string{owners("posted"), owners("yaml")}, [][]string{{"a"}, {"b"}})
+	same(t, "controller", r.get(configMaps, "posted").GetOwnerReferences()[0].Controller, nil)
+	same(t, "a body that is no object", a.send(http.MethodPost, mapsPath, "[").code, http.StatusBadRequest)
+
+	a.warm(mapsPath)
+	r.Events("configmaps").Hold()
+	for _, p := range []*puppet{a, a, b} {
+		apply(p, "applied", "red")
+		same(t, "owners by apply", owners("applied"), []string{"a"})
+	}
+	r.Create(r.named(configMaps, "shared"))
+	apply(a, "shared", "red")
+	same(t, "owners of what was there", owners("shared"), nil)
+
+	r.Before(trucetest.Match{Verbs: trucetest.Patch, Name: "raced"}, func() error { return r.Client.Create(t.Context(), r.named(configMaps, "raced")) })
+	apply(a, "raced", "red")
+	same(t, "owners of what another created first", owners("raced"), nil)
+	must(t, r.Client.Delete(t.Context(), r.named(configMaps, "shared")))
+	same(t, "code", apply(b, "shared", "blue").code, http.StatusCreated)
+	same(t, "owners of what the cache still showed", owners("shared"), []string{"b"})
+
+	want := map[string]string{operator.OwnerAnnotation: r.Namespace + "/a", operator.OwnerTypeAnnotation: "Shop.test.example.com"}
+	elsewhere := a.send(http.MethodPost, "/api/v1/namespaces/"+r.NewNamespace()+"/configmaps", configMap("far", "red"))
+	global := a.send(http.MethodPost, "/apis/rbac.authorization.k8s.io/v1/clusterroles", `{"metadata":{"generateName":"shop-"}}`)
+	for _, got := range []reply{elsewhere, global} {
+		same(t, "annotations", got.GetAnnotations(), want)
+		same(t, "references", ownersOf(&got.untyped), nil)
+	}
+	review := a.send(http.MethodPost, "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", `{"spec":{"resourceAttributes":{"verb":"get"}}}`)
+	same(t, "a review", review.code, http.StatusCreated)
+
+	a.finish(succeeds)
+	r.await("a", "Successful=True")
+	same(t, "a token after its run", a.send(http.MethodGet, mapsPath, "").code, http.StatusUnauthorized)
+	same(t, "the other's token", b.send(http.MethodGet, mapsPath, "").code, http.StatusOK)
+}
+
+func TestDependentsRunTheirOwnerAndIdleRunsAreCheap(t *testing.T) {
+	r := newRig(t)
+	r.startPuppets("watchAnnotationsChanges: true, watchClusterScopedResources: true")
+	cr := r.add("a", nil)
+	const service = `{"apiVersion":"v1","kind":"Service","metadata":{"name":"web"},"spec":{"clusterIP":"None"}}`
+	role := func() {
+		t.Helper()
+		p := r.next("a")
+		p.warm("/api/v1/~/services")
+		p.warm(mapsPath)
+		p.patch("/api/v1/~/services/web?fieldManager=role", applyPatch, service)
+		if p.send(http.MethodGet, mapsPath+"/x", "").code == http.StatusNotFound {
+			p.send(http.MethodPost, mapsPath, configMap("x", "red"))
+		}
+		p.patch(mapsPath+"/x", "application/strategic-merge-patch+json", configMap("x", "red"))
+		p.finish(succeeds)
+	}
+	settle := func() {
+		t.Helper()
+		r.await("a", "Running=True/Successful")
+		r.idle("a")
+	}
+	role()
+	settle()
+
+	r.edit(cr, "1", "metadata", "annotations", "again")
+	role()
+	settle()
+	r.ResetRequests()
+	r.edit(cr, "2", "metadata", "annotations", "again")
+	role()
+	settle()
+	same(t, "an idle run", r.Requests(trucetest.Match{}), []string{"update shops/status a: 200", "update shops/status a: 200"})
+
+	web := r.named(corev1.SchemeGroupVersion.WithKind("Service"), "web")
+	must(t, trucetest.EditStatus(r.Env, web, func(web *untyped) {
+		web.Object["status"] = values{"conditions": []any{values{"type": "Up", "status": "True", "reason": "Up", "message": "", "lastTransitionTime": "2020-01-01T00:00:00Z"}}}
+	}))
+	r.idle("a")
+
+	r.edit(r.named(configMaps, "x"), "blue", "metadata", "labels", "color")
+	role()
+	same(t, "after drift", r.get(configMaps, "x").GetLabels()["color"], "red")
+	role() // The repair is an update too.
+	settle()
+	must(t, r.Client.Delete(t.Context(), web))
+	p := r.next("a")
+	global := p.send(http.MethodPost, "/apis/rbac.authorization.k8s.io/v1/clusterroles", `{"metadata":{"generateName":"shop-"}}`)
+	p.warm("/apis/rbac.authorization.k8s.io/v1/clusterroles")
+	p.finish(succeeds)
+	settle()
+	must(t, r.Client.Delete(t.Context(), &global.untyped))
+	r.next("a")
+	r.NoErrors()
+}
+
+func TestARepeatedPatchThatStoresStatusIsSent(t *testing.T) {
+	r := newRig(t)
+	r.startPuppets("")
+	r.add("a", nil)
+	p := r.next("a")
+	const (
+		path  = "/apis/test.example.com/v1/~/stalls"
+		stall = `{"apiVersion":"test.example.com/v1","kind":"Stall","metadata":{"name":"x"}`
+	)
+	p.warm(path)
+	p.send(http.MethodPost, path, stall+"}")
+	r.Events("stalls").Hold()
+	for contentType, query := range map[string]string{mergePatch: "", applyPatch: "?fieldManager=role&force=true"} {
+		patch := func(fields string) reply { return p.patch(path+"/x"+query, contentType, stall+","+fields+"}") }
+		patch(`"spec":{"size":1}`)
+		same(t, "the cache answers a repeated patch of spec", patch(`"spec":{"size":1}`).cached, true)
+
+		patch(`"status":{"phase":"open"}`)
+		r.edit(r.named(stalls, "x"), "closed", "status", "phase")
+		patch(`"status":{"phase":"open"}`)
+		same(t, "the phase after "+contentType, operator.StatusOf(r.get(stalls, "x")).Fields["phase"], any("open"))
+	}
+}
+
+func TestAnOwnersNameIsNoPath(t *testing.T) {
+	r := newRig(t)
+	r.core.Workers = 1
+	r.startPuppets("")
+	r.add("a", nil)
+	p := r.next("a")
+	p.warm(mapsPath)
+	owned := p.send(http.MethodPost, mapsPath, configMap("owned", "red"))
+	p.finish(succeeds)
+	r.await("a", "Successful=True")
+
+	bystander := writeFile(t, filepath.Join(r.options.runnerDir, "bystander"), "")
+	stray := r.named(configMaps, "stray")
+	stray.SetAnnotations(map[string]string{operator.OwnerAnnotation: r.Namespace + "/../../../../bystander", operator.OwnerTypeAnnotation: "Shop.test.example.com"})
+	r.Create(stray)
+	must(t, r.Client.Delete(t.Context(), stray))
+	must(t, r.Client.Delete(t.Context(), &owned.untyped))
+	r.next("a") // The one worker has dealt with the earlier deletion.
+	_, err := os.Stat(bystander)
+	must(t, err)
+}
+
+func TestAKindThatMayNotBeWatchedIsReadFromTheServer(t *testing.T) {
+	r := newRig(t)
+	r.Env = r.AsRole(
+		rbacv1.PolicyRule{APIGroups: []string{shops.Group}, Resources: []string{"shops", "shops/status"}, Verbs: []string{"get", "list", "watch", "update"}},
+		rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"configmaps"}, Verbs: []string{"get", "create"}},
+	)
+	r.options.injectOwner = false
+	r.startPuppets("")
+	r.add("a", nil)
+	p := r.next("a")
+	p.send(http.MethodPost, mapsPath, configMap("x", "red"))
+	got := p.send(http.MethodGet, mapsPath+"/x", "")
+	same(t, "get", []any{got.code, got.cached, ownersOf(&got.untyped)}, []any{http.StatusOK, false, []string(nil)})
+	same(t, "list", p.send(http.MethodGet, mapsPath, "").code, http.StatusForbidden)
+	r.AtMost(0, trucetest.Match{Verbs: trucetest.Watch, Resource: "configmaps"})
+}
+
+func TestSecretsStayOutOfStatusEventsAndLogs(t *testing.T) {
+	r := newRig(t)
+	r.startPuppets("")
+	secret := &corev1.Secret{StringData: map[string]string{"key": "read-from-the-cluster", "pem": "the first line of a key\nthe second line of a key\n"}}
+	secret.Name = "theirs"
+	r.Create(secret)
+	r.add("a", nil)
+	p := r.next("a")
+	p.send(http.MethodGet, "/api/v1/~/secrets", "")
+	p.send(http.MethodPost, "/api/v1/~/secrets", `{"metadata":{"name":"NOT VALID"},"stringData":{"key":"made-by-the-role"}}`)
+	token := regexp.MustCompile(`token: (\S+)`).FindStringSubmatch(p.read("kubeconfig"))[1]
+	p.finish(fails("Log in", "read-from-the-cluster, bWFkZS1ieS10aGUtcm9sZQ== and "+token+" fail at [the second line of a key]"))
+	const want = "TASK [Log in]: (hidden), (hidden) and (hidden) fail at [(hidden)]"
+	same(t, "Event", r.warning("a"), want)
+	same(t, "status", r.status("a").Condition(failureType)["message"], any(want))
+	same(t, "log", r.logged("read-from")+r.logged(token), "")
+}
+
+func TestAccessWithoutATokenIsAChoice(t *testing.T) {
+	r := newRig(t)
+	r.options.tokenless, r.options.proxyPort = true, 0
+	r.startPuppets("")
+	r.add("a", nil)
+	p := r.next("a")
+	p.warm(mapsPath)
+	r.Events("configmaps").Hold()
+	address := regexp.MustCompile(`127\.0\.0\.1:\d+`).FindString(r.logged("without a token"))
+	sidecar := &puppet{rig: r, host: "http://" + address, client: &http.Client{}}
+	made := sidecar.send(http.MethodPost, mapsPath, configMap("x", "red"))
+	same(t, "a sidecar's create", fmt.Sprint(made.code, ownersOf(&made.untyped)), "201 []")
+	same(t, "the playbook's list", p.send(http.MethodGet, mapsPath, "").names(), []string{"x"})
+	if !strings.HasPrefix(p.host, "https://127.0.0.1:") {
+		t.Errorf("the playbook's proxy is at %s", p.host)
+	}
+}

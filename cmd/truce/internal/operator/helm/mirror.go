@@ -1,0 +1,256 @@
+package helm
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/truce-k8s/truce/cmd/truce/internal/operator"
+)
+
+const (
+	// syncWait is how long a pass waits for a new mirror, before it reads the server instead.
+	syncWait = 10 * time.Second
+	// retryWatch is how long a kind that may not be listed stays unwatched.
+	retryWatch = 5 * time.Minute
+	// unwatchedPoll is how often an unwatched thing is read while it is waited for.
+	unwatchedPoll = 10 * time.Second
+
+	byOwner = "owner"
+)
+
+// mirrors are a watch's informers, started as they are needed. They are not the
+// manager's, which could hold neither just one chart's objects, nor those outside
+// WATCH_NAMESPACE, nor go on without a kind that the role may not list.
+type mirrors struct {
+	// ctx is the operator's: a mirror outlives the reconcile that starts it.
+	ctx         context.Context
+	controller  *operator.Controller
+	dynamic     dynamic.Interface
+	metadata    metadata.Interface
+	reconnected func()
+
+	mu  sync.Mutex
+	all map[scope]*mirror
+}
+
+// scope is what one mirror holds. An empty namespace means all.
+type scope struct {
+	resource            schema.GroupVersionResource
+	namespace, selector string
+}
+
+type mirror struct {
+	informer  cache.SharedIndexInformer
+	startedAt time.Time
+	// stopped is closed once the server has refused it.
+	stopped <-chan struct{}
+}
+
+// snapshot is an object in a mirror.
+type snapshot struct {
+	// ObjectMeta has only what names the object and its owner.
+	metav1.ObjectMeta
+	kind schema.GroupVersionKind
+	// owner is the key in the index byOwner, or "".
+	owner string
+	// json is the whole object but for managedFields. It is nil for a release's Secret.
+	json []byte
+}
+
+func newMirrors(ctx context.Context, c *operator.Controller, reconnected func()) (*mirrors, error) {
+	ms := &mirrors{ctx: ctx, controller: c, reconnected: reconnected, all: map[scope]*mirror{}}
+	var err error
+	if ms.dynamic, err = dynamic.NewForConfigAndClient(c.Manager.GetConfig(), c.Manager.GetHTTPClient()); err != nil {
+		return nil, err
+	}
+	ms.metadata, err = metadata.NewForConfigAndClient(c.Manager.GetConfig(), c.Manager.GetHTTPClient())
+	return ms, err
+}
+
+// ofObjects returns the mirror that would hold a chart's object, or nil if there can be none.
+func (ms *mirrors) ofObjects(ctx context.Context, at target, chartName string) *mirror {
+	if !ms.controller.WatchesDependents {
+		return nil
+	}
+	s := ms.scope(at.resource, at.namespace, chartLabel+"="+chartName)
+	return ms.get(ctx, s, func() cache.SharedIndexInformer {
+		client := ms.dynamic.Resource(s.resource).Namespace(s.namespace)
+		return newInformer(s, &unstructured.Unstructured{}, client.List, client.Watch)
+	})
+}
+
+// ofReleases returns the mirror of the metadata of releases' Secrets, or nil.
+func (ms *mirrors) ofReleases(ctx context.Context, namespace string) *mirror {
+	s := ms.scope(schema.GroupVersionResource{Version: "v1", Resource: "secrets"}, namespace, "owner=helm")
+	return ms.get(ctx, s, func() cache.SharedIndexInformer {
+		client := ms.metadata.Resource(s.resource).Namespace(s.namespace)
+		var opened atomic.Bool
+		return newInformer(s, &metav1.PartialObjectMetadata{}, client.List, func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+			w, err := client.Watch(ctx, options)
+			if err == nil && opened.Swap(true) {
+				ms.reconnected()
+			}
+			return w, err
+		})
+	})
+}
+
+func (ms *mirrors) scope(resource schema.GroupVersionResource, namespace, selector string) scope {
+	if len(ms.controller.Options.Namespaces) == 0 {
+		namespace = ""
+	}
+	return scope{resource: resource, namespace: namespace, selector: selector}
+}
+
+func (ms *mirrors) get(ctx context.Context, s scope, newInformer func() cache.SharedIndexInformer) *mirror {
+	ms.mu.Lock()
+	m := ms.all[s]
+	if m == nil || isClosed(m.stopped) && time.Since(m.startedAt) > retryWatch {
+		m = ms.start(s, newInformer())
+		ms.all[s] = m
+	}
+	ms.mu.Unlock()
+
+	synced := m.informer.HasSyncedChecker().Done()
+	select {
+	case <-synced:
+	case <-m.stopped:
+	case <-ctx.Done():
+	case <-time.After(time.Until(m.startedAt.Add(syncWait))):
+	}
+	if !isClosed(synced) || isClosed(m.stopped) {
+		return nil
+	}
+	return m
+}
+
+func isClosed(ch <-chan struct{}) bool {
+	select {
+	case <-ch:
+		return true
+	default:
+		return false
+	}
+}
+
+func (ms *mirrors) start(s scope, informer cache.SharedIndexInformer) *mirror {
+	ctx, stop := context.WithCancel(ms.ctx)
+	// These fail only on an informer that has been started.
+	_ = informer.SetTransform(takeSnapshot)
+	_ = ms.controller.WatchDependents(informer, func(_, _ metav1.Object) bool { return true })
+	_ = informer.SetWatchErrorHandlerWithContext(func(ctx context.Context, reflector *cache.Reflector, err error) {
+		switch {
+		case ctx.Err() != nil:
+		case !isRejection(err):
+			cache.DefaultWatchErrorHandler(ctx, reflector, err)
+		case apierrors.IsNotFound(err): // Its CRD is gone, and may be back for the next release.
+			stop()
+			ms.mu.Lock()
+			defer ms.mu.Unlock()
+			delete(ms.all, s)
+		default:
+			log.FromContext(ctx).Info("Warning: cannot watch "+s.resource.GroupResource().String()+", so their drift is found only once a period", "cause", err.Error())
+			stop()
+		}
+	})
+	go informer.RunWithContext(ctx)
+	return &mirror{informer: informer, startedAt: time.Now(), stopped: ctx.Done()}
+}
+
+func newInformer[List runtime.Object](
+	s scope, example runtime.Object,
+	list func(context.Context, metav1.ListOptions) (List, error),
+	open func(context.Context, metav1.ListOptions) (watch.Interface, error),
+) cache.SharedIndexInformer {
+	return cache.NewSharedIndexInformerWithOptions(&cache.ListWatch{
+		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+			options.LabelSelector = s.selector
+			return list(ctx, options)
+		},
+		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+			options.LabelSelector = s.selector
+			return open(ctx, options)
+		},
+	}, example, cache.SharedIndexInformerOptions{
+		ObjectDescription: s.resource.String(),
+		Indexers: cache.Indexers{byOwner: func(item any) ([]string, error) {
+			if s, ok := item.(*snapshot); ok && s.owner != "" {
+				return []string{s.owner}, nil
+			}
+			return nil, nil
+		}},
+	})
+}
+
+func takeSnapshot(item any) (any, error) {
+	obj, ok := item.(metav1.Object)
+	if _, taken := item.(*snapshot); taken || !ok {
+		return item, nil
+	}
+	s := &snapshot{ObjectMeta: metav1.ObjectMeta{
+		Namespace: obj.GetNamespace(), Name: obj.GetName(), ResourceVersion: obj.GetResourceVersion(), OwnerReferences: obj.GetOwnerReferences(),
+	}}
+	whole, ok := item.(*unstructured.Unstructured)
+	if !ok {
+		s.owner = s.Namespace + "/" + obj.GetLabels()["name"]
+		return s, nil
+	}
+	annotations := obj.GetAnnotations()
+	if s.owner = annotations[operator.OwnerAnnotation]; s.owner != "" {
+		s.Annotations = map[string]string{operator.OwnerAnnotation: s.owner, operator.OwnerTypeAnnotation: annotations[operator.OwnerTypeAnnotation]}
+	}
+	whole.SetManagedFields(nil)
+	s.kind, s.json = whole.GroupVersionKind(), toJSON(whole.Object)
+	return s, nil
+}
+
+// behind reports whether the mirror is known not to have reached a version.
+func (m *mirror) behind(version string) bool {
+	order, err := resourceversion.CompareResourceVersion(m.informer.GetStore().LastStoreSyncResourceVersion(), version)
+	return err == nil && order < 0
+}
+
+// find returns an object, or nil.
+func (m *mirror) find(at ref) *snapshot {
+	item, _, _ := m.informer.GetStore().GetByKey(cache.NewObjectName(at.namespace, at.name).String())
+	s, _ := item.(*snapshot)
+	return s
+}
+
+func (m *mirror) indexed(owner string) []*snapshot {
+	items, _ := m.informer.GetIndexer().ByIndex(byOwner, owner) // The index exists.
+	found := make([]*snapshot, len(items))
+	for i, item := range items {
+		found[i], _ = item.(*snapshot)
+	}
+	return found
+}
+
+// annotatedFor returns the mirrored objects whose owner annotation has a value.
+func (ms *mirrors) annotatedFor(owner string) []object {
+	ms.mu.Lock()
+	defer ms.mu.Unlock()
+	var objects []object
+	for _, m := range ms.all {
+		for _, s := range m.indexed(owner) {
+			if s.json != nil {
+				objects = append(objects, object{kind: s.kind, namespace: s.Namespace, name: s.Name, json: s.json})
+			}
+		}
+	}
+	return objects
+}

@@ -1,0 +1,110 @@
+package helm
+
+import (
+	"bytes"
+	"compress/gzip"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"sync"
+
+	"helm.sh/helm/v4/pkg/release/common"
+	release "helm.sh/helm/v4/pkg/release/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/truce-k8s/truce/cmd/truce/internal/operator"
+)
+
+// What the operator adds to Helm's Secret. docs/helm.md describes each. Helm
+// drops them all when it writes, and the revision then counts as another's.
+const (
+	inputsAnnotation  = operator.Prefix + "inputs"
+	serverAnnotation  = operator.Prefix + "server"
+	attemptAnnotation = operator.Prefix + "attempt"
+	stepAnnotation    = operator.Prefix + "step"
+	hiddenKey         = "hidden"
+)
+
+const (
+	releaseKey = "release"
+	// maxRelease bounds what a Secret of at most 1 MiB may unpack to.
+	maxRelease = 64 << 20
+)
+
+// revision is a stored release.
+type revision struct {
+	secret *corev1.Secret
+
+	// These are nil until it is opened.
+	*release.Release
+	objects []object
+}
+
+func (r *revision) number() int {
+	number, _ := strconv.Atoi(r.secret.Labels["version"])
+	return number
+}
+
+func (r *revision) status() common.Status { return common.Status(r.secret.Labels["status"]) }
+
+func (r *revision) note(annotation string) string { return r.secret.Annotations[annotation] }
+
+func (r *revision) setNote(annotation, value string) {
+	if r.secret.Annotations == nil {
+		r.secret.Annotations = map[string]string{}
+	}
+	if r.secret.Annotations[annotation] = value; value == "" {
+		delete(r.secret.Annotations, annotation)
+	}
+}
+
+// ours reports whether this operator made or has adopted r.
+func (r *revision) ours() bool { return r.note(inputsAnnotation) != "" }
+
+func isInstall(r *release.Release) bool {
+	return r.Version == 1 || !r.Info.FirstDeployed.IsZero() && r.Info.FirstDeployed.Equal(r.Info.LastDeployed)
+}
+
+func decodeRelease(data []byte) (*release.Release, error) {
+	packed, err := base64.StdEncoding.AppendDecode(nil, data)
+	if err != nil {
+		return nil, err
+	}
+	// Early versions of Helm did not compress.
+	if unzip, err := gzip.NewReader(bytes.NewReader(packed)); err == nil {
+		if packed, err = io.ReadAll(io.LimitReader(unzip, maxRelease+1)); err != nil {
+			return nil, err
+		}
+	}
+	if len(packed) > maxRelease {
+		return nil, fmt.Errorf("it unpacks to more than %d MiB", maxRelease>>20)
+	}
+	var r release.Release
+	if json.Unmarshal(packed, &r) != nil || r.Info == nil || r.Chart == nil {
+		return nil, errors.New("it holds no Helm release")
+	}
+	return &r, nil
+}
+
+// compressors are kept, as each takes a megabyte to make.
+var compressors = sync.Pool{New: func() any {
+	w, _ := gzip.NewWriterLevel(nil, gzip.BestCompression)
+	return w
+}}
+
+func encodeRelease(r *release.Release) ([]byte, error) {
+	var packed bytes.Buffer
+	zip, _ := compressors.Get().(*gzip.Writer)
+	defer compressors.Put(zip)
+	zip.Reset(&packed)
+	if err := errors.Join(json.NewEncoder(zip).Encode(r), zip.Close()); err != nil {
+		return nil, err
+	}
+	if size := base64.StdEncoding.EncodedLen(packed.Len()); size > corev1.MaxSecretSize {
+		return nil, fmt.Errorf("it packs to %d KiB, and a Secret holds 1024: list files that the chart does not need in .helmignore", size>>10)
+	}
+	return base64.StdEncoding.AppendEncode(nil, packed.Bytes()), nil
+}

@@ -1,0 +1,131 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httputil"
+	"slices"
+	"sync"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/truce-k8s/truce/internal/wire"
+)
+
+// maxBody is kube-apiserver's limit, which no flag changes.
+const maxBody = 3 << 20
+
+var streamSubresources = []string{"attach", "exec", "log", "portforward", "proxy"}
+
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
+
+func (g *Grant) serve(w http.ResponseWriter, r *http.Request) {
+	ctx, cancel := context.WithCancel(r.Context())
+	defer cancel()
+	defer context.AfterFunc(g.ctx, cancel)()
+
+	req, err := readRequest(w, r)
+	if err != nil {
+		g.proxy.fail(w, req.Verb, err)
+		return
+	}
+	forward := httputil.ReverseProxy{
+		Rewrite: func(pr *httputil.ProxyRequest) {
+			pr.Out.URL.RawQuery = pr.In.URL.RawQuery
+			pr.Out.Header.Del("Authorization")
+			if !req.Stream {
+				// The transport then asks for gzip itself and undoes it. That saves
+				// the network as much, and on loopback it would only cost time.
+				pr.Out.Header.Del("Accept-Encoding")
+			}
+		},
+		Transport: roundTripper(func(out *http.Request) (*http.Response, error) {
+			req.HTTP = out
+			resp, err := g.handler(req)
+			if err == nil {
+				g.proxy.count(req.Verb, resp.StatusCode)
+			}
+			return resp, err
+		}),
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
+			if errors.Is(err, g.proxy.opts.DisconnectOn) || r.Context().Err() != nil {
+				panic(http.ErrAbortHandler) // This is how net/http is told to break the connection.
+			}
+			g.proxy.fail(w, req.Verb, err)
+		},
+		BufferPool: buffers{},
+		ErrorLog:   quiet,
+	}
+	forward.ServeHTTP(w, r.WithContext(ctx))
+}
+
+func readRequest(w http.ResponseWriter, r *http.Request) (*Request, error) {
+	req := &Request{}
+	req.Target, _ = wire.Parse(r)
+	// The second is the old form of a watch, /api/v1/watch/pods.
+	req.Stream = r.Header.Get("Upgrade") != "" || req.Resource.Resource == "watch" || slices.Contains(streamSubresources, req.Subresource)
+	if req.Stream || r.ContentLength == 0 {
+		return req, nil
+	}
+	var err error
+	if r.ContentLength <= maxBody {
+		req.Body, err = io.ReadAll(http.MaxBytesReader(w, r.Body, maxBody))
+	}
+	if _, long := errors.AsType[*http.MaxBytesError](err); long || r.ContentLength > maxBody {
+		return req, apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("limit is %d", maxBody))
+	}
+	if err != nil {
+		return req, apierrors.NewBadRequest("reading the request: " + err.Error())
+	}
+	// A delete that has a body takes its options from there, and not from the query.
+	switch sent := func() bool { return wire.ParseBody(r.Header.Get("Content-Type"), req.Body).DryRun() }; {
+	case req.Subresource == "eviction":
+		req.DryRun = req.DryRun || sent()
+	case r.Method == http.MethodDelete && len(req.Body) > 0:
+		req.DryRun = sent()
+	}
+	return req, nil
+}
+
+// fail answers with err's Status. It sends no Retry-After, on which client-go
+// would repeat a write that may have been stored.
+func (p *Proxy) fail(w http.ResponseWriter, verb wire.Verb, err error) {
+	status := metav1.Status{
+		Status: metav1.StatusFailure, Code: http.StatusBadGateway, Reason: metav1.StatusReasonInternalError,
+		Message: "truce: no answer from the API server: " + err.Error(),
+	}
+	var api apierrors.APIStatus
+	switch {
+	case errors.As(err, &api):
+		status = api.Status()
+	case !wire.MayHaveCommitted(err):
+		status.Code, status.Reason = http.StatusServiceUnavailable, metav1.StatusReasonServiceUnavailable
+	}
+	p.count(verb, int(status.Code))
+	contentType, body := wire.EncodeStatus(status, false)
+	w.Header().Set("Content-Type", contentType)
+	w.WriteHeader(int(status.Code))
+	_, _ = w.Write(body) // The program may have gone.
+}
+
+func (p *Proxy) count(verb wire.Verb, code int) {
+	if p.opts.OnRequest != nil {
+		p.opts.OnRequest(verb, code)
+	}
+}
+
+// bufferSize fits most events. Each open watch holds a buffer.
+const bufferSize = 8 << 10
+
+var bufferPool = sync.Pool{New: func() any { return new([bufferSize]byte) }}
+
+type buffers struct{}
+
+func (buffers) Get() []byte  { return bufferPool.Get().(*[bufferSize]byte)[:] }
+func (buffers) Put(b []byte) { bufferPool.Put((*[bufferSize]byte)(b)) }

@@ -1,0 +1,88 @@
+package wire
+
+import (
+	"encoding/binary"
+	"fmt"
+	"slices"
+	"testing"
+
+	"google.golang.org/protobuf/encoding/protowire"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+)
+
+func marshal(t *testing.T, m message) []byte {
+	t.Helper()
+	data, err := m.Marshal()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return data
+}
+
+func enveloped(t *testing.T, raw []byte) []byte {
+	return append([]byte(protobufPrefix), marshal(t, &runtime.Unknown{TypeMeta: runtime.TypeMeta{APIVersion: "v1", Kind: "ConfigMap"}, Raw: raw})...)
+}
+
+func withField(message []byte, number protowire.Number, value []byte) []byte {
+	return protowire.AppendBytes(protowire.AppendTag(message, number, protowire.BytesType), value)
+}
+
+func TestProtobufIsDecodedWholeOrNotAtAll(t *testing.T) {
+	older := withField(nil, metaName, []byte("m")) // It lacks fields that this build always writes.
+	if content, err := ParseBody("", enveloped(t, withField(nil, objectMetadata, older))).Content(); err != nil || content["kind"] != "ConfigMap" {
+		t.Errorf("an older client's object: got %v, %v", content, err)
+	}
+	newer := withField(older, 99, []byte("unknown"))
+	if content, err := ParseBody("", enveloped(t, withField(nil, objectMetadata, newer))).Content(); err == nil {
+		t.Errorf("a newer client's field was dropped: %v", content)
+	}
+}
+
+func TestEventsAreFoundWhereverTheStreamIsCut(t *testing.T) {
+	streams := map[string][]byte{}
+	var want []string
+	for i, kind := range []string{"ADDED", "MODIFIED", "DELETED"} {
+		version := fmt.Sprint(i + 1)
+		want = append(want, kind+" m "+version)
+		streams[runtime.ContentTypeJSON] = fmt.Appendf(streams[runtime.ContentTypeJSON],
+			`{"type":%q,"object":{"data":{"metadata":"\n"},"metadata":{"name":"m","resourceVersion":%q}}}`+"\n", kind, version)
+		object := enveloped(t, marshal(t, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "m", ResourceVersion: version}}))
+		frame := marshal(t, &metav1.WatchEvent{Type: kind, Object: runtime.RawExtension{Raw: object}})
+		streams[runtime.ContentTypeProtobuf] = append(binary.BigEndian.AppendUint32(streams[runtime.ContentTypeProtobuf], uint32(len(frame))), frame...)
+	}
+	for contentType, stream := range streams {
+		for size := 1; size <= len(stream); size++ {
+			var got []string
+			s := NewSplitter(contentType + ";stream=watch")
+			for chunk := range slices.Chunk(slices.Clone(stream), size) {
+				s.Feed(chunk, func(e Event) { got = append(got, fmt.Sprint(e.Type, " ", e.Object.Name, " ", e.Object.Version)) })
+				clear(chunk) // The caller's buffer is used again.
+			}
+			if !slices.Equal(got, want) {
+				t.Fatalf("%s in chunks of %d: got %q", contentType, size, got)
+			}
+		}
+	}
+}
+
+func FuzzAnyBodyIsSafeToRead(f *testing.F) {
+	for _, seed := range []string{"", "null", `[{"path": 1}]`, `{"kind": "List", "items": [1, {}]}` + "\n", "k8s\x00\x0a\xff", "\x00\x00\x00\x01\x12"} {
+		f.Add([]byte(seed))
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		for _, contentType := range []string{runtime.ContentTypeJSON, runtime.ContentTypeProtobuf, runtime.ContentTypeYAML, runtime.ContentTypeCBOR} {
+			o := ParseBody(contentType, data)
+			o.Items()
+			o.Lock()
+			o.Metadata()
+			if content, err := o.Content(); (content == nil) == (err == nil) {
+				t.Errorf("got %v and %v", content, err)
+			}
+			if s := NewSplitter(contentType); s != nil {
+				s.Feed(data, func(Event) {})
+			}
+		}
+	})
+}

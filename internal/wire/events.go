@@ -1,0 +1,87 @@
+package wire
+
+import (
+	"bytes"
+	"encoding/binary"
+	"mime"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/watch"
+)
+
+// maxEvent is well above what etcd stores, in any encoding.
+const maxEvent = 16 << 20
+
+// Event is one message of a watch.
+type Event struct {
+	Type   watch.EventType
+	Object Body
+}
+
+// A Splitter finds the events in a copy of a watch's bytes. It is never in
+// their way, so a stream that it misreads still reaches the client whole.
+type Splitter struct {
+	protobuf bool
+	// partial is the start of an event whose end has not come.
+	partial []byte
+}
+
+// NewSplitter returns nil unless the watch is in JSON or protobuf.
+func NewSplitter(contentType string) *Splitter {
+	switch mediaType, _, _ := mime.ParseMediaType(contentType); mediaType {
+	case runtime.ContentTypeJSON, runtime.ContentTypeProtobuf:
+		return &Splitter{protobuf: mediaType == runtime.ContentTypeProtobuf}
+	}
+	return nil
+}
+
+// Feed takes the next bytes and calls found for each event that they complete.
+// The event's object may share memory with data. Once Feed has returned false,
+// the stream is not understood and it must not be called again.
+func (s *Splitter) Feed(data []byte, found func(Event)) bool {
+	searched := len(s.partial)
+	if searched > 0 {
+		s.partial = append(s.partial, data...)
+		data = s.partial
+	}
+	rest := data
+	for {
+		frame, after, ok := s.cut(rest, searched)
+		if !ok {
+			break
+		}
+		found(s.parse(frame))
+		rest, searched = after, 0
+	}
+	if len(rest) != len(s.partial) || len(rest) != len(data) {
+		// A fresh copy, so that an idle watch holds no buffer.
+		s.partial = append([]byte(nil), rest...)
+	}
+	return len(s.partial) <= maxEvent
+}
+
+func (s *Splitter) cut(data []byte, searched int) (frame, rest []byte, ok bool) {
+	if !s.protobuf {
+		end := bytes.IndexByte(data[searched:], '\n')
+		return data[:searched+end+1], data[searched+end+1:], end >= 0
+	}
+	const header = 4
+	if len(data) < header || int64(len(data)-header) < int64(binary.BigEndian.Uint32(data)) {
+		return nil, nil, false
+	}
+	end := header + int(binary.BigEndian.Uint32(data))
+	return data[header:end], data[end:], true
+}
+
+func (s *Splitter) parse(frame []byte) Event {
+	if s.protobuf {
+		return Event{watch.EventType(protoField(frame, eventType)), parseEnvelope(protoField(protoField(frame, eventObject), extensionRaw))}
+	}
+	var event struct {
+		Type   watch.EventType `json:"type"`
+		Object rawJSON         `json:"object"`
+	}
+	_ = decodeJSON(frame, &event) // An event that does not decode is about nothing.
+	return Event{event.Type, parseJSON(event.Object, schema.GroupVersionKind{})}
+}
