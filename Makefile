@@ -25,7 +25,7 @@ each = @status=0; for module in $(MODULES); do (cd $$module && $(1)) || status=1
 # Goes before a label and a command that can be silent for minutes.
 progress = '$(CURDIR)/bin/tools/progress'
 
-.PHONY: build demo test assets vet lint tidy vuln apidiff api dist bench soak progress
+.PHONY: build demo test assets docs vet lint tidy vuln apidiff api dist bench soak progress
 
 build: progress
 	@$(progress) compiling $(GO) build -o bin/ ./cmd/truce
@@ -42,6 +42,10 @@ test: assets
 # The first build of the control plane is slow, so it is kept out of go test's time limit.
 assets: build
 	@bin/truce sandbox --print-assets --garbage-collection >/dev/null
+
+# Checks the links and the Go snippets of the Markdown pages.
+docs:
+	$(GO) test -count=1 -run 'TestLinks|TestSnippets' ./cmd/truce/internal/docs
 
 vet:
 	$(call each,$(GO) vet -tags '$(ALL_TAGS)' ./...)

@@ -17,11 +17,12 @@ import (
 	"github.com/truce-k8s/truce/cmd/truce/internal/demo"
 )
 
-const recordFile = "../../api/command.txt"
+const recordFile = "testdata/released.txt"
 
 var rewriteRecord = flag.Bool("record", false, "add new commands, flags and JSON keys to "+recordFile)
 
 // TestRecord is apidiff for the command: each line of the record must stay true.
+// Additions pass, and are recorded at a release.
 func TestRecord(t *testing.T) {
 	current := sets.Set[string]{}
 	for _, program := range []string{"truce", "helm-operator", "ansible-operator"} {
@@ -49,8 +50,6 @@ func TestRecord(t *testing.T) {
 		if err := os.WriteFile(recordFile, []byte(strings.Join(sets.List(current), "\n")+"\n"), 0o600); err != nil {
 			t.Fatal(err)
 		}
-	} else if added := sets.List(current.Difference(recorded)); len(added) > 0 {
-		t.Errorf("these are not recorded; if they are meant to stay for good, run \"make api\":\n%s", strings.Join(added, "\n"))
 	}
 }
 

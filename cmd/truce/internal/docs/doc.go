@@ -1,10 +1,10 @@
-// Package docs holds the Markdown pages to the code. It has only tests, and they
-// fail on a fenced block that nothing accounts for. To add a block:
+// Package docs tests the repository's Markdown pages. It finds them by itself, so a
+// new page or block needs no change here.
 //
-//   - sh: give each line a step in scenes_test.go or, if no test can run it, an
-//     entry in unrun_test.go.
-//   - go, diff: put the same lines in a Test, or in an Example that runs.
-//   - text, or no language: say in samples_test.go how to get that output.
-//   - yaml: watches, Pods and alerts are known by their shape, in data_test.go.
-//   - json: nothing more is needed.
+//   - Relative links lead to a file, and to a heading of it if they name one.
+//   - Blocks of go, and the new side of blocks of diff, pass the type checker.
+//   - The commands in the README's sh blocks succeed.
+//
+// The pages are outside this module, where Go's test cache does not see them change.
+// "make docs" runs the quick tests without the cache.
 package docs

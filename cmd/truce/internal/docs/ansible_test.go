@@ -1,5 +1,0 @@
-//go:build unix && ansible
-
-package docs
-
-func init() { tags["ansible"] = true }

@@ -1,5 +1,0 @@
-//go:build unix && external
-
-package docs
-
-func init() { tags["external"] = true }
