@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -80,7 +79,7 @@ func addController(ctx context.Context, p *process, mgr manager.Manager, watch W
 	if err := registerMetrics(watch.runtime); err != nil {
 		return err
 	}
-	name := strings.ToLower(watch.Kind.Kind) + "-controller"
+	name := watch.ControllerName()
 	watch.period = max(0, cmp.Or(watch.period, o.ReconcilePeriod, watch.runtime.ReconcilePeriod))
 	c := &Controller{
 		Watch:      watch,
@@ -157,11 +156,11 @@ func (c *Controller) Period(cr *unstructured.Unstructured) (time.Duration, error
 	if !ok {
 		return c.period, nil
 	}
-	period, err := ParseDuration(text)
+	period, err := parsePeriod(text)
 	if err != nil {
 		return c.period, fmt.Errorf("annotation %s: %w", c.policy.PeriodAnnotation, err)
 	}
-	return period, nil
+	return max(0, period), nil
 }
 
 // Enqueue has a resource reconciled after delay, ahead of those that are waiting.

@@ -1,11 +1,14 @@
 package operator
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"reflect"
 	"regexp"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -27,8 +30,8 @@ type Entry struct {
 }
 
 // Key decodes the entry's key into value, by yaml struct tags, and reports
-// whether it was there. Case is ignored, as operator-sdk ignores it. A value of
-// the wrong type makes [Load] fail.
+// whether it was there. Case is ignored, also in the names of a struct's fields,
+// as operator-sdk ignores it. A value of the wrong type makes [Load] fail.
 func Key[T any](e *Entry, key string, value *T) bool {
 	spelled, ok := e.find(key)
 	if !ok {
@@ -39,11 +42,35 @@ func Key[T any](e *Entry, key string, value *T) bool {
 	if node.ShortTag() == "!!null" {
 		return false
 	}
-	if err := node.Decode(value); err != nil {
+	if err := respelled(&node, reflect.TypeFor[T]()).Decode(value); err != nil {
 		e.problems = append(e.problems, fmt.Errorf("%s: %w", key, plainly(err)))
 		return false
 	}
 	return true
+}
+
+// respelled returns node with its keys spelled as the fields of t are.
+func respelled(node *yaml.Node, t reflect.Type) *yaml.Node {
+	if t == reflect.TypeFor[yaml.Node]() {
+		return node
+	}
+	result := *cmp.Or(node.Alias, node)
+	result.Content = slices.Clone(result.Content)
+	for i, child := range result.Content {
+		switch {
+		case t.Kind() == reflect.Slice && result.Kind == yaml.SequenceNode:
+			result.Content[i] = respelled(child, t.Elem())
+		case t.Kind() == reflect.Struct && result.Kind == yaml.MappingNode && i%2 == 1:
+			key := *result.Content[i-1]
+			for _, field := range reflect.VisibleFields(t) {
+				if name := cmp.Or(field.Tag.Get("yaml"), strings.ToLower(field.Name)); strings.EqualFold(name, key.Value) {
+					key.Value, result.Content[i] = name, respelled(child, field.Type)
+				}
+			}
+			result.Content[i-1] = &key
+		}
+	}
+	return &result
 }
 
 func (e *Entry) find(key string) (spelled string, ok bool) {

@@ -92,10 +92,6 @@ func (o *Options) Complete(flags *pflag.FlagSet, getenv func(string) string) err
 	}
 	o.LeaseName = cmp.Or(o.LeaseName, getenv("OPERATOR_NAME"))
 	switch {
-	case o.Workers < 1:
-		return errors.New("--max-concurrent-reconciles must be at least 1")
-	case o.ReconcilePeriod < 0:
-		return errors.New("--reconcile-period cannot be negative")
 	case o.MetricsRequireRBAC && !o.MetricsSecure:
 		return errors.New("--metrics-require-rbac needs --metrics-secure, or tokens would travel in the clear")
 	case o.LeaderElect && o.LeaseName == "":
@@ -105,7 +101,9 @@ func (o *Options) Complete(flags *pflag.FlagSet, getenv func(string) string) err
 	case o.LeaderElect && o.RenewDeadline <= leastRenewDeadline:
 		return fmt.Errorf("--leader-elect-renew-deadline must be longer than %s", leastRenewDeadline)
 	}
-	if o.ReconcilePeriod == 0 && flags.Changed("reconcile-period") {
+	// operator-sdk reads both of these so.
+	o.Workers = max(o.Workers, 1)
+	if o.ReconcilePeriod <= 0 && flags.Changed("reconcile-period") {
 		o.ReconcilePeriod = never
 	}
 	for namespace := range strings.SplitSeq(getenv("WATCH_NAMESPACE"), ",") {

@@ -34,14 +34,19 @@ func TestOldFlagsAndTheEnvironment(t *testing.T) {
 	}
 }
 
+func TestNumbersBelowTheRangeMeanWhatTheyDoToOperatorSDK(t *testing.T) {
+	got, err := parse("--max-concurrent-reconciles=0 --reconcile-period=-1s", nil)
+	if err != nil || got.Workers != 1 || got.ReconcilePeriod != never {
+		t.Errorf("got %d workers, the period %s and the error %v", got.Workers, got.ReconcilePeriod, err)
+	}
+}
+
 func TestBadOptions(t *testing.T) {
 	for args, want := range map[string]string{
 		"--metrics-addr=0 --metrics-bind-address=0": "give only one",
 		"--enable-leader-election --leader-elect":   "give only one",
 		"--metrics-require-rbac":                    "needs --metrics-secure",
 		"--leader-elect":                            "needs --leader-election-id",
-		"--max-concurrent-reconciles=0":             "at least 1",
-		"--reconcile-period=-1s":                    "negative",
 		"--leader-elect --leader-election-id=a --leader-elect-renew-deadline=2s": "must be longer than 2.4s",
 		"": `WATCH_NAMESPACE: "a;b"`,
 	} {

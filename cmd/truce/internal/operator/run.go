@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 
 	"github.com/go-logr/logr"
@@ -70,11 +71,12 @@ func manage(ctx context.Context, cfg *rest.Config, file *File, o Options, option
 	if lease, ok := options.LeaderElectionResourceLockInterface.(*resourcelock.LeaseLock); ok {
 		lease.LockConfig.EventRecorder = mgr.GetEventRecorderFor(lease.Identity()) //nolint:staticcheck // The lock knows only core Events.
 	}
-	if err := mgr.AddHealthzCheck("ping", healthz.Ping); err != nil {
-		return err
-	}
 	// A replica that waits for the Lease must count as ready, or no rollout could replace the leader.
-	if err := mgr.AddReadyzCheck("ping", healthz.Ping); err != nil {
+	// Each check is also a path, and operator-sdk has /healthz/healthz and /readyz/readyz.
+	if err := errors.Join(
+		mgr.AddHealthzCheck("ping", healthz.Ping), mgr.AddHealthzCheck("healthz", healthz.Ping),
+		mgr.AddReadyzCheck("ping", healthz.Ping), mgr.AddReadyzCheck("readyz", healthz.Ping),
+	); err != nil {
 		return err
 	}
 	if p.Discovery, err = discovery.NewDiscoveryClientForConfigAndClient(cfg, mgr.GetHTTPClient()); err != nil {

@@ -51,6 +51,9 @@ func (w Watch) String() string {
 	return text
 }
 
+// ControllerName labels the watch's metrics, log lines and Events.
+func (w Watch) ControllerName() string { return strings.ToLower(w.Kind.Kind) + "-controller" }
+
 // Load reads the watches file at path. Its error has a line for each mistake.
 func Load(path string, runtimes ...Runtime) (*File, error) {
 	nodes, err := readEntries(path)
@@ -231,7 +234,7 @@ func readShared(e *Entry, watch *Watch) {
 
 	var err error
 	if period := ""; Key(e, "reconcilePeriod", &period) {
-		if watch.period, err = ParseDuration(period); err != nil {
+		if watch.period, err = parsePeriod(period); err != nil {
 			fail("reconcilePeriod: %w", err)
 		}
 	}
@@ -247,6 +250,14 @@ func ParseDuration(text string) (time.Duration, error) {
 		return 0, fmt.Errorf("%q is not a duration such as 30s or 1h", text)
 	}
 	return period, nil
+}
+
+// parsePeriod also takes a negative duration, which means never.
+func parsePeriod(text string) (time.Duration, error) {
+	if period, err := time.ParseDuration(text); err == nil && period < 0 {
+		return never, nil
+	}
+	return ParseDuration(text)
 }
 
 func readSelector(e *Entry) (labels.Selector, error) {

@@ -93,6 +93,7 @@ func TestLoadReadsAFileHoweverItWasSaved(t *testing.T) {
 		"BOM":                 "\ufeff" + mixedFile,
 		"UTF-16":              utf16(unicode.LittleEndian, unicode.UseBOM),
 		"UTF-16 with no BOM":  utf16(unicode.BigEndian, unicode.IgnoreBOM),
+		"other letter case":   strings.NewReplacer("matchLabels", "matchlabels", "operator:", "Operator:").Replace(mixedFile),
 		"an empty document":   mixedFile + "\n---\n",
 		"no final line break": strings.TrimSpace(mixedFile),
 	} {
@@ -151,6 +152,13 @@ func TestLoadNamesFileEntryAndCause(t *testing.T) {
 		if _, err := load(t, test.text); err == nil || !strings.Contains(err.Error(), test.want) {
 			t.Errorf("%.80q: got %v, want %q", test.text, err, test.want)
 		}
+	}
+}
+
+func TestANegativePeriodIsNever(t *testing.T) {
+	file, err := load(t, "- {version: v1, kind: Site, chart: web, reconcilePeriod: -1s}")
+	if err != nil || file.Watches[0].period != never {
+		t.Errorf("got %+v, error %v", file, err)
 	}
 }
 

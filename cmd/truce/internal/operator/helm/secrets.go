@@ -2,7 +2,6 @@ package helm
 
 import (
 	"cmp"
-	"encoding/base64"
 	"errors"
 	"maps"
 	"regexp"
@@ -69,16 +68,7 @@ func (s *secrets) learn(obj map[string]any) {
 	if obj["kind"] != secretKind.Kind {
 		return
 	}
-	data, _ := obj["data"].(map[string]any)
-	for _, value := range data {
-		text, _ := value.(string)
-		if decoded, err := base64.StdEncoding.DecodeString(text); err == nil && len(decoded) > 0 {
-			s.add(string(decoded))
-		}
-		if len(text) > minSecret {
-			s.add(text) // It may be a password that the chart forgot to encode.
-		}
-	}
+	s.add(operator.SecretValues(obj)...)
 }
 
 // suspect takes the values under keys that sound secret. A render that fails has
@@ -115,11 +105,17 @@ func (s *secrets) within(text string) []string { return s.found(text, false) }
 
 func (s *secrets) hide(text string) string { return blank(text, s.found(text, true)) }
 
-func blank(text string, values []string) string {
-	for _, value := range values {
-		text = strings.ReplaceAll(text, value, safe.Placeholder)
+func blank(text string, values []string) string { return operator.Hide(text, values, "") }
+
+// publicNotes returns r's notes, fit for status.
+func (s *secrets) publicNotes(r *revision) string {
+	template := ""
+	for _, file := range r.Chart.Templates {
+		if file.Name == "templates/NOTES.txt" {
+			template = string(file.Data)
+		}
 	}
-	return text
+	return operator.Hide(r.Info.Notes, s.within(r.Info.Notes), template)
 }
 
 // hideIn returns an error with err's text, and nothing else of it.

@@ -65,7 +65,7 @@ type summary struct {
 func (p *pass) summarize(r *revision) *summary {
 	return &summary{
 		number: r.Version, install: isInstall(r.Release), chartName: r.Chart.Name(), objects: r.objects,
-		notes: blank(r.Info.Notes, p.secrets.within(r.Info.Notes)), manifest: p.secrets.publicManifest(r),
+		notes: p.secrets.publicNotes(r), manifest: p.secrets.publicManifest(r),
 		secrets: p.secrets.within(r.Manifest),
 	}
 }
