@@ -1,15 +1,26 @@
 GO            ?= go
 GOLANGCI_LINT ?= golangci-lint
 GOVULNCHECK   ?= $(GO) run golang.org/x/vuln/cmd/govulncheck@v1.10.0
+APIDIFF       ?= $(GO) run golang.org/x/exp/cmd/apidiff@v0.0.0-20261121134650-e1094eeca1b5
 # Added to go test, as in: make test TESTFLAGS='-race -run Mutate'
 TESTFLAGS     ?=
 # Build tags that add the tests which need other programs, as in: make test TAGS=external
 TAGS          ?=
 # Added to the benchmark's flags, as in: make bench BENCHFLAGS='-work counter -rounds 3'
 BENCHFLAGS    ?=
+# Modules to leave out, as in: make vet SKIP='bench examples'
+SKIP          :=
 # As in: make dist VERSION=v1.2.3 TARGETS='linux/amd64 darwin/arm64'
 VERSION       :=
-TARGETS       :=
+TARGETS       := linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
+
+# The last release, whose API has to keep working.
+RELEASED      := 92e6aea
+# The supported releases of controller-runtime. The workspace selects the newest.
+OLDEST_RUNTIME := v0.23.0
+MIDDLE_RUNTIME := v0.24.1
+# The Go release for the library's tests on the oldest. The go command downloads it.
+OLDEST_GO     ?= go1.25.9
 
 ALL_TAGS      := external,ansible
 # The tag ansible is added where Ansible has kubernetes.core, and its Python has the Kubernetes client.
@@ -19,25 +30,33 @@ ANSIBLE_TAG    = $(shell ansible-doc -l kubernetes.core </dev/null 2>/dev/null |
 # Tests wait on their servers much of the time, so a small machine runs more packages than it has cores.
 OVERLAP       ?= $(if $(filter 1 2 3,$(shell getconf _NPROCESSORS_ONLN 2>/dev/null)),-p 4)
 
-MODULES := $(sort $(patsubst %/go.mod,%,$(shell find . -name go.mod -not -path '*/testdata/*' -not -path './.*')))
-# Runs a command in every module, and fails at the end if any run did.
-each = @status=0; for module in $(MODULES); do (cd $$module && $(1)) || status=1; done; exit $$status
-# Goes before a label and a command that can be silent for minutes.
-progress = '$(CURDIR)/bin/tools/progress'
+LIBRARY_MODULES := . internal/e2e
+MODULES         := $(filter-out $(SKIP),$(LIBRARY_MODULES) cmd/truce examples bench)
+# $(call each,MODULES,COMMAND) runs a command in each module, and fails at the end if any run did.
+each = @status=0; for module in $(1); do (cd $$module && $(2)) || status=1; done; exit $$status
+# Goes before a command that fetches a commit of the library, so that it comes from this checkout.
+from_checkout = GOPRIVATE=github.com/truce-k8s/truce GIT_CONFIG_COUNT=1 \
+	GIT_CONFIG_KEY_0='url.$(CURDIR).insteadOf' GIT_CONFIG_VALUE_0=https://github.com/truce-k8s/truce
 
-.PHONY: build demo test assets docs vet lint tidy vuln apidiff api dist bench soak progress
+export GO
+.PHONY: build demo test test-oldest assets docs vet vet-runtimes lint tidy pin check-pin vuln apidiff dist bench soak
 
-build: progress
-	@$(progress) compiling $(GO) build -o bin/ ./cmd/truce
+# With empty caches this takes minutes, and -v shows that it is at work.
+build:
+	$(GO) build -v -o bin/ ./cmd/truce
 
 demo: build
 	@bin/truce demo
 
-test: assets
+test: assets docs
 	$(eval TEST_TAGS := $(sort $(TAGS) $(ANSIBLE_TAG)))
-	$(call each,$(progress) 'compiling and running tests' $(GO) test $(OVERLAP) -timeout 30m -tags '$(TEST_TAGS)' $(TESTFLAGS) ./...)
+	$(call each,$(MODULES),echo "Testing $$module" && $(GO) test $(OVERLAP) -timeout 30m -tags '$(TEST_TAGS)' $(TESTFLAGS) ./...)
 	$(if $(filter ansible,$(TEST_TAGS)),,@echo 'Left out: the tests that run Ansible. To get them: apt-get install ansible python3-kubernetes, or pip install ansible kubernetes')
 	$(if $(filter external,$(TAGS)),,@echo 'Left out: the tests with kubectl, Python and Chromium. On Linux, install kubectl and the Debian packages python3-kubernetes and chromium, then: make test TAGS=external')
+
+# Outside the workspace, the library gets the versions in its own go.mod.
+test-oldest: assets
+	$(call each,$(LIBRARY_MODULES),GOWORK=off GOTOOLCHAIN=$(OLDEST_GO) $(GO) test $(OVERLAP) -timeout 30m $(TESTFLAGS) ./...)
 
 # The first build of the control plane is slow, so it is kept out of go test's time limit.
 assets: build
@@ -48,36 +67,46 @@ docs:
 	$(GO) test -count=1 -run 'TestLinks|TestSnippets' ./cmd/truce/internal/docs
 
 vet:
-	$(call each,$(GO) vet -tags '$(ALL_TAGS)' ./...)
+	$(call each,$(MODULES),$(GO) vet -tags '$(ALL_TAGS)' ./...)
+
+# Vets the library on the two releases of controller-runtime that make vet leaves out.
+vet-runtimes:
+	GOWORK=off GOTOOLCHAIN=$(OLDEST_GO) $(GO) vet ./...
+	mkdir -p bin && cp go.mod bin/middle.mod && cp go.sum bin/middle.sum
+	GOWORK=off $(GO) get -modfile bin/middle.mod sigs.k8s.io/controller-runtime@$(MIDDLE_RUNTIME)
+	GOWORK=off $(GO) vet -modfile bin/middle.mod -mod=mod ./...
 
 lint:
-	$(call each,$(GOLANGCI_LINT) run --config '$(CURDIR)/.golangci.yml' ./...)
+	$(call each,$(MODULES),$(GOLANGCI_LINT) run --config '$(CURDIR)/.golangci.yml' ./...)
 
-# Fails if a module requires what it does not use.
+# Fails if a module requires more or less than it uses, or the library more than its oldest controller-runtime.
 tidy:
-	$(call each,$(GO) mod tidy -diff)
+	$(call each,$(MODULES),$(from_checkout) $(GO) mod tidy -diff)
+	tools/requirements.sh $(OLDEST_RUNTIME)
+
+# Makes cmd/truce require the library as it is on main, and tidies its go.mod.
+pin:
+	@$(from_checkout) tools/pin.sh move
+
+# Fails unless cmd/truce requires this checkout's library, and HEAD installs by its module path.
+check-pin:
+	@tools/pin.sh check
+	$(from_checkout) GOBIN='$(CURDIR)/bin/installed' $(GO) install github.com/truce-k8s/truce/cmd/truce@$$(git rev-parse HEAD)
+	bin/installed/truce version
 
 vuln:
-	$(call each,$(GOVULNCHECK) ./...)
+	$(call each,$(MODULES),$(GOVULNCHECK) ./...)
 
-# Fails unless the packages and the command are as recorded in api/.
+# Fails if the packages or the command lack something that the last release has.
 apidiff:
-	$(GO) run -C tools ./api -module ..
-	$(GO) test ./cmd/truce -run TestRecord -count=1
-
-# Records additions, and refuses incompatible changes.
-api:
-	$(GO) run -C tools ./api -module .. -update
-	$(GO) test ./cmd/truce -run TestRecord -count=1 -record
+	APIDIFF='$(APIDIFF)' tools/apidiff.sh $(RELEASED)
+	$(GO) test ./cmd/truce -run TestRecord
 
 dist:
-	@$(GO) run -C tools ./dist -module .. -version '$(VERSION)' -targets '$(TARGETS)'
+	@tools/dist.sh '$(VERSION)' $(TARGETS)
 
 bench:
 	cd bench && $(GO) run ./library $(BENCHFLAGS)
 
 soak: assets
 	$(GO) test ./internal/e2e/proof -run TestHistories -count=1 -v -timeout 2h -soak -calls 100000
-
-progress:
-	@$(GO) build -C tools -o $(progress) ./progress

@@ -20,10 +20,15 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+          # The last release and the pinned library are read from the history.
+          fetch-depth: 0
       - uses: actions/setup-go@v5
         with:
           go-version: "1.26"
           cache-dependency-path: "**/go.sum"
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
       - uses: actions/cache@v4
         with:
           path: ~/.cache/truce

@@ -19,7 +19,7 @@ const (
 
 // contend runs a playbook that writes status twice, while a rival annotates.
 func (s *server) contend(ctx context.Context, n int) (err error) {
-	r, err := s.start(ctx, "ansible/fixture/contend.yaml", "--ansible-collections-path=../internal/operator/ansible/testdata/collections")
+	r, err := s.start(ctx, "ansible/fixture/contend.yaml", "--ansible-collections-path=../cmd/truce/internal/operator/ansible/testdata/collections")
 	if err != nil {
 		return err
 	}
@@ -64,10 +64,14 @@ func (s *server) contend(ctx context.Context, n int) (err error) {
 	if err := errors.Join(group.Wait(), r.stop()); err != nil {
 		return err
 	}
+	complaints, err := r.operator.LogLines(complaint)
+	if err != nil {
+		return err
+	}
 	fmt.Printf("%d resources, %d annotations by a rival, %s of watch lag: all successful after %.0f s; %d answers were 409; %d conflict or error lines\n",
-		n, annotations, watchLag, time.Since(began).Seconds(), r.conflicts.Load(), len(r.complaints))
-	if len(r.complaints) > 0 {
-		return fmt.Errorf("the log has:\n%s", strings.Join(r.complaints, "\n"))
+		n, annotations, watchLag, time.Since(began).Seconds(), r.conflicts.Load(), len(complaints))
+	if len(complaints) > 0 {
+		return fmt.Errorf("the log has:\n%s", strings.Join(complaints, ""))
 	}
 	return nil
 }

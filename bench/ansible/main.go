@@ -22,6 +22,7 @@ func main() { command.Main(run) }
 func run(ctx context.Context) (err error) {
 	resources := flag.Int("resources", 20, "how many resources meet the rival; 0 leaves that out")
 	rounds := flag.Int("rounds", 9, "how many runs to time, each beside a bare one; 0 leaves that out")
+	truce := flag.String("truce", "", "the `binary` to measure (default: build it)")
 	flag.Parse()
 	if _, err := os.Stat(example); err != nil {
 		return fmt.Errorf("run this from the folder bench: %w", err)
@@ -30,11 +31,16 @@ func run(ctx context.Context) (err error) {
 	if err := os.Setenv("ANSIBLE_GATHERING", "explicit"); err != nil {
 		return err
 	}
-	s := &server{}
+	s := &server{truce: *truce}
 	if s.plane, err = controlplane.Start(ctx, controlplane.Options{Progress: os.Stderr}); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, s.plane.Stop()) }()
+	if s.truce == "" {
+		if s.truce, err = command.BuildTruce(ctx, s.plane.Dir()); err != nil {
+			return err
+		}
+	}
 	if err := controlplane.InstallCRDs(s.plane.Config(), nil, example+"/config/crd"); err != nil {
 		return err
 	}

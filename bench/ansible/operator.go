@@ -4,23 +4,30 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"log"
 	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"os"
+	"path/filepath"
 	"regexp"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/go-logr/logr/funcr"
-	"github.com/spf13/pflag"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/client-go/tools/clientcmd/api"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/truce-k8s/truce/cmd/truce/internal/operator"
-	"github.com/truce-k8s/truce/cmd/truce/internal/operator/ansible"
+	"github.com/truce-k8s/truce/bench/internal/command"
 	"github.com/truce-k8s/truce/internal/controlplane"
 	"github.com/truce-k8s/truce/internal/fault"
 )
@@ -28,25 +35,27 @@ import (
 // patience bounds the wait for any one resource.
 const patience = 10 * time.Minute
 
-var complaint = regexp.MustCompile(`(?i)"error"=|conflict|has been modified|"event"="failed"`)
+var complaint = regexp.MustCompile(`(?i)"error"|conflict|has been modified|"event":"failed"`)
 
 // server is a control plane, with a client that is not counted.
 type server struct {
 	plane *controlplane.ControlPlane
 	admin client.WithWatch
+	// truce is the binary to run.
+	truce string
 }
 
 // A running operator has a namespace to itself.
 type running struct {
 	namespace string
+	operator  *command.Operator
 	faults    fault.Injector
 	stop      func() error
 	conflicts atomic.Int64
 
 	mu sync.Mutex
 	// requests include discovery.
-	requests   []string
-	complaints []string
+	requests []string
 }
 
 type counter struct {
@@ -70,35 +79,48 @@ func (s *server) start(ctx context.Context, watches string, args ...string) (*ru
 	if err := s.admin.Create(ctx, namespace); err != nil {
 		return nil, err
 	}
-	var options ansible.Options
-	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
-	options.AddFlags(flags)
-	if err := flags.Parse(append(args, "--osdk-metric-port=0")); err != nil {
-		return nil, err
-	}
-	file, err := operator.Load(watches, ansible.Runtime(options))
-	if err != nil {
-		return nil, err
-	}
 	r := &running{namespace: namespace.Name}
 	cfg := r.faults.Config(s.plane.Config())
 	cfg.Wrap(func(next http.RoundTripper) http.RoundTripper { return counter{r, next} })
-	logger := funcr.New(func(_, line string) {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		if complaint.MatchString(line) {
-			r.complaints = append(r.complaints, line)
-		}
-	}, funcr.Options{})
-	ctx, cancel := context.WithCancel(ctx)
-	core := operator.DefaultOptions()
-	core.MetricsAddress, core.ProbeAddress = "0", "0"
+	kubeconfig := filepath.Join(s.plane.Dir(), r.namespace+".kubeconfig")
+	closeRelay, err := startRelay(cfg, kubeconfig)
+	if err != nil {
+		return nil, err
+	}
 	// The example's role also writes to kube-public.
-	core.Namespaces = []string{r.namespace, metav1.NamespacePublic}
-	ended := make(chan error, 1)
-	go func() { ended <- operator.Run(ctx, cfg, file, core, logger) }()
-	r.stop = sync.OnceValue(func() error { cancel(); return <-ended })
+	env := append(os.Environ(), "WATCH_NAMESPACE="+r.namespace+","+metav1.NamespacePublic)
+	r.operator, err = command.StartOperator(ctx, s.truce, kubeconfig, env,
+		append(args, "--watches-file", watches, "--metrics-bind-address=0", "--osdk-metric-port=0", "--zap-encoder=json")...)
+	if err != nil {
+		closeRelay()
+		return nil, err
+	}
+	r.stop = sync.OnceValue(func() error { defer closeRelay(); return r.operator.Stop() })
 	return r, nil
+}
+
+// startRelay serves cfg's API server on loopback, and writes a kubeconfig for that
+// address. Another process's requests then pass through cfg's transport wrappers.
+func startRelay(cfg *rest.Config, kubeconfig string) (stop func(), err error) {
+	upstream, err := url.Parse(cfg.Host)
+	if err != nil {
+		return nil, err
+	}
+	proxy := httputil.NewSingleHostReverseProxy(upstream)
+	proxy.ErrorLog = log.New(io.Discard, "", 0) // It would report each watch that the operator ends.
+	if proxy.Transport, err = rest.TransportFor(cfg); err != nil {
+		return nil, err
+	}
+	relay := httptest.NewServer(proxy)
+	if err := clientcmd.WriteToFile(api.Config{
+		Clusters:       map[string]*api.Cluster{"relay": {Server: relay.URL}},
+		Contexts:       map[string]*api.Context{"relay": {Cluster: "relay"}},
+		CurrentContext: "relay",
+	}, kubeconfig); err != nil {
+		relay.Close()
+		return nil, err
+	}
+	return relay.Close, nil
 }
 
 // takeRequests returns those made since the last call.
@@ -122,9 +144,12 @@ func (s *server) annotate(ctx context.Context, cr *unstructured.Unstructured, va
 
 // completion returns when cr's last run succeeded, or "" during a run.
 func completion(cr *unstructured.Unstructured) string {
-	if c := operator.StatusOf(cr).Condition("Running"); c["reason"] == "Successful" {
-		when, _, _ := unstructured.NestedString(c, "ansibleResult", "completion")
-		return when
+	conditions, _, _ := unstructured.NestedSlice(cr.Object, "status", "conditions")
+	for _, condition := range conditions {
+		if c, _ := condition.(map[string]any); c["type"] == "Running" && c["reason"] == "Successful" {
+			when, _, _ := unstructured.NestedString(c, "ansibleResult", "completion")
+			return when
+		}
 	}
 	return ""
 }

@@ -9,7 +9,6 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"text/tabwriter"
@@ -41,8 +40,7 @@ func run(ctx context.Context) error {
 		return err
 	}
 	if *truce == "" {
-		*truce = filepath.Join(dir, "truce")
-		if err := build(ctx, *truce); err != nil {
+		if *truce, err = command.BuildTruce(ctx, dir); err != nil {
 			return err
 		}
 	}
@@ -56,17 +54,6 @@ func run(ctx context.Context) error {
 		results = append(results, r)
 	}
 	return errors.Join(printResults(results), judge(results[0], results[1], results[2]))
-}
-
-// build uses the main module's go.mod, so that the binary is the one that users get.
-func build(ctx context.Context, binary string) error {
-	root, err := exec.CommandContext(ctx, "go", "list", "-m", "-f", "{{.Dir}}", "github.com/truce-k8s/truce").Output()
-	if err != nil {
-		return fmt.Errorf("finding the main module; run this from the folder bench: %w", err)
-	}
-	cmd := exec.CommandContext(ctx, "go", "build", "-o", binary, "./cmd/truce")
-	cmd.Dir, cmd.Stderr = strings.TrimSpace(string(root)), os.Stderr
-	return cmd.Run()
 }
 
 func printResults(results []result) error {

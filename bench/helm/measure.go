@@ -81,7 +81,7 @@ func measure(ctx context.Context, truce, fixture string, l load) (r result, err 
 	if err != nil {
 		return r, err
 	}
-	defer func() { err = errors.Join(err, operator.stop()) }()
+	defer func() { err = errors.Join(err, operator.Stop()) }()
 	if err := wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, time.Minute, true, func(ctx context.Context) (bool, error) {
 		_, err := operator.sum(ctx, "controller_runtime_max_concurrent_reconciles")
 		return err == nil, nil
@@ -110,7 +110,7 @@ func measure(ctx context.Context, truce, fixture string, l load) (r result, err 
 	if r.peakMiB, err = operator.peakMiB(); err != nil {
 		return r, err
 	}
-	r.complaints, err = operator.complaints()
+	r.complaints, err = operator.LogLines(complaint)
 	return r, err
 }
 

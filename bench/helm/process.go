@@ -2,48 +2,37 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/truce-k8s/truce/bench/internal/command"
 )
 
 // process is a running truce operator.
 type process struct {
-	cmd          *exec.Cmd
-	log, metrics string
+	*command.Operator
+	metrics string
 }
 
-// startOperator keeps the operator's log in the kubeconfig's folder.
 func startOperator(ctx context.Context, truce, watches, kubeconfig string) (*process, error) {
 	free, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
 	if err != nil {
 		return nil, err
 	}
-	p := &process{log: filepath.Join(filepath.Dir(kubeconfig), "operator.log"), metrics: free.Addr().String()}
+	p := &process{metrics: free.Addr().String()}
 	if err := free.Close(); err != nil {
 		return nil, err
 	}
-	log, err := os.Create(p.log)
-	if err != nil {
-		return nil, err
-	}
-	p.cmd = exec.CommandContext(ctx, truce, "operator", "--kubeconfig", kubeconfig, "--watches-file", watches,
-		"--reconcile-period", period.String(), "--metrics-bind-address", p.metrics, "--health-probe-bind-address", "0")
-	p.cmd.Env, p.cmd.Stdout, p.cmd.Stderr = []string{}, log, log
-	return p, errors.Join(p.cmd.Start(), log.Close())
-}
-
-func (p *process) stop() error {
-	return errors.Join(p.cmd.Process.Signal(os.Interrupt), p.cmd.Wait())
+	p.Operator, err = command.StartOperator(ctx, truce, kubeconfig, nil,
+		"--watches-file", watches, "--reconcile-period", period.String(), "--metrics-bind-address", p.metrics)
+	return p, err
 }
 
 // sum adds up a metric over all its labels.
@@ -83,7 +72,7 @@ func (p *process) cpu(ctx context.Context) (time.Duration, error) {
 
 // peakMiB is the most that has been resident, the binary's own pages included.
 func (p *process) peakMiB() (float64, error) {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.cmd.Process.Pid))
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID()))
 	if err != nil {
 		return 0, err
 	}
@@ -94,13 +83,3 @@ func (p *process) peakMiB() (float64, error) {
 }
 
 var complaint = regexp.MustCompile(`(?i)error|conflict|has been modified`)
-
-func (p *process) complaints() (lines []string, err error) {
-	log, err := os.ReadFile(p.log)
-	for line := range strings.Lines(string(log)) {
-		if complaint.MatchString(line) {
-			lines = append(lines, line)
-		}
-	}
-	return lines, err
-}

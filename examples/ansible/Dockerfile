@@ -3,10 +3,10 @@
 #   docker build -f examples/ansible/Dockerfile -t memcached-operator .
 FROM golang:1.26 AS build
 WORKDIR /src
-COPY go.mod go.sum ./
-RUN go mod download
+# The whole checkout, as go.work joins the command to the library.
 COPY . .
-RUN CGO_ENABLED=0 go build -trimpath -o /out/truce ./cmd/truce
+RUN --mount=type=cache,target=/go/pkg/mod --mount=type=cache,target=/root/.cache/go-build \
+    CGO_ENABLED=0 go build -trimpath -o /out/truce ./cmd/truce
 
 # The user, folder and entry point of operator-sdk's ansible-operator image.
 FROM debian:12-slim AS base

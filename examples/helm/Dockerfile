@@ -3,10 +3,10 @@
 #   docker build -f examples/helm/Dockerfile -t gateway-operator .
 FROM golang:1.26 AS build
 WORKDIR /src
-COPY go.mod go.sum ./
-RUN go mod download
+# The whole checkout, as go.work joins the command to the library.
 COPY . .
-RUN CGO_ENABLED=0 go build -trimpath -o /out/usr/local/bin/truce ./cmd/truce \
+RUN --mount=type=cache,target=/go/pkg/mod --mount=type=cache,target=/root/.cache/go-build \
+    CGO_ENABLED=0 go build -trimpath -o /out/usr/local/bin/truce ./cmd/truce \
  && ln -s truce /out/usr/local/bin/helm-operator \
  && mkdir -p /out/opt/helm
 

@@ -1,4 +1,5 @@
-// Package command is what the benchmarks' main functions share.
+// Package command has what the benchmarks share: their main function, and the
+// running of truce operator as a process.
 package command
 
 import (
