@@ -25,7 +25,8 @@ func newSandboxCommand() *cobra.Command {
 their data and the kubeconfig. There are no nodes: Pods are stored and never run.
 
 The binaries are taken from KUBEBUILDER_ASSETS if it is set. Otherwise Go builds
-Kubernetes ` + controlplane.Version + ` once, into your cache folder.`,
+Kubernetes ` + controlplane.Version + ` once, into your cache folder, unless setup-envtest has stored
+a supported version.`,
 		Example: `  truce sandbox --write-kubeconfig sandbox.yaml
   KUBEBUILDER_ASSETS=$(truce sandbox --print-assets) go test ./...`,
 		Args:              cobra.NoArgs,

@@ -9,11 +9,17 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strings"
 
 	"github.com/rogpeppe/go-internal/lockedfile"
+	"k8s.io/apimachinery/pkg/util/version"
+	"sigs.k8s.io/controller-runtime/pkg/envtest"
 )
 
 const assetsVariable = "KUBEBUILDER_ASSETS"
+
+// oldestMinor is the oldest supported Kubernetes 1.x. The newest is that of [Version].
+const oldestMinor = 30
 
 // A program is one binary of the control plane.
 type program struct {
@@ -35,9 +41,9 @@ func (p program) in(dir string) string {
 	return filepath.Join(dir, p.name)
 }
 
-// Assets returns the folder of the binaries that [Start] needs for opts:
-// KUBEBUILDER_ASSETS if that is set, else a folder in the user's cache, into
-// which it first builds those that are missing.
+// Assets returns the folder of the binaries that [Start] needs for opts. It
+// takes the first of: KUBEBUILDER_ASSETS, an earlier build in the user's cache,
+// a supported version that setup-envtest has stored, and a new build.
 func Assets(ctx context.Context, opts Options) (string, error) {
 	programs := []program{etcd, apiServer}
 	if opts.GarbageCollection {
@@ -60,10 +66,39 @@ func Assets(ctx context.Context, opts Options) (string, error) {
 	if progress == nil {
 		progress = io.Discard
 	}
+	if len(missing(dir, programs)) > 0 {
+		if stored, ok := storedByEnvtest(programs); ok {
+			fmt.Fprintf(progress, "Using the binaries that setup-envtest stored in %s.\n", stored)
+			return stored, nil
+		}
+	}
 	if err := provide(ctx, dir, programs, buildModule(), progress); err != nil {
 		return "", err
 	}
 	return dir, nil
+}
+
+// storedByEnvtest returns the folder of the newest supported release in
+// setup-envtest's store that has all of programs for this platform.
+func storedByEnvtest(programs []program) (dir string, ok bool) {
+	store, err := envtest.SetupEnvtestDefaultBinaryAssetsDirectory()
+	if err != nil || !filepath.IsAbs(store) {
+		return "", false
+	}
+	entries, _ := os.ReadDir(store) // A store that cannot be read has nothing to offer.
+	built := version.MustParseSemantic(Version)
+	var newest *version.Version
+	for _, entry := range entries {
+		release, forThisPlatform := strings.CutSuffix(entry.Name(), "-"+runtime.GOOS+"-"+runtime.GOARCH)
+		v, err := version.ParseSemantic(release)
+		if !forThisPlatform || err != nil || v.PreRelease() != "" || v.Major() != built.Major() || v.Minor() < oldestMinor || v.Minor() > built.Minor() {
+			continue
+		}
+		if path := filepath.Join(store, entry.Name()); len(missing(path, programs)) == 0 && (newest == nil || v.GreaterThan(newest)) {
+			dir, newest = path, v
+		}
+	}
+	return dir, newest != nil
 }
 
 // provide makes sure that dir holds programs. Binaries appear there by rename

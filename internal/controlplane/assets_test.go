@@ -7,9 +7,12 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"sync"
 	"testing"
+
+	"sigs.k8s.io/controller-runtime/pkg/envtest"
 )
 
 var hello = program{"hello", "./hello"}
@@ -30,6 +33,55 @@ func TestVersionIsTheOneBuilt(t *testing.T) {
 	if !strings.Contains(goMod, "k8s.io/kubernetes "+Version+" ") {
 		t.Errorf("module/go.mod.txt does not require k8s.io/kubernetes %s", Version)
 	}
+}
+
+func TestAssetsThatSetupEnvtestStored(t *testing.T) {
+	for _, variable := range []string{"HOME", "XDG_DATA_HOME", "XDG_CACHE_HOME", "LocalAppData", "PATH"} {
+		t.Setenv(variable, t.TempDir()) // With no Go in PATH, a build fails at once.
+	}
+	t.Setenv(assetsVariable, "")
+	store, err := envtest.SetupEnvtestDefaultBinaryAssetsDirectory()
+	if err != nil {
+		t.Fatal(err)
+	}
+	put := func(dir string, programs ...program) string {
+		t.Helper()
+		if err := os.MkdirAll(dir, 0o750); err != nil {
+			t.Fatal(err)
+		}
+		for _, p := range programs {
+			if err := os.WriteFile(p.in(dir), nil, 0o500); err != nil { //nolint:gosec // It must be executable.
+				t.Fatal(err)
+			}
+		}
+		return dir
+	}
+	release := func(number string) string { return filepath.Join(store, number+"-"+runtime.GOOS+"-"+runtime.GOARCH) }
+	check := func(when string, opts Options, want string) {
+		t.Helper()
+		got, err := Assets(t.Context(), opts)
+		if got != want || want == "" && !strings.Contains(err.Error(), "needs Go") {
+			t.Errorf("%s: got %q, error %v, want %q", when, got, err, want)
+		}
+	}
+
+	for _, unsupported := range []string{"1.29.5", "1.99.0", "2.34.0", "1.35.0-alpha.3", "latest"} {
+		put(release(unsupported), etcd, apiServer)
+	}
+	put(filepath.Join(store, "1.35.0-plan9-mips"), etcd, apiServer)
+	put(release("1.35.0"), etcd)
+	check("with nothing usable", Options{}, "")
+
+	check("with the oldest supported release", Options{}, put(release("1.30.0"), etcd, apiServer))
+	put(release("1.34.9"), etcd, apiServer)
+	check("with several", Options{}, put(release("1.34.10"), etcd, apiServer))
+	check("without kube-controller-manager", Options{GarbageCollection: true}, "")
+
+	cache, err := os.UserCacheDir()
+	if err != nil {
+		t.Fatal(err)
+	}
+	check("after a build", Options{}, put(filepath.Join(cache, "truce", "controlplane", buildName()), etcd, apiServer))
 }
 
 func TestParallelCallersBuildOnce(t *testing.T) {
