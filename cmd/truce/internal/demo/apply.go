@@ -19,10 +19,7 @@ var apply = Scenario{
 	setUp: func(s *stage) (verdict, error) {
 		const image = "registry.example/app:2"
 		s.widgetless = true
-		s.others = append(s.others, &corev1.Pod{
-			ObjectMeta: s.objectMeta(),
-			Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: "app", Image: image}}},
-		})
+		s.others = append(s.others, &corev1.ServiceAccount{ObjectMeta: s.objectMeta()}, idlePod(s.objectMeta(), image))
 		r := imageCacher{Client: s.client, apply: s.contender.apply}
 		var tries int
 		var stored CachedImage
@@ -51,6 +48,21 @@ var apply = Scenario{
 			return result, err
 		})
 	},
+}
+
+// idlePod returns a Pod that no cluster schedules, and that passes the restricted
+// Pod Security level. It uses the ServiceAccount of its own name.
+func idlePod(meta ctrl.ObjectMeta, image string) *corev1.Pod {
+	return &corev1.Pod{ObjectMeta: meta, Spec: corev1.PodSpec{
+		SchedulingGates:    []corev1.PodSchedulingGate{{Name: widgetKind.Group + "/never"}},
+		ServiceAccountName: meta.Name,
+		Containers: []corev1.Container{{Name: "app", Image: image, SecurityContext: &corev1.SecurityContext{
+			RunAsNonRoot:             new(true),
+			AllowPrivilegeEscalation: new(false),
+			Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
+			SeccompProfile:           &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
+		}}},
+	}}
 }
 
 // An imageCacher asks for a copy of each Pod's image.

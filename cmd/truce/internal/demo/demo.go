@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
 	"github.com/truce-k8s/truce/internal/controlplane"
@@ -56,17 +57,32 @@ func Run(ctx context.Context, cfg *rest.Config, scenarios []Scenario) (Report, e
 }
 
 func run(ctx context.Context, cfg *rest.Config, scenarios []Scenario, contenders []contender) (Report, error) {
-	if err := controlplane.InstallCRDs(cfg, []*apiextensionsv1.CustomResourceDefinition{widgetCRD(), cachedImageCRD()}); err != nil {
+	if err := controlplane.InstallCRDs(cfg, crds()); err != nil {
 		return Report{}, err
 	}
+	return playAll(ctx, cfg, "", scenarios, contenders)
+}
+
+// crds are the kinds that the scenarios need.
+func crds() []*apiextensionsv1.CustomResourceDefinition {
+	return []*apiextensionsv1.CustomResourceDefinition{widgetCRD(), cachedImageCRD()}
+}
+
+// playAll plays everything at once: in namespace, where the runs' objects differ
+// by name, or if that is empty in a new namespace for each run.
+func playAll(ctx context.Context, cfg *rest.Config, namespace string, scenarios []Scenario, contenders []contender) (Report, error) {
 	report := Report{Scenarios: make([]ScenarioReport, len(scenarios))}
 	plays, ctx := errgroup.WithContext(ctx)
 	for i, scenario := range scenarios {
 		results := make([]Result, len(contenders))
 		report.Scenarios[i] = ScenarioReport{Name: scenario.Name, Summary: scenario.Summary, Results: results, reconciles: scenario.reconciles}
 		for j, contender := range contenders {
+			widget := types.NamespacedName{Name: "example"}
+			if namespace != "" {
+				widget = types.NamespacedName{Namespace: namespace, Name: scenario.Name + "-" + contender.name}
+			}
 			plays.Go(func() (err error) {
-				if results[j], err = play(ctx, cfg, scenario, contender); err != nil {
+				if results[j], err = play(ctx, cfg, widget, scenario, contender); err != nil {
 					return fmt.Errorf("%s on %s: %w", scenario.Name, contender.name, err)
 				}
 				return nil

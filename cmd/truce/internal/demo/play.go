@@ -26,8 +26,8 @@ import (
 const playTimeout = time.Minute
 
 // play returns an error if the scenario could not be run. One that ran badly is a result.
-func play(ctx context.Context, cfg *rest.Config, scenario Scenario, contender contender) (Result, error) {
-	s, err := newStage(ctx, cfg, contender)
+func play(ctx context.Context, cfg *rest.Config, widget types.NamespacedName, scenario Scenario, contender contender) (Result, error) {
+	s, err := newStage(ctx, cfg, widget, contender)
 	if err != nil {
 		return Result{}, err
 	}
@@ -69,17 +69,20 @@ func play(ctx context.Context, cfg *rest.Config, scenario Scenario, contender co
 	return result, nil
 }
 
-func newStage(ctx context.Context, cfg *rest.Config, contender contender) (s *stage, err error) {
-	s = &stage{contender: contender, result: Result{Client: contender.name, Errors: []string{}}}
+// newStage creates the Widget named key, in a new namespace if key has none.
+func newStage(ctx context.Context, cfg *rest.Config, key types.NamespacedName, contender contender) (s *stage, err error) {
+	s = &stage{contender: contender, widget: key, result: Result{Client: contender.name, Errors: []string{}}}
 	scheme := newScheme()
 	if s.rival, err = client.New(cfg, client.Options{Scheme: scheme}); err != nil {
 		return nil, err
 	}
-	namespace := &corev1.Namespace{ObjectMeta: ctrl.ObjectMeta{GenerateName: "demo-"}}
-	if err := s.rival.Create(ctx, namespace); err != nil {
-		return nil, err
+	if key.Namespace == "" {
+		namespace := &corev1.Namespace{ObjectMeta: ctrl.ObjectMeta{GenerateName: "demo-"}}
+		if err := s.rival.Create(ctx, namespace); err != nil {
+			return nil, err
+		}
+		s.widget.Namespace = namespace.Name
 	}
-	s.widget = types.NamespacedName{Namespace: namespace.Name, Name: "example"}
 	widget := &Widget{ObjectMeta: s.objectMeta()}
 	widget.Spec.Version = "1"
 	if err := s.rival.Create(ctx, widget, client.FieldOwner("kubectl-create")); err != nil {
@@ -88,7 +91,7 @@ func newStage(ctx context.Context, cfg *rest.Config, contender contender) (s *st
 
 	s.manager, err = contender.newManager(s.faults.Config(cfg), ctrl.Options{
 		Scheme:     scheme,
-		Cache:      cache.Options{DefaultNamespaces: map[string]cache.Config{namespace.Name: {}}},
+		Cache:      cache.Options{DefaultNamespaces: map[string]cache.Config{s.widget.Namespace: {}}},
 		Metrics:    metricsserver.Options{BindAddress: "0"},
 		Controller: config.Controller{SkipNameValidation: new(true)},
 		Logger:     logr.New(errorSink{LogSink: funcr.New(func(_, _ string) {}, funcr.Options{}).GetSink(), stage: s}),

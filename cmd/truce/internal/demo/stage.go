@@ -22,7 +22,8 @@ import (
 // taken as waiting for the frozen watch. A cached read takes microseconds.
 const blockedAfter = time.Second
 
-// A stage is one scenario on one contender: a manager, a namespace, one Widget.
+// A stage is one scenario on one contender: a manager and one Widget. Its
+// objects all have the Widget's name, as the namespace may hold others.
 //
 // It takes the timing out of a run by one rule: each reconcile starts with a
 // cache that has caught up, and the watch is frozen while it runs. That is the
@@ -90,11 +91,15 @@ func (s *stage) control(name string, kind client.Object, r reconcile.Func) error
 		UpdateFunc: func(e event.UpdateEvent) bool {
 			return s.observe(state, e.ObjectNew, predicate.GenerationChangedPredicate{}.Update(e))
 		},
+		DeleteFunc: func(e event.DeleteEvent) bool { return e.Object.GetName() == s.widget.Name },
 	}).Complete(counted)
 }
 
-// observe records an event, and returns wakes.
+// observe records an event about one of the stage's objects, and returns wakes.
 func (s *stage) observe(state *controllerState, obj client.Object, wakes bool) bool {
+	if obj.GetName() != s.widget.Name {
+		return false
+	}
 	widget, isWidget := obj.(*Widget)
 	if u, ok := obj.(runtime.Unstructured); ok && obj.GetObjectKind().GroupVersionKind() == widgetKind {
 		widget, isWidget = &Widget{}, true

@@ -58,6 +58,7 @@ func (l *WidgetList) DeepCopyObject() runtime.Object {
 func newScheme() *runtime.Scheme {
 	scheme := runtime.NewScheme()
 	utilruntime.Must(corev1.AddToScheme(scheme))
+	utilruntime.Must(apiextensionsv1.AddToScheme(scheme))
 	scheme.AddKnownTypes(widgetKind.GroupVersion(), &Widget{}, &WidgetList{}, &CachedImage{})
 	metav1.AddToGroupVersion(scheme, widgetKind.GroupVersion())
 	return scheme
