@@ -38,12 +38,25 @@ type subject struct {
 
 func (h *handler) newAccess(cr *unstructured.Unstructured) *access {
 	a := &access{handler: h, cr: cr, secrets: &secrets{}}
-	a.grant = h.proxy.Grant(a.secrets.note, a.route, proxy.MergeStatusPatch)
+	a.grant = h.proxy.Grant(a.secrets.note, h.nameStatusWriter, a.route, proxy.MergeStatusPatch)
 	a.secrets.add(a.grant.Config().BearerToken)
 	if h.c.Kind.Group == "" && h.c.Kind.Kind == "Secret" {
 		a.secrets.addFrom(cr.Object)
 	}
 	return a
+}
+
+// pythonManager is the field manager of every program that uses the Python client.
+const pythonManager = "OpenAPI-Generator"
+
+// nameStatusWriter is middleware that gives k8s_status a field manager of this watch's
+// own. No merge passes a change that was made under the writer's own name.
+func (h *handler) nameStatusWriter(req *proxy.Request, next proxy.Handler) (*http.Response, error) {
+	if req.Subresource == "status" && req.Verb.IsWrite() && !req.HTTP.URL.Query().Has("fieldManager") && wire.FieldManager(req.HTTP) == pythonManager {
+		// The server names the manager after what comes before the first slash.
+		req.HTTP.Header.Set("User-Agent", "truce-ansible-"+strings.ToLower(h.c.Kind.GroupKind().String())+"/ "+req.HTTP.UserAgent())
+	}
+	return next(req)
 }
 
 func (a *access) route(req *proxy.Request, next proxy.Handler) (*http.Response, error) {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -118,6 +119,55 @@ func TestEachRunOwnsWhatItCreates(t *testing.T) {
 	r.await("a", "Successful=True")
 	same(t, "a token after its run", a.send(http.MethodGet, mapsPath, "").code, http.StatusUnauthorized)
 	same(t, "the other's token", b.send(http.MethodGet, mapsPath, "").code, http.StatusOK)
+}
+
+func TestAnApplyNeverAdoptsEvenForAMoment(t *testing.T) {
+	r := newRig(t)
+	r.startPuppets("")
+	r.add("a", nil)
+	p := r.next("a")
+	p.warm(mapsPath)
+	r.Events("configmaps").Hold()
+	apply := func(name string) reply {
+		return p.patch(mapsPath+"/"+name+"?fieldManager=role", applyPatch, configMap(name, "red"))
+	}
+	p.patch(mapsPath+"/replaced?fieldManager=role", applyPatch, configMap("replaced", "blue"))
+	must(t, r.Client.Delete(t.Context(), r.named(configMaps, "replaced")))
+	for _, name := range []string{"raced", "replaced"} {
+		r.Before(trucetest.Match{Verbs: trucetest.Patch, Name: name}, func() error { return r.Client.Create(t.Context(), r.named(configMaps, name)) })
+		r.ResetRequests()
+		got := apply(name)
+		same(t, name+": code and owners", fmt.Sprint(got.code, ownersOf(&got.untyped)), "200 []")
+		stored := slices.DeleteFunc(r.Requests(trucetest.Match{Verbs: trucetest.Patch}), func(line string) bool { return !strings.HasSuffix(line, ": 200") })
+		same(t, name+": applies that were stored", len(stored), 1)
+	}
+}
+
+func TestAnApplyGivesNoOwnerToWhatHoldsData(t *testing.T) {
+	r := newRig(t)
+	r.startPuppets("")
+	cr := r.add("a", nil)
+	p := r.next("a")
+	const claim = `"spec":{"accessModes":["ReadWriteOnce"],"resources":{"requests":{"storage":"1Gi"}}}`
+	name := r.Namespace + "-data"
+	apply := func(collection, apiVersion, kind, name, fields string) reply {
+		return p.patch(collection+"/"+name+"?fieldManager=role", applyPatch, fmt.Sprintf(`{"apiVersion":%q,"kind":%q,"metadata":{"name":%q},%s}`, apiVersion, kind, name, fields))
+	}
+	for _, got := range []reply{
+		apply("/api/v1/~/persistentvolumeclaims", "v1", "PersistentVolumeClaim", name, claim),
+		apply("/api/v1/persistentvolumes", "v1", "PersistentVolume", name, `"spec":{"accessModes":["ReadWriteOnce"],"capacity":{"storage":"1Gi"},"hostPath":{"path":"/data"}}`),
+		apply("/api/v1/namespaces", "v1", "Namespace", name, `"spec":{}`),
+		apply("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", "apiextensions.k8s.io/v1", "CustomResourceDefinition", "tills."+name+".example.com",
+			`"spec":{"group":"`+name+`.example.com","scope":"Cluster","names":{"kind":"Till","plural":"tills"},"versions":[{"name":"v1","storage":true,"served":false,"schema":{"openAPIV3Schema":{"type":"object"}}}]}`),
+	} {
+		same(t, got.GetKind(), fmt.Sprint(got.code, ownersOf(&got.untyped), got.GetAnnotations()), "201 [] map[]")
+	}
+
+	// The first release applied claims with this reference.
+	owned := fmt.Sprintf(`{"apiVersion":"v1","kind":"PersistentVolumeClaim","metadata":{"name":"old","ownerReferences":[{"apiVersion":"test.example.com/v1","kind":"Shop","name":"a","uid":%q}]},%s}`, cr.GetUID(), claim)
+	p.patch("/api/v1/~/persistentvolumeclaims/old?fieldManager=role", applyPatch, owned)
+	again := apply("/api/v1/~/persistentvolumeclaims", "v1", "PersistentVolumeClaim", "old", claim)
+	same(t, "a claim that had been given an owner", fmt.Sprint(again.code, ownersOf(&again.untyped)), "200 []")
 }
 
 func TestDependentsRunTheirOwnerAndIdleRunsAreCheap(t *testing.T) {
@@ -255,6 +305,19 @@ func TestSecretsStayOutOfStatusEventsAndLogs(t *testing.T) {
 	same(t, "Event", r.warning("a"), want)
 	same(t, "status", r.status("a").Condition(failureType)["message"], any(want))
 	same(t, "log", r.logged("read-from")+r.logged(token), "")
+}
+
+func TestWordsOfATasksNameAreNotHidden(t *testing.T) {
+	r := newRig(t)
+	r.startPuppets("")
+	r.add("a", nil)
+	p := r.next("a")
+	p.send(http.MethodPost, "/api/v1/~/secrets", `{"metadata":{"name":"db"},"stringData":{"type":"managed","password":"postgres"}}`)
+	p.finish(strings.Replace(fails("Ask the postgres pod for postgres", "managed postgresql refuses postgres"), `"task":`, `"template":"Ask the postgres pod for {{ it }}","task":`, 1))
+	same(t, "Event", r.warning("a"), "TASK [Ask the postgres pod for (hidden)]: managed postgresql refuses (hidden)")
+	if got := r.logged(`"task"=`); !strings.Contains(got, `"Ask the postgres pod for (hidden)"`) {
+		t.Errorf("the log has %s", got)
+	}
 }
 
 func TestAccessWithoutATokenIsAChoice(t *testing.T) {

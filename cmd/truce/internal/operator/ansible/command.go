@@ -9,7 +9,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/truce-k8s/truce/cmd/truce/internal/proxy/child"
@@ -80,9 +79,4 @@ func (s *services) environment(in input, t target) []string {
 		set("ANSIBLE_ROLES_PATH", filepath.Dir(t.role)+":"+cmp.Or(s.options.roleFolders(), defaultRoles))
 	}
 	return env
-}
-
-func debugLogs() bool {
-	on, _ := strconv.ParseBool(os.Getenv("ANSIBLE_DEBUG_LOGS")) // Anything else is off.
-	return on
 }

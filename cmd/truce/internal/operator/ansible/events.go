@@ -11,7 +11,7 @@ import (
 
 const (
 	// maxEventLine is more than the plugin's limit on texts can fill.
-	maxEventLine = 1 << 20
+	maxEventLine = 2 << 20
 	// maxFailures is how many of the latest are remembered, maxNamed how many are reported.
 	maxFailures = 200
 	maxNamed    = 10
@@ -22,7 +22,16 @@ const (
 // An event is a line from the callback plugin.
 type event struct {
 	Event, Host, Task, Message string
-	Counts                     counts
+	// Template is the task's name as the role has it, before variables are put in.
+	Template string
+	// File has the line too. It and the next two come with a failure.
+	File, Stdout, Stderr string
+	Counts               counts
+}
+
+// describe names the task, and hides the secrets that are known by now.
+func (e event) describe(known *secrets) string {
+	return "TASK [" + known.hideRendered(e.Task, e.Template) + "]: " + known.hide(e.Message)
 }
 
 // counts are one host's line of the play's recap.
@@ -36,10 +45,10 @@ type tally struct {
 	// failures include those that were rescued: only the recap tells.
 	failures []event
 	// lastTask is the one that began last.
-	lastTask string
+	lastTask event
 	requeue  time.Duration
 	// problems fail the run whatever the recap says.
-	problems []string
+	problems []event
 }
 
 // readEvents reads until r ends, and passes each event to see.
@@ -62,14 +71,16 @@ func readEvents(r io.Reader, see func(event)) *tally {
 func (t *tally) add(e event) {
 	switch e.Event {
 	case "task":
-		t.lastTask, t.ended = e.Task, false
+		t.lastTask, t.ended = e, false
 	case "failed", "unreachable":
+		e.Stdout, e.Stderr = "", "" // They are only for the log.
 		t.failures = append(t.failures[max(0, len(t.failures)-maxFailures):], e)
 	case "requeue":
 		period, err := time.ParseDuration(e.Message)
 		switch {
 		case err != nil && len(t.problems) < maxNamed:
-			t.problems = append(t.problems, describe(e.Task, fmt.Sprintf("%q is not a duration such as 30s, or no_log hides it", e.Message)))
+			e.Message = fmt.Sprintf("%q is not a duration such as 30s, or no_log hides it", e.Message)
+			t.problems = append(t.problems, e)
 		case err == nil && t.requeue == 0:
 			t.requeue = max(period, leastRequeue)
 		}
@@ -82,7 +93,7 @@ func (t *tally) add(e event) {
 
 // failed describes the failures that were neither ignored nor rescued. A host
 // stops at such a one, so they are its last.
-func (t *tally) failed() []string {
+func (t *tally) failed(known *secrets) []string {
 	type sort struct{ host, event string }
 	left, total := map[sort]int64{}, int64(0)
 	for host, c := range t.hosts {
@@ -93,7 +104,7 @@ func (t *tally) failed() []string {
 	for _, e := range slices.Backward(t.failures) {
 		if s := (sort{e.Host, e.Event}); left[s] > 0 {
 			left[s]--
-			lines = append(lines, describe(e.Task, e.Message))
+			lines = append(lines, e.describe(known))
 		}
 	}
 	slices.Reverse(lines)
@@ -104,7 +115,8 @@ func (t *tally) failed() []string {
 	case unnamed > 0:
 		lines = []string{"unknown playbook failure"}
 	}
-	return append(lines, t.problems...)
+	for _, e := range t.problems {
+		lines = append(lines, e.describe(known))
+	}
+	return lines
 }
-
-func describe(task, message string) string { return "TASK [" + task + "]: " + message }

@@ -46,7 +46,7 @@ type folder string
 // newRunID sorts by time.
 func newRunID() string { return time.Now().UTC().Format("20060102T150405.000000000") }
 
-// record stores a run's output, and keeps the newest keep runs, or all for zero.
+// record stores a run's output, and keeps the newest keep runs, or all if that is not positive.
 func (f folder) record(id, output string, code, keep int) error {
 	artifacts := filepath.Join(string(f), "artifacts")
 	run, latest := filepath.Join(artifacts, id), filepath.Join(artifacts, "latest")

@@ -54,6 +54,7 @@ func revisionOf(cr *unstructured.Unstructured) revision {
 
 func (h *handler) Setup(ctx context.Context, c *operator.Controller) (operator.Policy, error) {
 	h.c = c
+	aliasController(c.Watch)
 	policy := operator.Policy{
 		PeriodAnnotation: annotationPrefix + "reconcile-period",
 		Triggers:         h.triggers,

@@ -34,14 +34,31 @@ var (
 	shops = schema.GroupVersionKind{Group: "test.example.com", Version: "v1", Kind: "Shop"}
 	// A Mall is cluster-scoped, and a Stall has no status subresource.
 	malls, stalls = shops.GroupVersion().WithKind("Mall"), shops.GroupVersion().WithKind("Stall")
-	configMaps    = schema.GroupVersionKind{Version: "v1", Kind: "ConfigMap"}
+	// The schemas of these two drop some fields of conditions.
+	noMessages, noReasons = shops.GroupVersion().WithKind("Booth"), shops.GroupVersion().WithKind("Cart")
+	configMaps            = schema.GroupVersionKind{Version: "v1", Kind: "ConfigMap"}
 
 	cluster = &trucetest.Cluster{CRDPaths: []string{"../../../../../examples/ansible/config/crd"}, CRDs: []*apiextensionsv1.CustomResourceDefinition{
 		operatortest.CRD(shops, apiextensionsv1.NamespaceScoped),
 		operatortest.CRD(malls, apiextensionsv1.ClusterScoped),
 		operatortest.WithoutStatus(operatortest.CRD(stalls, apiextensionsv1.NamespaceScoped)),
+		withConditionFields(noMessages, "type", "status", "reason"),
+		withConditionFields(noReasons, "type", "status"),
 	}}
 )
+
+func withConditionFields(kind schema.GroupVersionKind, fields ...string) *apiextensionsv1.CustomResourceDefinition {
+	type props = map[string]apiextensionsv1.JSONSchemaProps
+	condition := &apiextensionsv1.JSONSchemaProps{Type: "object", Properties: props{}}
+	for _, field := range fields {
+		condition.Properties[field] = apiextensionsv1.JSONSchemaProps{Type: "string"}
+	}
+	crd := operatortest.CRD(kind, apiextensionsv1.NamespaceScoped)
+	crd.Spec.Versions[0].Schema.OpenAPIV3Schema.Properties = props{"status": {Type: "object", Properties: props{
+		"conditions": {Type: "array", Items: &apiextensionsv1.JSONSchemaPropsOrArray{Schema: condition}},
+	}}}
+	return crd
+}
 
 func TestMain(m *testing.M) { operatortest.Main(m, cluster) }
 
@@ -172,7 +189,7 @@ func (r *rig) conditions(name string) string {
 	var all []string
 	for _, conditionType := range []string{runningType, successfulType, failureType, readyType} {
 		if c := status.Condition(conditionType); c != nil {
-			all = append(all, strings.TrimSuffix(fmt.Sprintf("%s=%s/%s@%v", c["type"], c["status"], c["reason"], c["observedGeneration"]), "@<nil>"))
+			all = append(all, strings.TrimSuffix(fmt.Sprintf("%s=%s/%v@%v", c["type"], c["status"], c["reason"], c["observedGeneration"]), "@<nil>"))
 		}
 	}
 	return strings.Join(all, " ")

@@ -3,7 +3,7 @@ package ansible
 import (
 	"errors"
 	"fmt"
-	"slices"
+	"regexp"
 	"strings"
 	"time"
 	"unicode"
@@ -55,16 +55,34 @@ func (o *Options) AddFlags(flags *pflag.FlagSet) {
 	flags.IntVar(&o.metricPort, "osdk-metric-port", 5050, "the loopback `PORT` that osdk_metric posts to; 0 picks a free one")
 }
 
-func (o *Options) check() error {
-	switch {
-	case o.verbosity < 0 || o.verbosity > maxVerbosity:
-		return fmt.Errorf("--ansible-verbosity must be from 0 to %d", maxVerbosity)
-	case !slices.Contains([]string{logTasks, logEverything, logNothing}, strings.ToLower(o.logEvents)):
-		return errors.New("--ansible-log-events must be tasks, everything or nothing")
-	case o.runTimeout < 0:
-		return errors.New("--run-timeout cannot be negative")
+func (o *Options) logLevel() string {
+	if level := strings.ToLower(o.logEvents); level == logEverything || level == logNothing {
+		return level
 	}
-	return nil
+	return logTasks
+}
+
+// warnings name the values that are out of range, which operator-sdk also runs with.
+func (o *Options) warnings() (all []string) {
+	if o.verbosity < 0 || o.verbosity > maxVerbosity {
+		all = append(all, fmt.Sprintf("--ansible-verbosity is not from 0 to %d, so the nearest of those applies", maxVerbosity))
+	}
+	if o.logEvents != "" && !strings.EqualFold(o.logEvents, o.logLevel()) {
+		all = append(all, "--ansible-log-events is not tasks, everything or nothing, so tasks applies")
+	}
+	return all
+}
+
+// quotedFlag matches the start of a line that quotes each word by itself.
+var quotedFlag = regexp.MustCompile(`^'[^'\s]*'\s`)
+
+// splitArgs drops a pair of single quotes around the whole line, as operator-sdk does.
+// Its manual shows them in a Pod's args, where no shell removes them.
+func splitArgs(line string) ([]string, error) {
+	if len(line) > 1 && line[0] == '\'' && line[len(line)-1] == '\'' && !quotedFlag.MatchString(line) {
+		line = line[1 : len(line)-1]
+	}
+	return splitWords(line)
 }
 
 // splitWords reads quotes and backslashes as a shell does, and expands nothing.

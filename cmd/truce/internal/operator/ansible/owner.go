@@ -1,6 +1,7 @@
 package ansible
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"mime"
@@ -10,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -41,50 +43,75 @@ func (a *access) createOwned(req *proxy.Request, send proxy.Handler) (*http.Resp
 	return sendObject(req, obj, send)
 }
 
+// dataKinds take data with them when they are deleted. operator-sdk marks nothing
+// that is applied, so roles that apply these expect them to outlive the resource.
+var dataKinds = []schema.GroupKind{
+	{Kind: "PersistentVolumeClaim"}, {Kind: "PersistentVolume"}, {Kind: "Namespace"},
+	{Group: "apiextensions.k8s.io", Kind: "CustomResourceDefinition"},
+	{Group: "snapshot.storage.k8s.io", Kind: "VolumeSnapshot"}, {Group: "snapshot.storage.k8s.io", Kind: "VolumeSnapshotContent"},
+}
+
+const (
+	// noObjectsVersion makes an apply create only: the server ignores the version of
+	// an object that it creates, and no stored object has this one.
+	noObjectsVersion = "1"
+	applyAttempts    = 3
+)
+
 // applyOwned marks an object that the apply creates. One that exists is never
 // adopted, as it would then be deleted with the resource; but it keeps its
-// marks, which an apply without them would remove.
+// marks, which an apply without them would remove. A precondition makes sure
+// that the object is as it was found.
 func (a *access) applyOwned(req *proxy.Request, s subject, send proxy.Handler) (*http.Response, error) {
+	if slices.Contains(dataKinds, s.GroupKind()) {
+		return send(req)
+	}
 	given, err := sentObject(req)
 	if err != nil {
 		return nil, err
 	}
 	existing := a.cachedObject(req, s)
 	if existing == nil {
-		existing = operator.NewObject(s.GroupVersionKind)
-		err = a.c.Manager.GetAPIReader().Get(req.HTTP.Context(), client.ObjectKey{Namespace: req.Namespace, Name: req.Name}, existing)
+		existing, err = a.liveObject(req, s)
 	}
+	for attempt := 1; ; attempt++ {
+		switch {
+		case apierrors.IsForbidden(err):
+			return sendObject(req, given, send) // A mark could not be kept through the next apply.
+		case err != nil:
+			return nil, unavailable(err)
+		}
+		resp, sendErr := sendObject(req, a.withMarks(given, existing, req.Namespace), send)
+		if sendErr != nil || attempt == applyAttempts || resp.StatusCode != http.StatusConflict && resp.StatusCode != http.StatusUnprocessableEntity {
+			return resp, sendErr
+		}
+		assumed := existing.GetUID()
+		if existing, err = a.liveObject(req, s); err != nil || existing.GetUID() == assumed {
+			return resp, nil //nolint:nilerr // The server's refusal is the answer.
+		}
+		_ = resp.Body.Close() // The next answer replaces it.
+	}
+}
+
+// liveObject returns an object without a UID if there is none.
+func (a *access) liveObject(req *proxy.Request, s subject) (*unstructured.Unstructured, error) {
+	obj := operator.NewObject(s.GroupVersionKind)
+	err := a.c.Manager.GetAPIReader().Get(req.HTTP.Context(), client.ObjectKey{Namespace: req.Namespace, Name: req.Name}, obj)
+	return obj, client.IgnoreNotFound(err)
+}
+
+// withMarks returns what to apply in place of given, if existing is what the server has.
+func (a *access) withMarks(given, existing *unstructured.Unstructured, namespace string) *unstructured.Unstructured {
 	obj := given.DeepCopy()
 	switch {
-	case apierrors.IsNotFound(err):
-		a.mark(obj, req.Namespace)
-	case apierrors.IsForbidden(err):
-		return send(req) // A mark could not be kept through the next apply.
-	case err != nil:
-		return nil, unavailable(err)
-	default:
+	case existing.GetUID() != "":
 		a.keepMarks(obj, existing)
+		obj.SetUID(cmp.Or(given.GetUID(), existing.GetUID()))
+	case given.GetUID() == "":
+		a.mark(obj, namespace)
+		obj.SetResourceVersion(noObjectsVersion)
 	}
-	resp, err := sendObject(req, obj, send)
-	if err != nil || resp.StatusCode/100 != 2 || req.DryRun {
-		return resp, err
-	}
-
-	// No apply can be made to only create, so the answer has to confirm the guess.
-	created, uid := resp.StatusCode == http.StatusCreated, answered(resp).Metadata().UID
-	if created && existing.GetUID() == "" || !created && (uid == "" || uid == existing.GetUID()) {
-		return resp, nil
-	}
-	if created {
-		a.mark(given, req.Namespace)
-	}
-	given.SetUID(uid)
-	given.SetResourceVersion("")
-	_ = resp.Body.Close() // It has been read.
-	if resp, err = sendObject(req, given, send); err == nil && created && resp.StatusCode == http.StatusOK {
-		resp.StatusCode = http.StatusCreated
-	}
-	return resp, err
+	return obj
 }
 
 // mark makes the run's resource an owner of obj.

@@ -94,7 +94,21 @@ func TestARealPlaybookFailsAndRequeues(t *testing.T) {
 	}
 	r.add("again", values{"greeting": "{{ 6 * 7 }}"})
 	r.awaitLog("greeting 42, two words", 2)
-	same(t, "conditions", r.conditions("again"), "Running=True/Running@1 Ready=False/RunInProgress@1")
+	same(t, "conditions", r.conditions("again"), "Running=True/Running@1")
+	same(t, "what no_log hides", r.logged("hushhush"), "")
+}
+
+func TestARealFailureIsExplained(t *testing.T) {
+	r := newRig(t)
+	r.startAnsible("playbook: testdata/failures.yml")
+	r.add("a", values{"colour": "red"})
+	got := r.verdict("a")
+	if !strings.HasPrefix(got, "TASK [Ask the postgres pod about (hidden)]") || !strings.Contains(got, "== 'red'") && !strings.Contains(got, "untrusted") || !strings.Contains(got, "markUnsafe") {
+		t.Errorf("the message is %q", got)
+	}
+	if line := r.logged(`"stderr"="disk is full"`); !strings.Contains(line, "testdata/failures.yml:4") {
+		t.Errorf("the failed command is logged as %q", line)
+	}
 	same(t, "what no_log hides", r.logged("hushhush"), "")
 }
 

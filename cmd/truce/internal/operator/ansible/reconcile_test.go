@@ -6,9 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -16,8 +18,11 @@ import (
 
 	"go.yaml.in/yaml/v3"
 	coordinationv1 "k8s.io/api/coordination/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
+	"github.com/truce-k8s/truce/cmd/truce/internal/operator"
 	"github.com/truce-k8s/truce/trucetest"
 )
 
@@ -29,7 +34,7 @@ func TestConditionsFollowRunsAndKeepTheRolesStatus(t *testing.T) {
 	cr := r.add("a", values{"size": int64(1)})
 
 	p := r.next("a")
-	same(t, "at the first start", r.conditions("a"), "Running=True/Running@1 Ready=False/RunInProgress@1")
+	same(t, "at the first start", r.conditions("a"), "Running=True/Running@1 Ready=Unknown/RunInProgress@1")
 	custom := values{"type": "Migrated", "status": "True", "lastHeartbeatTime": "2020-01-01T00:00:00Z"}
 	p.setStatus("a", func(s values) { s["nodes"], s["conditions"] = "three", append(s["conditions"].([]any), custom) })
 	p.finish(succeeds)
@@ -52,7 +57,7 @@ func TestConditionsFollowRunsAndKeepTheRolesStatus(t *testing.T) {
 
 	r.edit(cr, int64(2), "spec", "size")
 	p = r.next("a")
-	same(t, "while a new spec is run", r.conditions("a"), "Running=True/Running@2 Successful=False/Running@2 Failure=False/@1 Ready=False/RunInProgress@2")
+	same(t, "while a new spec is run", r.conditions("a"), "Running=True/Running@2 Successful=False/Running@2 Failure=False/@1 Ready=Unknown/RunInProgress@2")
 	r.NoErrors()
 	ending := r.PauseResponse(statusWrites)
 	p.finish(fails("Scale", "no room"))
@@ -66,7 +71,7 @@ func TestConditionsFollowRunsAndKeepTheRolesStatus(t *testing.T) {
 	p.setStatus("a", func(s values) {
 		for _, c := range s["conditions"].([]any) {
 			if c := c.(values); c["type"] == readyType {
-				c["reason"] = "WaitingForPods"
+				c["status"], c["reason"] = "False", "WaitingForPods"
 			}
 		}
 	})
@@ -190,10 +195,148 @@ func TestRequeueAfterSkipsTheVerdict(t *testing.T) {
 	r.add("a", nil)
 	r.next("a").finish(`{"event":"requeue","task":"Wait","message":"1s"}` + "\n" + succeeds)
 	p := r.next("a")
-	same(t, "conditions", r.conditions("a"), "Running=True/Running@1 Ready=False/RunInProgress@1")
+	same(t, "conditions", r.conditions("a"), "Running=True/Running@1")
+	same(t, "observedGeneration", r.status("a").Fields["observedGeneration"], any(int64(1)))
+	p.finish(succeeds)
+	r.await("a", "Successful=True/Successful@1 Failure=False/@1 Ready=True")
+	r.NoErrors()
+}
+
+func (r *rig) order(name string) string {
+	r.t.Helper()
+	var types []string
+	for _, c := range r.status(name).Fields["conditions"].([]any) {
+		types = append(types, c.(values)["type"].(string))
+	}
+	return strings.Join(types, " ")
+}
+
+// The orders are operator-sdk's, with Ready after them.
+func TestConditionsThatChangeMoveToTheEnd(t *testing.T) {
+	r := newRig(t)
+	r.startPuppets("watchAnnotationsChanges: true")
+	cr := r.add("a", nil)
+	p := r.next("a")
+	p.setStatus("a", func(s values) {
+		s["conditions"] = append(s["conditions"].([]any), values{"type": "Lit", "status": "True"})
+	})
 	p.finish(succeeds)
 	r.await("a", "Successful=True")
-	r.NoErrors()
+	same(t, "after a success", r.order("a"), "Lit Running Successful Failure Ready")
+
+	r.edit(cr, "1", "metadata", "annotations", "again")
+	for _, step := range []struct{ during, events, after string }{
+		{"Lit Failure Successful Running Ready", fails("Light", "no oil"), "Lit Running Failure Successful Ready"},
+		{"Lit Failure Successful Running Ready", fails("Light", "no oil"), "Lit Successful Running Failure Ready"},
+		{"Lit Successful Failure Running Ready", succeeds, "Lit Running Successful Failure Ready"},
+	} {
+		p = r.next("a")
+		same(t, "during a run", r.order("a"), step.during)
+		ending := r.PauseResponse(statusWrites)
+		p.finish(step.events)
+		ending.Wait()
+		same(t, "after it", r.order("a"), step.after)
+		ending.Open()
+	}
+}
+
+func TestARolesReadyIsKept(t *testing.T) {
+	r := newRig(t)
+	r.startPuppets("")
+	// setIfMissing writes nothing if the stored condition has the given fields.
+	setIfMissing := func(want values) func(values) {
+		return func(ready values) {
+			if ready["status"] != want["status"] {
+				clear(ready)
+				maps.Copy(ready, want)
+			}
+		}
+	}
+	for name, c := range map[string]struct {
+		change func(ready values)
+		want   string
+	}{
+		"bare":        {setIfMissing(values{"type": readyType, "status": "False"}), "Ready=False/<nil>"},
+		"in-place":    {func(ready values) { ready["status"] = "False" }, "Ready=False/RunInProgress"},
+		"same-reason": {setIfMissing(values{"type": readyType, "status": "False", "reason": runFailed, "message": "The import failed"}), "Ready=False/RunFailed"},
+	} {
+		r.add(name, nil)
+		r.next(name).finish(fails("Wait", "not yet")) // That leaves the operator's own Ready False.
+		p := r.next(name)
+		p.setStatus(name, func(s values) { c.change(operator.Status{Fields: s}.Condition(readyType)) })
+		p.finish(succeeds)
+		r.await(name, "Successful=True")
+		if got := r.conditions(name); !strings.Contains(got, c.want) {
+			t.Errorf("%s: the conditions are %s, want %s", name, got, c.want)
+		}
+	}
+}
+
+func TestTheStatusOfAnEarlierReleaseIsTakenOver(t *testing.T) {
+	r := newRig(t)
+	cr := r.add("a", nil)
+	stored, err := os.ReadFile("testdata/polling-status.json")
+	must(t, err)
+	must(t, r.Client.Status().Patch(t.Context(), cr, client.RawPatch(mergePatch, stored)))
+	r.startPuppets("")
+	r.next("a").finish(succeeds)
+	r.await("a", "Ready=True/RunSucceeded@1")
+}
+
+func TestReadyUnderASchemaThatDropsFields(t *testing.T) {
+	for _, c := range []struct {
+		kind schema.GroupVersionKind
+		want any
+	}{{noMessages, "True"}, {noReasons, nil}} {
+		t.Run(c.kind.Kind, func(t *testing.T) {
+			r := newRig(t)
+			r.kind = c.kind
+			r.startPuppets("")
+			r.add("a", nil)
+			r.next("a").finish(fails("Wait", "not yet"))
+			r.next("a").finish(succeeds)
+			r.await("a", "Successful=True")
+			same(t, "Ready", r.status("a").Condition(readyType)["status"], c.want)
+		})
+	}
+}
+
+func TestStatusPassesAnotherPythonClientsLabel(t *testing.T) {
+	r := newRig(t)
+	r.startPuppets("")
+	cr := r.add("a", nil)
+	p := r.next("a")
+	got := p.setStatus("a", func(s values) {
+		s["lit"] = true
+		must(t, r.Client.Patch(t.Context(), cr, client.RawPatch(mergePatch, []byte(`{"metadata":{"labels":{"room":"hall"}}}`)), client.FieldOwner("OpenAPI-Generator")))
+	})
+	same(t, "code, label and status", []any{got.code, got.GetLabels()["room"], r.status("a").Fields["lit"]}, []any{http.StatusOK, "hall", true})
+}
+
+func TestMetricsHaveBothNamesOfAController(t *testing.T) {
+	r := newRig(t)
+	r.startPuppets("")
+	r.add("a", nil)
+	r.next("a")
+	families, err := metrics.Registry.Gather()
+	must(t, err)
+	var got []string
+	for _, family := range families {
+		for _, m := range family.GetMetric() {
+			series := family.GetName()
+			for _, label := range m.GetLabel() {
+				series += " " + label.GetValue()
+			}
+			got = append(got, series)
+		}
+	}
+	for _, name := range []string{"shop-controller", "shop-v1-controller"} {
+		for _, want := range []string{"controller_runtime_reconcile_total NAME success", "workqueue_adds_total NAME NAME"} {
+			if want = strings.ReplaceAll(want, "NAME", name); !slices.Contains(got, want) {
+				t.Errorf("there is no series %s", want)
+			}
+		}
+	}
 }
 
 func TestUnmanagedStatusShowsOnlySetupErrors(t *testing.T) {
@@ -289,7 +432,7 @@ func TestTheShutdownTimeoutCanBeNoneOrEndless(t *testing.T) {
 		r.Stop()
 		awaitDeath()
 		// Had it waited, the run would have been killed in time to say so.
-		same(t, "conditions", r.conditions("a"), "Running=True/Running@1 Ready=False/RunInProgress@1")
+		same(t, "conditions", r.conditions("a"), "Running=True/Running@1 Ready=Unknown/RunInProgress@1")
 	})
 	t.Run("a negative one lets it finish", func(t *testing.T) {
 		r := newRig(t)
@@ -328,7 +471,7 @@ func TestLosingTheLeaseEndsRunsAtOnce(t *testing.T) {
 	r.awaitLog(lost, 1)
 	awaitDeath()
 	same(t, "the operator's end", fmt.Sprint(<-r.exit), "leader election lost")
-	same(t, "conditions", r.conditions("a"), "Running=True/Running@1 Ready=False/RunInProgress@1")
+	same(t, "conditions", r.conditions("a"), "Running=True/Running@1 Ready=Unknown/RunInProgress@1")
 	same(t, "the holder", r.get(lease.GroupVersionKind(), "lock").Object["spec"].(values)["holderIdentity"], any("rival"))
 	if _, err := p.try(http.MethodPost, mapsPath, configMap("late", "red")); err == nil {
 		t.Error("the run can still reach the server")

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"os"
 	"strconv"
 	"strings"
@@ -62,7 +61,7 @@ func (h *handler) run(ctx context.Context, cr *unstructured.Unstructured, p play
 
 	life, end := h.lifetime(ctx)
 	defer end()
-	cmd, err := h.command(life, in, p, vars, setting(logger, cr, "verbosity", maxVerbosity, h.verbosity))
+	cmd, err := h.command(life, in, p, vars, min(setting(logger, cr, "verbosity", h.verbosity), maxVerbosity))
 	if err != nil {
 		return outcome{}, err
 	}
@@ -75,13 +74,13 @@ func (h *handler) run(ctx context.Context, cr *unstructured.Unstructured, p play
 	access.grant.Revoke()
 
 	complaint := access.secrets.hide(stderr.String())
-	out := h.judge(t, cmd.ProcessState, context.Cause(life), complaint)
-	out.failure = access.secrets.hide(out.failure)
+	out := h.judge(t, cmd.ProcessState, context.Cause(life), complaint, access.secrets)
+	out.failure += h.unsafeHint(out.failure, vars)
 	output := access.secrets.hide(stdout.String()) + complaint
-	if err := dir.record(id, output, cmd.ProcessState.ExitCode(), setting(logger, cr, "max-runner-artifacts", math.MaxInt32, h.maxArtifacts)); err != nil {
+	if err := dir.record(id, output, cmd.ProcessState.ExitCode(), setting(logger, cr, "max-runner-artifacts", h.maxArtifacts)); err != nil {
 		logger.Error(err, "Could not keep the run's output")
 	}
-	if debugLogs() {
+	if h.logsOutput(cr) {
 		for line := range strings.Lines(output) {
 			logger.Info("Output", "line", safe.Text(strings.TrimSuffix(line, "\n")))
 		}
@@ -119,10 +118,10 @@ func (h *handler) lifetime(ctx context.Context) (context.Context, func()) {
 }
 
 // judge calls a run a success only if both its recap and its exit code do.
-func (h *handler) judge(t *tally, state *os.ProcessState, stopped error, complaint string) outcome {
+func (h *handler) judge(t *tally, state *os.ProcessState, stopped error, complaint string, known *secrets) outcome {
 	out := outcome{requeue: t.requeue, completed: time.Now()}
 	if t.ended {
-		out.counts, out.failure = new(t.hosts["localhost"]), strings.Join(t.failed(), "\n")
+		out.counts, out.failure = new(t.hosts["localhost"]), strings.Join(t.failed(known), "\n")
 	}
 	switch {
 	case out.failure != "" || t.ended && state.Success():
@@ -138,35 +137,51 @@ func (h *handler) judge(t *tally, state *os.ProcessState, stopped error, complai
 		}
 		out.failure = strings.TrimSuffix(fmt.Sprintf("ansible-playbook did not finish (%s): %s", state, strings.TrimSpace(complaint)), ": ")
 	}
-	if t.lastTask != "" {
-		out.failure = describe(t.lastTask, out.failure)
+	if t.lastTask.Task != "" {
+		t.lastTask.Message = out.failure
+		out.failure = t.lastTask.describe(known)
 	}
 	return out
 }
 
 func (h *handler) logEvent(logger logr.Logger, e event, known *secrets) {
-	level := strings.ToLower(h.options.logEvents)
+	level := h.options.logLevel()
 	brief := e.Event == "task" || e.Event == "debug" || e.Event == "failed" || e.Event == "unreachable" || e.Event == "ignored"
 	if e.Task == "" || level == logNothing || level == logTasks && !brief {
 		return
 	}
-	fields := []any{"event", e.Event, "task", safe.Text(known.hide(e.Task))}
-	if e.Message != "" {
-		fields = append(fields, "message", safe.Text(known.hide(e.Message)))
+	fields := []any{"event", e.Event, "task", safe.Text(known.hideRendered(e.Task, e.Template))}
+	if e.File != "" {
+		fields = append(fields, "file", safe.Text(e.File))
+	}
+	for _, field := range [][2]string{{"message", e.Message}, {"stderr", e.Stderr}, {"stdout", e.Stdout}} {
+		if field[1] != "" {
+			fields = append(fields, field[0], safe.Text(known.hide(field[1])))
+		}
 	}
 	logger.Info("Ansible", fields...)
 }
 
-// setting reads a number from one of cr's annotations.
-func setting(logger logr.Logger, cr *unstructured.Unstructured, name string, most, otherwise int) int {
+// logsOutput reports whether all that Ansible prints goes to the log. As in
+// operator-sdk, asking for verbosity by annotation or by Ansible's own variable does that too.
+func (h *handler) logsOutput(cr *unstructured.Unstructured) bool {
+	// What does not parse is off.
+	debug, _ := strconv.ParseBool(os.Getenv("ANSIBLE_DEBUG_LOGS"))
+	annotated, _ := strconv.Atoi(cr.GetAnnotations()[annotationPrefix+"verbosity"])
+	inherited, _ := strconv.Atoi(os.Getenv("ANSIBLE_VERBOSITY"))
+	return debug || max(annotated, inherited) > 0 && h.options.logLevel() != logNothing
+}
+
+// setting reads a number from one of cr's annotations. Less than zero is zero.
+func setting(logger logr.Logger, cr *unstructured.Unstructured, name string, otherwise int) int {
 	text, ok := cr.GetAnnotations()[annotationPrefix+name]
 	if !ok {
 		return otherwise
 	}
 	n, err := strconv.Atoi(text)
-	if err != nil || n < 0 || n > most {
-		logger.Info(fmt.Sprintf("Ignoring the annotation %s%s, which is not a number from 0 to %d", annotationPrefix, name, most))
+	if err != nil {
+		logger.Info(fmt.Sprintf("Ignoring the annotation %s%s, which is not a number", annotationPrefix, name))
 		return otherwise
 	}
-	return n
+	return max(n, 0)
 }

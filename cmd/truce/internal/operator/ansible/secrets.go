@@ -1,8 +1,6 @@
 package ansible
 
 import (
-	"cmp"
-	"encoding/base64"
 	"maps"
 	"net/http"
 	"slices"
@@ -31,8 +29,6 @@ type secrets struct {
 	mu     sync.Mutex
 	values map[string]bool
 	bytes  int
-	// longestFirst is nil if values have been added since it was made.
-	longestFirst []string
 }
 
 // note is middleware.
@@ -58,15 +54,8 @@ func (s *secrets) note(req *proxy.Request, next proxy.Handler) (*http.Response, 
 }
 
 func (s *secrets) addFrom(secret map[string]any) {
-	for _, field := range []string{"data", "stringData"} {
-		values, _ := secret[field].(map[string]any)
-		for _, value := range values {
-			text, _ := value.(string)
-			if plain, err := base64.StdEncoding.DecodeString(text); field == "data" && err == nil {
-				text = string(plain)
-			}
-			s.add(text)
-		}
+	for _, value := range operator.SecretValues(secret) {
+		s.add(value)
 	}
 }
 
@@ -81,23 +70,20 @@ func (s *secrets) add(value string) {
 	}
 	for _, spelling := range operator.Spellings(value) {
 		if !s.values[spelling] && s.bytes <= maxSecretBytes {
-			s.values[spelling], s.longestFirst = true, nil
+			s.values[spelling] = true
 			s.bytes += len(spelling)
 		}
 	}
 }
 
-func (s *secrets) hide(text string) string {
+func (s *secrets) hide(text string) string { return s.hideRendered(text, "") }
+
+// hideRendered is for text whose template is known: see [operator.Hide].
+func (s *secrets) hideRendered(text, template string) string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.bytes > maxSecretBytes && text != "" {
 		return safe.Placeholder
 	}
-	if s.longestFirst == nil {
-		s.longestFirst = slices.SortedFunc(maps.Keys(s.values), func(a, b string) int { return cmp.Compare(len(b), len(a)) })
-	}
-	for _, value := range s.longestFirst {
-		text = strings.ReplaceAll(text, value, safe.Placeholder)
-	}
-	return text
+	return operator.Hide(text, slices.Collect(maps.Keys(s.values)), template)
 }

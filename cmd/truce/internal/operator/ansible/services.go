@@ -55,16 +55,19 @@ type services struct {
 }
 
 // prepare checks what needs no cluster. It reports a problem only once.
-func (s *services) prepare() (err error) {
+func (s *services) prepare(e *operator.Entry) (err error) {
 	if s.prepared {
 		return nil
 	}
 	s.prepared = true
-	if s.args, err = splitWords(s.options.args); err != nil {
+	if s.args, err = splitArgs(s.options.args); err != nil {
 		return fmt.Errorf("--ansible-args: %w", err)
 	}
-	if err := s.options.check(); err != nil {
-		return err
+	if s.options.runTimeout < 0 {
+		return errors.New("--run-timeout cannot be negative")
+	}
+	for _, warning := range s.options.warnings() {
+		e.Warnf("%s", warning)
 	}
 	if s.program, err = exec.LookPath(cmp.Or(s.options.program, "ansible-playbook")); err != nil {
 		return errors.New(`ansible-playbook is not in PATH: install Ansible and the Kubernetes client for Python, ` +

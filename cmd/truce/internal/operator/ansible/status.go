@@ -2,7 +2,6 @@ package ansible
 
 import (
 	"cmp"
-	"slices"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -15,51 +14,72 @@ const (
 	runningType    = "Running"
 	successfulType = "Successful"
 	failureType    = "Failure"
-	readyType      = "Ready"
 
-	runInProgress = "RunInProgress"
-	runSucceeded  = "RunSucceeded"
-	runFailed     = "RunFailed"
-	runFinalizing = "RunFinalizing"
+	runningMessage   = "Running reconciliation"
+	succeededMessage = "Last reconciliation succeeded"
+	cannotStart      = "The run cannot start: "
 
-	cannotStart = "The run cannot start: "
-	yes, no     = metav1.ConditionTrue, metav1.ConditionFalse
+	yes, no = metav1.ConditionTrue, metav1.ConditionFalse
 )
 
 // markRunning withdraws a success only if it was another generation's, so that
-// Successful and Ready do not flap in each period.
+// Successful does not flap in each period.
 func markRunning(s operator.Status, cr *unstructured.Unstructured) {
-	running := operator.Condition{Type: runningType, Status: yes, Reason: "Running", Message: "Running reconciliation"}
-	s.SetCondition(running)
 	last := s.Condition(successfulType)
 	judged, _ := last["observedGeneration"].(int64)
 	observed, _ := s.Fields["observedGeneration"].(int64)
-	if last != nil && s.Generation > 0 && cmp.Or(judged, observed) == s.Generation {
-		return
+	sameSpec := last != nil && s.Generation > 0 && cmp.Or(judged, observed) == s.Generation
+	ready := readyAtStart(s, sameSpec)
+
+	if last["status"] == string(yes) {
+		moveToEnd(s, successfulType)
 	}
-	if running.Type, running.Status = successfulType, no; last != nil {
-		s.SetCondition(running)
+	if last != nil && !sameSpec {
+		s.SetCondition(operator.Condition{Type: successfulType, Status: no, Reason: "Running", Message: runningMessage})
 	}
-	setReady(s, cr, operator.Condition{Status: no, Reason: runInProgress, Message: running.Message})
+	set(s, operator.Condition{Type: runningType, Status: yes, Reason: "Running", Message: runningMessage})
+	ready.apply(s, cr)
 }
 
 func markEnd(s operator.Status, cr *unstructured.Unstructured, out outcome) {
+	ready := readyAtEnd(s, out)
 	switch {
 	case out.interrupted:
-		s.SetCondition(operator.Condition{Type: runningType, Status: no, Reason: "Interrupted", Message: "The operator shut down during the run"})
+		set(s, operator.Condition{Type: runningType, Status: no, Reason: "Interrupted", Message: "The operator shut down during the run"})
 	case out.failure != "":
+		failedBefore := s.Condition(failureType)["status"] == string(yes)
 		s.Observe()
-		s.SetCondition(operator.Condition{Type: runningType, Status: no, Reason: "Failed", Message: "Last reconciliation failed"})
-		s.SetCondition(blank(successfulType))
-		s.SetCondition(failureCondition(out))
-		setReady(s, cr, operator.Condition{Status: no, Reason: runFailed, Message: out.failure})
-	case out.requeue == 0: // A role that asks to be run again has not finished.
-		const succeeded = "Last reconciliation succeeded"
+		set(s, operator.Condition{Type: runningType, Status: no, Reason: "Failed", Message: "Last reconciliation failed"})
+		set(s, failureCondition(out))
+		if s.SetCondition(blank(successfulType)); !failedBefore {
+			moveToEnd(s, successfulType)
+		}
+	case out.requeue > 0: // A role that asks to be run again has not finished.
 		s.Observe()
-		s.SetCondition(operator.Condition{Type: runningType, Status: yes, Reason: "Successful", Message: "Awaiting next reconciliation", Extra: result(out)})
-		s.SetCondition(operator.Condition{Type: successfulType, Status: yes, Reason: "Successful", Message: succeeded})
-		s.SetCondition(blank(failureType))
-		setReady(s, cr, operator.Condition{Status: yes, Reason: runSucceeded, Message: succeeded})
+	default:
+		s.Observe()
+		set(s, operator.Condition{Type: runningType, Status: yes, Reason: "Successful", Message: "Awaiting next reconciliation", Extra: result(out)})
+		s.SetCondition(operator.Condition{Type: successfulType, Status: yes, Reason: "Successful", Message: succeededMessage})
+		moveToEnd(s, successfulType)
+		set(s, blank(failureType))
+	}
+	ready.apply(s, cr)
+}
+
+// set keeps operator-sdk's order, on which printer columns such as conditions[0]
+// rely: a condition moves to the end when its status or reason changes, and Failure always.
+func set(s operator.Status, c operator.Condition) {
+	stored := s.Condition(c.Type)
+	if s.SetCondition(c); c.Type == failureType || stored["status"] != string(c.Status) || stored["reason"] != c.Reason {
+		moveToEnd(s, c.Type)
+	}
+}
+
+func moveToEnd(s operator.Status, conditionType string) {
+	if c := s.Condition(conditionType); c != nil {
+		s.RemoveCondition(conditionType)
+		others, _ := s.Fields["conditions"].([]any)
+		s.Fields["conditions"] = append(others, c)
 	}
 }
 
@@ -83,29 +103,13 @@ func result(out outcome) map[string]any {
 	}}
 }
 
-// setReady leaves Ready to a role that writes its own.
-func setReady(s operator.Status, cr *unstructured.Unstructured, c operator.Condition) {
-	if cr.GetDeletionTimestamp() != nil && c.Reason != runFailed {
-		c = operator.Condition{Status: no, Reason: runFinalizing, Message: "The resource is being deleted"}
-	}
-	if c.Type = readyType; ownsReady(s) {
-		s.SetCondition(c)
-	}
-}
-
-func ownsReady(s operator.Status) bool {
-	ready := s.Condition(readyType)
-	reason, _ := ready["reason"].(string)
-	return ready == nil || slices.Contains([]string{runInProgress, runSucceeded, runFailed, runFinalizing}, reason)
-}
-
 func couldNotStart(s operator.Status) bool {
 	message, _ := s.Condition(failureType)["message"].(string)
 	return strings.HasPrefix(message, cannotStart)
 }
 
 func removeOwnConditions(s operator.Status) {
-	if ownsReady(s) {
+	if ownsReady(s) || leftByFirstRelease(s) {
 		s.RemoveCondition(readyType)
 	}
 	s.RemoveCondition(runningType)

@@ -1,6 +1,7 @@
 package ansible
 
 import (
+	"bytes"
 	"fmt"
 	"maps"
 	"regexp"
@@ -45,9 +46,41 @@ func (c conversion) extraVars(cr *unstructured.Unstructured) ([]byte, error) {
 	}
 	kind := cr.GroupVersionKind()
 	name := strings.NewReplacer(".", "_", "-", "_").Replace("_" + kind.Group + "_" + strings.ToLower(kind.Kind))
-	vars["ansible_operator_meta"] = map[string]any{"name": cr.GetName(), "namespace": cr.GetNamespace()}
+	vars["ansible_operator_meta"] = map[string]any{"name": metaText(cr.GetName()), "namespace": metaText(cr.GetNamespace())}
 	vars[name], vars[name+"_spec"] = whole, spec
 	return c.appendValue(nil, vars, 0)
+}
+
+// safeText is a string that is not marked unsafe.
+type safeText string
+
+// dnsName matches every name of a custom resource or namespace. It can hold no template and no quote.
+var dnsName = regexp.MustCompile(`^[a-z0-9.-]*$`)
+
+// metaText leaves a name unmarked, so that a role can put it in a condition. Some
+// built-in kinds, such as Role, allow any name.
+func metaText(name string) any {
+	if dnsName.MatchString(name) {
+		return safeText(name)
+	}
+	return name
+}
+
+// refusedAsUnsafe matches Ansible's complaint, before and from ansible-core 2.19.
+var refusedAsUnsafe = regexp.MustCompile(`marked as unsafe|untrusted template`)
+
+// unsafeHint returns a line to add to the failure of a run that had vars, or "".
+func (c conversion) unsafeHint(failure string, vars []byte) string {
+	const cure = " To allow that, set markUnsafe: false in the watch, which lets whoever can write the resource run code as the operator."
+	switch {
+	case !c.markUnsafe || failure == "":
+		return ""
+	case refusedAsUnsafe.MatchString(failure):
+		return "\nText from the resource is marked unsafe, and cannot be put in a condition by {{ }}: name the variable without braces." + cure
+	case bytes.Contains(vars, []byte("{{")) || bytes.Contains(vars, []byte("{%")):
+		return "\nThe resource holds a template, which was not evaluated." + cure
+	}
+	return ""
 }
 
 // withSnakeKeys converts keys at every level. Of two that come out the same, the
@@ -97,6 +130,8 @@ func (c conversion) appendValue(out []byte, value any, depth int) (_ []byte, err
 		return append(out, ']'), nil
 	case string:
 		return appendText(out, value, c.markUnsafe), nil
+	case safeText:
+		return appendText(out, string(value), false), nil
 	case float64:
 		return fmt.Appendf(out, `!!float "%g"`, value), nil // Untagged, 1e+21 would be text.
 	case nil:

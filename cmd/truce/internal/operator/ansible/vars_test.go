@@ -62,6 +62,38 @@ func TestAnyTextIsKeptAndMarked(t *testing.T) {
 	})
 }
 
+func TestOnlyANameThatCouldBeATemplateIsUnsafe(t *testing.T) {
+	for name, want := range map[string]string{"a.b-1": "!!str", "{{ 1 }}": "!unsafe", "a'b": "!unsafe"} {
+		cr := shopWith(nil)
+		cr.SetName(name)
+		document, err := conversion{markUnsafe: true}.extraVars(cr)
+		var vars struct {
+			Meta struct{ Name yaml.Node } `yaml:"ansible_operator_meta"`
+		}
+		must(t, errors.Join(err, yaml.Unmarshal(document, &vars)))
+		same(t, name, vars.Meta.Name.Tag, want)
+	}
+}
+
+func TestAFailureNamesMarkUnsafeOnlyWhereItMayBeTheCause(t *testing.T) {
+	for _, c := range []struct {
+		marked         bool
+		value, failure string
+		want           bool
+	}{
+		{true, "red", "Encountered untrusted template or expression", true},
+		{true, "{{ size }}", "invalid literal", true},
+		{true, "{{ size }}", "", false},
+		{true, "red", "no room", false},
+		{false, "{{ size }}", "invalid literal", false},
+	} {
+		conv := conversion{markUnsafe: c.marked}
+		vars, err := conv.extraVars(shopWith(values{"outer": values{"inner": c.value}}))
+		must(t, err)
+		same(t, c.value+" and "+c.failure, strings.Contains(conv.unsafeHint(c.failure, vars), "markUnsafe"), c.want)
+	}
+}
+
 func TestASpecCannotControlAnsible(t *testing.T) {
 	cr := shopWith(values{"ansiblePythonInterpreter": "/bin/false"})
 	c := conversion{snakeCase: true, markUnsafe: true}

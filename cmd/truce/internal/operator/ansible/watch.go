@@ -31,7 +31,7 @@ func Runtime(o Options) operator.Runtime {
 		Substitute:      substitute,
 		Load: func(e *operator.Entry) (operator.Handler, error) {
 			w, err := readWatch(e, o)
-			if err = errors.Join(err, shared.prepare()); err != nil {
+			if err = errors.Join(err, shared.prepare(e)); err != nil {
 				return nil, err
 			}
 			return &handler{watch: w, services: shared}, nil
@@ -39,16 +39,18 @@ func Runtime(o Options) operator.Runtime {
 	}
 }
 
-var variable = regexp.MustCompile(`\$\{\w+\}`)
+var variable = regexp.MustCompile(`\$(\{[^{}]+\}|[A-Za-z_]\w*)`)
 
 func substitute(text string) string {
 	return variable.ReplaceAllStringFunc(text, func(use string) string {
-		if value, ok := os.LookupEnv(use[2 : len(use)-1]); ok {
+		if value, ok := os.LookupEnv(strings.Trim(use, "${}")); ok {
 			return value
 		}
 		return use
 	})
 }
+
+const defaultArtifacts = 20
 
 // A watch is the part of an entry that is Ansible's.
 type watch struct {
@@ -72,7 +74,7 @@ type play struct {
 }
 
 func readWatch(e *operator.Entry, o Options) (*watch, error) {
-	w := &watch{manageStatus: true, conversion: conversion{snakeCase: true, markUnsafe: true}, maxArtifacts: 20, timeout: o.runTimeout}
+	w := &watch{manageStatus: true, conversion: conversion{snakeCase: true, markUnsafe: true}, timeout: o.runTimeout}
 	operator.Key(e, "manageStatus", &w.manageStatus)
 	operator.Key(e, "watchClusterScopedResources", &w.watchClusterScoped)
 	operator.Key(e, "watchAnnotationsChanges", &w.watchAnnotations)
@@ -83,10 +85,10 @@ func readWatch(e *operator.Entry, o Options) (*watch, error) {
 	w.workers = kindSetting(e, "MAX_CONCURRENT_RECONCILES", 1, math.MaxInt32, kindSetting(e, "WORKER", 1, math.MaxInt32, 0))
 	w.verbosity = kindSetting(e, "ANSIBLE_VERBOSITY", 0, maxVerbosity, o.verbosity)
 
+	operator.Key(e, "maxRunnerArtifacts", &w.maxArtifacts)
+	w.maxArtifacts = cmp.Or(w.maxArtifacts, defaultArtifacts)
+
 	var problems []error
-	if operator.Key(e, "maxRunnerArtifacts", &w.maxArtifacts); w.maxArtifacts < 0 {
-		problems = append(problems, errors.New("maxRunnerArtifacts cannot be negative"))
-	}
 	if text := ""; operator.Key(e, "runTimeout", &text) {
 		var err error
 		if w.timeout, err = operator.ParseDuration(text); err != nil {
@@ -108,9 +110,9 @@ func readWatch(e *operator.Entry, o Options) (*watch, error) {
 
 func (w *watch) readFinalizer(e *operator.Entry, o Options) error {
 	var given struct {
-		Name    string               `yaml:"name"`
-		Play    playKeys             `yaml:",inline"`
-		Unknown map[string]yaml.Node `yaml:",inline"`
+		Name     string `yaml:"name"`
+		playKeys `yaml:",inline"`
+		Unknown  map[string]yaml.Node `yaml:",inline"`
 	}
 	if !operator.Key(e, "finalizer", &given) {
 		return nil
@@ -121,12 +123,12 @@ func (w *watch) readFinalizer(e *operator.Entry, o Options) error {
 	switch {
 	case len(validation.IsQualifiedName(given.Name)) > 0:
 		return fmt.Errorf("finalizer: name %q is not one such as example.com/cleanup", given.Name)
-	case given.Play.Playbook == "" && given.Play.Role == "" && given.Play.Vars.IsZero():
+	case given.Playbook == "" && given.Role == "" && given.Vars.IsZero():
 		return errors.New("finalizer: add playbook, role or vars, or deletion would run what creation does")
 	}
 	var err error
 	w.finalizer = given.Name
-	if w.cleanup, err = given.Play.over(w.main, e, o); err != nil {
+	if w.cleanup, err = given.over(w.main, e, o); err != nil {
 		return fmt.Errorf("finalizer: %w", err)
 	}
 	return nil

@@ -1,10 +1,13 @@
 package ansible
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/truce-k8s/truce/cmd/truce/internal/operator"
 )
@@ -89,14 +92,12 @@ func TestMistakesAreNamed(t *testing.T) {
 		{keys: fine + "vars: [a]", want: "vars: expected a map"},
 		{keys: fine + "vars: &v {a: *v}", want: "vars: expected a map"},
 		{keys: fine + "runTimeout: soon", want: `"soon" is not a duration`},
-		{keys: fine + "maxRunnerArtifacts: -1", want: "cannot be negative"},
 		{keys: fine + "finalizer: {vars: {}}", want: `finalizer: name ""`},
 		{keys: fine + "finalizer: {name: a/b}", want: "add playbook, role or vars"},
 		{keys: fine + "finalizer: {name: a/b, role: absent}", want: "finalizer: role absent"},
 		{fine, "apt-get install ansible", func(o *Options) { o.program = "no-such-ansible-playbook" }},
 		{fine, "--ansible-args: it ends inside quotes", func(o *Options) { o.args = `-e "a` }},
-		{fine, "--ansible-verbosity", func(o *Options) { o.verbosity = 8 }},
-		{fine, "--ansible-log-events", func(o *Options) { o.logEvents = "some" }},
+		{fine, "--run-timeout", func(o *Options) { o.runTimeout = -1 }},
 	} {
 		o := defaultOptions()
 		if c.change != nil {
@@ -112,6 +113,36 @@ func TestSplitWords(t *testing.T) {
 	words, err := splitWords(` -e 'a="b c"'  "$HOME \" \n" x\ y '' `)
 	must(t, err)
 	same(t, "words", words, []string{"-e", `a="b c"`, `$HOME " \n`, "x y", ""})
+}
+
+func TestQuotesAroundAllArgumentsAreDropped(t *testing.T) {
+	for line, want := range map[string][]string{
+		`'--vault-password-file /pwd'`: {"--vault-password-file", "/pwd"},
+		`'-e 'a=b c''`:                 {"-e", "a=b c"},
+		`'-e "a=b c"'`:                 {"-e", "a=b c"},
+		`'-e' 'a=b c'`:                 {"-e", "a=b c"},
+		`-e 'a=b c'`:                   {"-e", "a=b c"},
+		`''`:                           nil,
+	} {
+		words, err := splitArgs(line)
+		must(t, err)
+		same(t, line, words, want)
+	}
+}
+
+func TestWhatOperatorSDKAcceptsIsAccepted(t *testing.T) {
+	t.Setenv("SHADE", "blue")
+	t.Setenv("my-name", "x")
+	o := defaultOptions()
+	o.verbosity, o.logEvents = 8, "some"
+	h, err := load(t, o, `playbook: testdata/cases.yml, maxRunnerArtifacts: 0, vars: {a: "$SHADE/${SHADE}s ${my-name} $SHADES $1 $"},
+    blacklist: [{Group: apps, Version: v1, Kind: Deployment}], finalizer: {Name: a/b, Vars: {Big: 1}}`)
+	must(t, err)
+	same(t, "vars", string(h.main.vars[0]), `{a: "blue/blues x $SHADES $1 $"}`+"\n")
+	same(t, "artifacts", h.maxArtifacts, 20)
+	same(t, "blacklist", h.blacklist, []schema.GroupVersionKind{{Group: "apps", Version: "v1", Kind: "Deployment"}})
+	same(t, "finalizer", h.finalizer+" "+string(h.cleanup.vars[1]), "a/b {Big: 1}\n")
+	same(t, "log level and warnings", fmt.Sprint(o.logLevel(), len(o.warnings())), "tasks2")
 }
 
 func TestOutputIsBounded(t *testing.T) {

@@ -45,6 +45,19 @@ def failure(outcome):
     return "; ".join(own) or outcome.get("msg") or outcome.get("reason") or "unknown playbook failure"
 
 
+def printed(outcome, stream):
+    """Returns the end of what a failed command or module wrote, which has the cause."""
+    failed = [i for i in items(outcome) if i is outcome or i.get("failed")]
+    return "\n".join(filter(None, (str(i.get(stream) or i.get("module_" + stream) or "") for i in failed)))[-MAX_TEXT:]
+
+
+def names(task):
+    """Returns a task's name, and the same as its file has it."""
+    written = getattr(task, "_ds", None)
+    template = written.get("name") if isinstance(written, dict) else None
+    return {"task": text(task.get_name()), "template": text(template or "")}
+
+
 class CallbackModule(CallbackBase):
     CALLBACK_VERSION = 2.0
     CALLBACK_TYPE = "notification"
@@ -68,12 +81,17 @@ class CallbackModule(CallbackBase):
             # The operator has died, and its successor may be running this resource.
             os.killpg(0, signal.SIGKILL)
 
-    def report(self, event, result, message=""):
+    def report(self, event, result, message="", **details):
         host, task, _ = parts(result)
-        self.send(event, host=text(host.get_name()), task=text(task.get_name()), message=text(message))
+        self.send(event, host=text(host.get_name()), message=text(message), **names(task), **details)
+
+    def report_failure(self, event, result):
+        _, task, outcome = parts(result)
+        self.report(event, result, failure(outcome), file=text(task.get_path() or ""),
+                    stderr=printed(outcome, "stderr"), stdout=printed(outcome, "stdout"))
 
     def v2_playbook_on_task_start(self, task, is_conditional=False):
-        self.send("task", task=text(task.get_name()))
+        self.send("task", **names(task))
 
     v2_playbook_on_handler_task_start = v2_playbook_on_task_start
 
@@ -93,10 +111,10 @@ class CallbackModule(CallbackBase):
         self.report("skipped", result)
 
     def v2_runner_on_failed(self, result, ignore_errors=False):
-        self.report("ignored" if ignore_errors else "failed", result, failure(parts(result)[2]))
+        self.report_failure("ignored" if ignore_errors else "failed", result)
 
     def v2_runner_on_unreachable(self, result):
-        self.report("unreachable", result, failure(parts(result)[2]))
+        self.report_failure("unreachable", result)
 
     def v2_playbook_on_stats(self, stats):
         for host in stats.processed:
