@@ -19,7 +19,7 @@ var hello = program{"hello", "./hello"}
 
 // tinyModule stands in for Kubernetes, which takes minutes to build.
 func tinyModule(body string) module {
-	return module{"go.mod": "module tiny\n\ngo 1.26.0\n", "hello/main.go": "package main\n\nfunc main() { " + body + " }\n"}
+	return module{"go.mod": "module tiny\n\ngo 1.25.0\n", "hello/main.go": "package main\n\nfunc main() { " + body + " }\n"}
 }
 
 type writerFunc func(string)
