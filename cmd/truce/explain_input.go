@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"strings"
 	"time"
 
@@ -19,6 +20,12 @@ type input struct {
 	size   int64 // 0 if unknown
 	typed  bool  // someone is typing it, so progress would be in the way
 }
+
+var (
+	// objectArgument is KIND/NAME, as kubectl takes it.
+	objectArgument = regexp.MustCompile(`^[A-Za-z][\w.-]*/[a-z0-9][a-z0-9.:-]*$`)
+	logSuffix      = regexp.MustCompile(`\.(log|txt|out|jsonl?|ya?ml|csv|gz|bz2)$`)
+)
 
 // inputsOf checks every argument before the first is read, which may take long.
 func inputsOf(args []string, stdin io.Reader, stderr io.Writer) ([]input, error) {
@@ -41,6 +48,8 @@ func inputsOf(args []string, stdin io.Reader, stderr io.Writer) ([]input, error)
 			inputs = append(inputs, input{name: arg, size: info.Size()})
 		case strings.Contains(arg, " ") && (strings.Contains(arg, ": ") || strings.Contains(arg, `"`) || strings.Count(arg, " ") >= 4):
 			inputs = append(inputs, input{name: "message", reader: strings.NewReader(arg)})
+		case objectArgument.MatchString(strings.Join(args, "/")) && !logSuffix.MatchString(args[len(args)-1]):
+			return nil, fmt.Errorf("%w (explain reads logs; to see who changes an object, run: truce history %s)", err, strings.Join(args, "/"))
 		case len(args) > 3:
 			return nil, fmt.Errorf("%w (to explain a message, put it in single quotes)", err)
 		default:

@@ -27,8 +27,9 @@ const itemIndent = "    "
 
 // frame returns the text before the conflicts, between them and the groups, and
 // after the groups.
-func (j *jsonStream) frame(warnings []string) (head, middle, tail []byte) {
-	data, err := safe.JSON(explainJSON{[]diagnose.Entry{}, diagnose.Report{Groups: []diagnose.Group{}, Warnings: warnings}}, "", "  ")
+func (j *jsonStream) frame(report diagnose.Report) (head, middle, tail []byte) {
+	report.Groups = []diagnose.Group{}
+	data, err := safe.JSON(explainJSON{[]diagnose.Entry{}, report}, "", "  ")
 	j.err = cmp.Or(j.err, err)
 	head, data, _ = bytes.Cut(data, []byte("[]"))
 	middle, tail, _ = bytes.Cut(data, []byte("[]"))
@@ -45,7 +46,7 @@ func (j *jsonStream) add(entry diagnose.Entry) {
 
 func (j *jsonStream) start() {
 	if !j.started {
-		head, _, _ := j.frame(nil)
+		head, _, _ := j.frame(diagnose.Report{})
 		fmt.Fprintf(j.out, "%s[", head)
 		j.started = true
 	}
@@ -59,7 +60,7 @@ func (j *jsonStream) item(data []byte, err error) {
 // finish leaves errors of writing to the screen's Flush.
 func (j *jsonStream) finish(report diagnose.Report) error {
 	j.start()
-	_, middle, tail := j.frame(report.Warnings)
+	_, middle, tail := j.frame(report)
 	fmt.Fprintf(j.out, "\n  ]%s[", middle)
 	for i, g := range report.Groups {
 		if i > 0 {

@@ -13,10 +13,41 @@ import (
 )
 
 func printReport(out *screen, report diagnose.Report, limit int) {
-	if report.Total() == 0 {
+	if report.Total()+len(report.Reports) == 0 {
 		out.linef("No Kubernetes conflicts found.")
-		return
 	}
+	if report.Total() > 0 {
+		printConflicts(out, report, limit)
+	}
+	if len(report.Reports) > 0 {
+		if report.Total() > 0 {
+			out.linef("")
+		}
+		printLibraryReports(out, report.Reports, limit)
+	}
+}
+
+func printLibraryReports(out *screen, reports []diagnose.LibraryReport, limit int) {
+	out.linef("%s from Truce.", styled{bold, counted(len(reports), "report")})
+	for _, r := range reports[:min(limit, len(reports))] {
+		out.linef("\n%s at %s: %s", styled{bold, r.Sort}, cmp.Or(r.At, "an unknown place"), objectTitle(r.Object))
+		seen := fmt.Sprintf("%s:%d", r.FirstAt.File, r.FirstAt.Line)
+		if r.Count > 1 {
+			seen += fmt.Sprintf(", and %d more from this call", r.Count-1)
+		}
+		for _, row := range [][2]string{{"Seen", seen}, {"Meaning", r.Summary}, {"Rule", r.Rule},
+			{"Fields", diagnose.Few(r.Fields)}, {"Writers", diagnose.Few(r.OtherWriters)}, {"Fix", r.Cure}} {
+			if row[1] != "" {
+				out.paragraph(label(row[0]), row[1])
+			}
+		}
+	}
+	if len(reports) > limit {
+		out.linef("\nNot shown: %s. Raise --limit, or use -o json.", counted(len(reports)-limit, "report"))
+	}
+}
+
+func printConflicts(out *screen, report diagnose.Report, limit int) {
 	out.linef("%s in %s.", styled{bold, counted(report.Total(), "conflict")}, counted(len(report.Groups), "group"))
 	advised := map[diagnose.Advice]int{}
 	for i, g := range report.Groups[:min(limit, len(report.Groups))] {
@@ -123,12 +154,10 @@ func objectTitle(o logscan.Object) string {
 	switch {
 	case o.Name == "":
 		return cmp.Or(o.Resource, "an object that the log does not name")
-	case o.Resource == "":
+	case o == logscan.Object{Name: diagnose.Others}:
 		return "further objects, counted together"
-	case o.Namespace == "":
-		return o.Resource + "/" + o.Name
 	}
-	return o.Resource + "/" + o.Name + " in " + o.Namespace
+	return strings.TrimSuffix(strings.TrimPrefix(o.Resource+"/"+o.Name, "/")+" in "+o.Namespace, " in ")
 }
 
 func via(subresource string) string {

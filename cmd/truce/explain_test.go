@@ -43,7 +43,7 @@ func decodeOutput(t *testing.T, out *bytes.Buffer) explainJSON {
 	var got explainJSON
 	decoder := json.NewDecoder(bytes.NewReader(out.Bytes()))
 	decoder.DisallowUnknownFields()
-	if err := decoder.Decode(&got); err != nil || got.Conflicts == nil || got.Groups == nil || got.Warnings == nil || got.Total() != len(got.Conflicts) {
+	if err := decoder.Decode(&got); err != nil || got.Conflicts == nil || got.Groups == nil || got.Warnings == nil || got.Reports == nil || got.Total() != len(got.Conflicts) {
 		t.Fatalf("%v in %s", err, out)
 	}
 	return got
@@ -52,7 +52,8 @@ func decodeOutput(t *testing.T, out *bytes.Buffer) explainJSON {
 func TestExplainKeepsLogTextOutOfTheTerminal(t *testing.T) {
 	const name = "a\x1b]0;title\a\u009b\u202eb"
 	log := `{"controller":"c\u001b]x","error":"Operation cannot be fulfilled on pods \"a\u001b]0;title\u0007\u009b\u202eb\": the object has been modified"}` + "\n" +
-		`{"error":"Apply failed with 1 conflict: conflict with \"m\u0008\": .data.\u001bc"}`
+		`{"error":"Apply failed with 1 conflict: conflict with \"m\u0008\": .data.\u001bc"}` + "\n" +
+		`{"msg":"Truce: x","report":"merge","at":"\u001bc","kind":"\u001bc","object":"\u001bc","fields":["\u001bc"],"cure":"\u001bc"}`
 	for _, format := range []string{"text", "json"} {
 		var out bytes.Buffer
 		if _, err := execute(t.Context(), strings.NewReader(log), &out, "explain", "--offline", "-o", format); err != nil {

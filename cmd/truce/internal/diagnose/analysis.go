@@ -16,8 +16,8 @@ import (
 const (
 	// maxGroups is the number of groups past which further objects are counted together.
 	maxGroups = 5000
-	// others is the name of those objects.
-	others = "(others)"
+	// Others is the name of those objects.
+	Others = "(others)"
 
 	// maxStamps is how many of a group's conflicts, the latest, are looked up in history.
 	maxStamps   = 32
@@ -38,6 +38,9 @@ type Analysis struct {
 	roster   roster
 	warnings []string
 	skipped  int
+
+	reports     []LibraryReport
+	reportIndex map[reportKey]int
 }
 
 // bucket holds the conflicts that are alike as far as logs tell. A cluster may
@@ -82,8 +85,17 @@ func (a *Analysis) Read(name string, r io.Reader) error {
 		return err
 	}
 	a.audit.done = a.count
+	var record logscan.Clues // the last one, which may hold many conflicts
+	var from origin
 	return logscan.Scan(in, time.Now(), logscan.Sink{
-		Conflict:   func(c logscan.Conflict) { a.audit.conflict(c, Place{name, c.Line}) },
+		Conflict: func(c logscan.Conflict) {
+			if c.Text == "" || c.Text != record.Text || c.Source != record.Source {
+				record, from = c.Clues, originOf(c)
+			}
+			c.Text = "" // It would be held while the conflict waits.
+			a.audit.conflict(&occurrence{Conflict: c, from: from, place: Place{name, c.Line}, finding: fromMessage(c, from)})
+		},
+		Library:    func(record string, line int) { a.note(record, Place{name, line}) },
 		Write:      a.audit.write,
 		Controller: func(c logscan.Controller, source string) { a.roster.meet(process{name, source}, c) },
 		Skipped: func(line int) {
@@ -109,11 +121,11 @@ func (a *Analysis) count(o *occurrence) {
 			Place: o.place, Time: c.Stamp.Time, Namespace: c.Object.Namespace, Controller: c.Controller.Name, Audit: o.pair,
 		})
 	}
-	origin := process{o.place.File, c.Source}
+	program := process{o.place.File, c.Source}
 	// Only controller-runtime logs a kind. Other names can be those of Events'
 	// reporters, which share a listing but no process.
 	if c.Controller.Kind != "" && c.Controller.Name != "" {
-		a.roster.meet(origin, c.Controller)
+		a.roster.meet(program, c.Controller)
 	}
 	key := bucketKey{object: c.Object, controller: cmp.Or(c.Controller.Name, c.Source), kind: c.Type, cause: o.finding.Cause}
 	key.circumstances = circumstances{guessed: c.Guessed, precondition: c.Variant == logscan.Precondition}
@@ -121,18 +133,19 @@ func (a *Analysis) count(o *occurrence) {
 		key.owners = digest(c.Owners)
 	}
 	if a.buckets[key] == nil && len(a.order) >= maxGroups {
-		key = bucketKey{object: logscan.Object{Name: others}, kind: key.kind, cause: key.cause}
-		o.finding = Finding{Cause: o.finding.Cause, Certainty: o.finding.Certainty}
+		key = bucketKey{object: logscan.Object{Name: Others}, kind: key.kind, cause: key.cause}
+		o.finding, o.from = Finding{Cause: o.finding.Cause, Certainty: o.finding.Certainty}, origin{}
 	}
 	b := a.buckets[key]
 	if b == nil {
-		b = &bucket{Group: Group{Object: key.object, Controller: key.controller, Type: c.Type, FirstAt: o.place}, controller: c.Controller, process: origin, circumstances: key.circumstances}
+		b = &bucket{Group: Group{Object: key.object, Controller: key.controller, Type: c.Type, FirstAt: o.place}, controller: c.Controller, process: program, circumstances: key.circumstances}
 		if a.buckets == nil {
 			a.buckets = map[bucketKey]*bucket{}
 		}
 		a.buckets[key], a.order = b, append(a.order, b)
 	}
-	b.absorb(Group{Count: 1, FirstSeen: c.Stamp.Time, LastSeen: c.Stamp.Time, Finding: o.finding})
+	b.absorb(Group{Count: 1, FirstSeen: c.Stamp.Time, LastSeen: c.Stamp.Time, Finding: o.finding,
+		Writer: o.from.writer, pinned: o.from.pinned, hasMessage: c.Resource != ""})
 	if c.Request != nil {
 		b.manager, b.paired = c.Request.Manager, b.paired || o.finding.Failed != nil && o.finding.Cause != Undecided
 	}
@@ -157,6 +170,7 @@ func (g *Group) absorb(other Group) {
 		g.Finding = other.Finding
 	}
 	g.Count += other.Count
+	g.Writer, g.pinned, g.hasMessage = cmp.Or(g.Writer, other.Writer), g.pinned || other.pinned, g.hasMessage || other.hasMessage
 	if !other.FirstSeen.IsZero() && (g.FirstSeen.IsZero() || other.FirstSeen.Before(g.FirstSeen)) {
 		g.FirstSeen = other.FirstSeen
 	}

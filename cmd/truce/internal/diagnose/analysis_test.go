@@ -36,7 +36,7 @@ func TestObjectsPastTheLimitAreStillCounted(t *testing.T) {
 		log.WriteString(stale("pods", strconv.Itoa(i)))
 	}
 	entries, report := explain(t, log.String(), nil)
-	if g := report.Groups[0]; len(entries) != maxGroups+50 || len(report.Groups) != maxGroups+1 || g.Object.Name != others || g.Count != 50 {
+	if g := report.Groups[0]; len(entries) != maxGroups+50 || len(report.Groups) != maxGroups+1 || g.Object.Name != Others || g.Count != 50 {
 		t.Errorf("got %d entries and %d groups, the first being %+v", len(entries), len(report.Groups), g)
 	}
 }

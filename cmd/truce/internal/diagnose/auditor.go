@@ -26,6 +26,7 @@ const (
 // occurrence is a conflict on its way to being counted.
 type occurrence struct {
 	logscan.Conflict
+	from    origin
 	place   Place
 	finding Finding
 	pair    *Pair
@@ -74,14 +75,13 @@ func (a *auditor) trailOf(o logscan.Object) *trail {
 	return e.Value.(*trail)
 }
 
-func (a *auditor) conflict(c logscan.Conflict, place Place) {
-	o := &occurrence{Conflict: c, place: place, finding: fromMessage(c), settled: c.Request == nil}
-	if !o.settled {
-		t := a.trailOf(c.Object)
+func (a *auditor) conflict(o *occurrence) {
+	if o.settled = o.Request == nil; !o.settled {
+		t := a.trailOf(o.Object)
 		t.waiting = append(t.waiting, o)
 	}
 	a.waiting = append(a.waiting, o)
-	a.waitingBytes += sizeOf(c.Request)
+	a.waitingBytes += sizeOf(o.Request)
 	a.release(false)
 }
 

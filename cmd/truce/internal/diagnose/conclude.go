@@ -20,7 +20,9 @@ func (a *Analysis) Report(ctx context.Context, cluster *Cluster) Report {
 		groups[i].advise()
 	}
 	slices.SortStableFunc(groups, func(a, b Group) int { return b.Count - a.Count })
-	return Report{Groups: groups, Warnings: append([]string{}, a.warnings...)}
+	reports := append([]LibraryReport{}, a.reports...)
+	slices.SortStableFunc(reports, func(a, b LibraryReport) int { return a.rank() - b.rank() })
+	return Report{Groups: groups, Warnings: append([]string{}, a.warnings...), Reports: reports}
 }
 
 // investigate gives each bucket its findings.
@@ -62,7 +64,10 @@ func (a *Analysis) investigate(ctx context.Context, cluster *Cluster) map[*bucke
 	return findings
 }
 
-func (b *bucket) needsHistory() bool { return !b.paired && b.Type != logscan.Other }
+// needsHistory is false where an audit log or Truce itself has told what history could only suggest.
+func (b *bucket) needsHistory() bool {
+	return !b.paired && b.Type != logscan.Other && (b.Rule == "" || b.Cause == Undecided)
+}
 
 // annotate adds what holds whichever way g was found. audited, if set, has
 // conflicts on the same object that an audit log explains.
@@ -70,7 +75,7 @@ func (b *bucket) annotate(g *Group, audited *bucket) {
 	if b.guessed {
 		g.Finding = g.and("The record does not name what was written. This is the object that was being reconciled, and the write may have been to another.")
 	}
-	if audited != nil && b.manager == "" && g.Cause == Undecided && g.Object.Name != others {
+	if audited != nil && b.manager == "" && g.Cause == Undecided && g.Object.Name != Others {
 		g.Finding = g.and("The audit log explains conflicts on an object of this name: see the group by %q.", audited.Controller)
 	}
 }
@@ -107,7 +112,7 @@ func (s suspect) fromLogs(offline bool) Group {
 	switch {
 	case g.Cause != Undecided || g.Type != logscan.StaleVersion || len(g.Evidence) > 0:
 	case g.Object.Name == "":
-		g.Finding = g.and("The message is cut off before the object's name, so nothing can be looked up.")
+		g.Finding = g.and("The message lacks the object's name, so nothing can be looked up.")
 	case s.alsoFailed != "":
 		g.Finding = found(Sibling, Likely, "Controller %q of the same log also conflicted on this object. A third writer could have beaten both.", s.alsoFailed)
 	case offline:

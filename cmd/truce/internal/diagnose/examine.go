@@ -44,7 +44,7 @@ func (s suspect) split(whole Group, find func(logscan.Stamp) Finding) []Group {
 		i := slices.IndexFunc(groups, func(g Group) bool { return g.Cause == part.Cause })
 		if i < 0 {
 			i = len(groups)
-			groups = append(groups, Group{Object: whole.Object, Controller: whole.Controller, Type: whole.Type, FirstAt: whole.FirstAt})
+			groups = append(groups, Group{Object: whole.Object, Controller: whole.Controller, Type: whole.Type, FirstAt: whole.FirstAt, Writer: whole.Writer})
 		}
 		groups[i].absorb(part)
 	}

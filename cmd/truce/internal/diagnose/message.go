@@ -19,7 +19,7 @@ var causeOfVariant = map[logscan.Variant]Cause{
 }
 
 // fromMessage returns what a record proves by itself.
-func fromMessage(c logscan.Conflict) Finding {
+func fromMessage(c logscan.Conflict, from origin) Finding {
 	if cause, ok := causeOfVariant[c.Variant]; ok {
 		return Finding{Cause: cause, Certainty: Certain}
 	}
@@ -30,12 +30,17 @@ func fromMessage(c logscan.Conflict) Finding {
 		return Finding{Cause: AlreadyExists, Certainty: Certain}
 	case c.Type == logscan.UIDPrecondition:
 		return undecided("The object was deleted. The message is cut off before it says whether another took its name.").between(Deleted, Recreated)
-	case c.Type != logscan.StaleVersion || c.Resource != "resourcequotas":
+	case c.Type != logscan.StaleVersion:
+	case c.Refusal != "":
+		return fromRefusal(readRefusal(c.Refusal))
+	case from.pinned:
+		return found(OtherWriter, Likely, "What kubectl sent has a resourceVersion, so the manifest applies only while nothing has changed the object since it was exported.")
+	case !c.IsAboutQuota():
 	case c.Request != nil && c.Request.Object.Resource != c.Resource:
 		return found(Quota, Certain, "The failed request was to %s %s, not for the quota.", c.Request.Verb, c.Request.Object.Resource)
-	case c.Request != nil || c.Controller.Kind == "ResourceQuota":
-	case c.Creating:
-		return found(Quota, Likely, "The message names the quota, and the text before it speaks of creating something.")
+	case c.Request != nil || strings.HasSuffix(c.Controller.Kind, "ResourceQuota"):
+	case from.creating:
+		return found(Quota, Likely, "The message names the quota, and the record speaks of creating something.")
 	default:
 		return found(Quota, Likely, "The message names a quota. If the program writes quotas itself, this is an ordinary conflict instead.")
 	}

@@ -181,7 +181,7 @@ func (s suspect) against(p *past, i, retry int, self string) Finding {
 		review := merge.Write{Part: partOf(next.Subresource), Base: next.Before, Ours: next.After, Unseen: step.Changes}.Review()
 		f = judge(review, winner.writer(), winner.Fields, "The program's next write, taken for its retry,", Likely)
 	case step.Time.IsZero():
-		f = undecided("%s changed %s, but when is not recorded: it may have been later.", winner.writer(), orNothing(winner.Fields)).between(OtherWriter)
+		return found(OtherWriter, Likely, "%s changed %s, but when is not recorded: it may have been later.", winner.writer(), orNothing(winner.Fields))
 	case self != "" || isTool(step.Manager):
 		f = otherWriter(&winner, Likely).and("History shows no retry, so what the failed write changed is unknown.")
 	default:

@@ -60,7 +60,7 @@ func TestWhatHistoryDecides(t *testing.T) {
 		{"two rivals in one second disagree", "op", nil, []string{"0s ci spec", "0s ci labels", "0s op status"}, []Cause{Undecided, Overtaken, OtherFields}},
 		{"an edit and two own writes in one second fit two stories", "op", nil, []string{"0s ci spec", "0s op status", "0s op status"}, []Cause{Undecided, Overtaken, OwnCache}},
 		{"a writer without a trace may be anyone", "op", nil, []string{"0s - labels", "0s op status"}, []Cause{Undecided, OwnCache, Sibling, OtherWriter}},
-		{"a write without a time may have come later", "op", nil, []string{"0s scaler spec"}, []Cause{Undecided, OtherWriter}},
+		{"a write without a time leaves one cause", "op", nil, []string{"0s scaler spec"}, []Cause{OtherWriter}},
 		{"two controllers of one kind cannot be told apart", "op", []logscan.Controller{{Name: "audit", Kind: "Widget"}}, []string{"0s op status", "0s op status"}, []Cause{Undecided, OwnCache, Sibling}},
 	} {
 		t.Run(c.name, func(t *testing.T) {

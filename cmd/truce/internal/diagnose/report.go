@@ -115,7 +115,12 @@ type Group struct {
 	FirstAt Place `json:"firstAt"`
 	// Finding is that of the latest conflict among the least certain.
 	Finding
+	// Writer is the sort of program that made the failed writes, if a record shows it.
+	Writer Writer `json:"writer,omitempty"`
 	Advice
+
+	pinned     bool // as for an origin
+	hasMessage bool // the log has a message, not only a status
 }
 
 // Finding is what the evidence says about a conflict.
@@ -124,6 +129,8 @@ type Finding struct {
 	Certainty Certainty `json:"certainty,omitempty"`
 	// Candidates are the causes that an undecided finding is between, if it is narrowed down.
 	Candidates []Cause `json:"candidates,omitempty"`
+	// Rule is that by which Truce refused to merge the write, if the error has it.
+	Rule string `json:"rule,omitempty"`
 	// Evidence is in sentences.
 	Evidence []string `json:"evidence"`
 	// Failed is known only from an audit log.
@@ -140,6 +147,8 @@ type Report struct {
 	Groups []Group `json:"groups"`
 	// Warnings name what could not be read or looked up.
 	Warnings []string `json:"warnings"`
+	// Reports are the library's, the gravest first.
+	Reports []LibraryReport `json:"reports"`
 }
 
 // Total returns the number of conflicts.

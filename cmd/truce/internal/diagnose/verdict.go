@@ -73,6 +73,8 @@ func agreed(findings []Finding) Finding {
 		}
 	}
 	switch {
+	case !sameCause && len(causes) == 1:
+		return found(causes[0], Likely, "Any of %d writes may have won, and no other cause fits one of them.", len(findings))
 	case !sameCause:
 		return undecided("Any of %d writes may have won, which leaves these causes open: %s.", len(findings), strings.Join(names, ", ")).between(causes...)
 	case !sameWinner && len(findings) > 1:

@@ -6,16 +6,22 @@ import (
 	"math/bits"
 )
 
+const (
+	startMessage = "Starting workers" // controller-runtime logs it once for each controller
+	refusalStart = "not merged"
+	reportStart  = "Truce:"
+)
+
 // anchors are the words that make a unit worth reading. Each wording has two
 // that do not overlap, so one survives wherever a line is broken.
 var anchors = [][]byte{
 	[]byte("Operation cannot"), []byte("fulfilled"),
 	[]byte("already"), []byte("exists"),
-	[]byte("Apply failed"), []byte("conflict:"), []byte("conflicts:"), []byte("conflict with"), []byte("conflicts with"),
+	[]byte("Apply failed"), []byte("onflict"),
 	[]byte("been modified"), []byte("please apply"),
-	[]byte("server reported"), []byte("a conflict"),
+	[]byte("server reported"), []byte(": (409)"), []byte("ode: 409"),
 	[]byte("auditID"), []byte("methodName"),
-	[]byte(startMessage),
+	[]byte(startMessage), []byte(refusalStart), []byte(reportStart),
 }
 
 // The search samples gramSize bytes at every stride-th offset. An anchor has at

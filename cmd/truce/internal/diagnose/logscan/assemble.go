@@ -3,7 +3,6 @@ package logscan
 import (
 	"bytes"
 	"slices"
-	"time"
 )
 
 const (
@@ -12,190 +11,124 @@ const (
 	lookBack = 256
 	// maxRemembered is the size of the largest unit kept for looking back.
 	maxRemembered = 32 << 10
-	// maxQueued and maxQueuedBytes bound what waits behind an open record.
-	maxQueued      = 1024
-	maxQueuedBytes = 2 * MaxRecord
+	// maxAhead bounds the bytes that are read ahead to find a record's end.
+	maxAhead     = 2 * MaxRecord
+	slotOverhead = 256
+	// recycled is how many slots leave the window at once.
+	recycled = 32
 )
 
-// assembler gathers the lines around each anchor into records. While no record
-// is open it only remembers units, which is what makes a scan fast.
+// assembler moves a window over the units, and at each one with an anchor
+// gathers the lines around it. Other units are only copied, which is what makes
+// a scan fast.
 type assembler struct {
-	now  time.Time
-	sink Sink
+	// read adds some units to the window, and returns false at the end of the input.
+	read func() bool
 
-	recent [lookBack]slot
-	count  int // units seen; recent[count%lookBack] is the next to be replaced
-
-	open map[string]*passage // by stream
-	// queue holds the open passages, and the closed ones that wait for an
-	// earlier one so that results keep the order of the input.
-	queue  []*passage
-	queued int // bytes of text in queue
+	window []*slot
+	at     int // the current unit's index in window
+	ahead  int // bytes from there on
+	free   []*slot
 }
 
 type slot struct {
 	unit
 	peeled *line
-	// spent is set if the unit is in a passage already, or was too large to keep.
-	spent bool
+	hot    bool // it has an anchor
+	spent  bool // it is in a passage already, or was too large to keep
 }
 
-// lineAt returns the nth unit as a line, or nil if it is no longer known.
-func (a *assembler) lineAt(n int) *line {
-	if n < 0 || n <= a.count-lookBack {
-		return nil
+func (a *assembler) add(u unit) {
+	if len(u.text) == 0 || u.text[0] <= ' ' && len(bytes.TrimSpace(u.text)) == 0 {
+		return
 	}
-	s := &a.recent[n%lookBack]
-	if s.peeled == nil && !s.spent {
-		s.peeled = a.peel(s.unit, n)
+	if len(a.free) == 0 {
+		a.free = append(a.free, &slot{})
+	}
+	s := a.free[len(a.free)-1]
+	a.free = a.free[:len(a.free)-1]
+	s.text, s.line, s.table = append(s.text[:0], u.text...), u.line, u.table
+	s.peeled, s.hot, s.spent = nil, hasAnchor(u.text), false
+	a.window = append(a.window, s)
+	a.ahead += len(u.text) + slotOverhead
+}
+
+// has reports whether the window has an ith unit, reading on if it may.
+func (a *assembler) has(i int) bool {
+	for more := true; more && i >= len(a.window) && a.ahead <= maxAhead; {
+		more = a.read()
+	}
+	return i < len(a.window)
+}
+
+// run calls each with the passages, in the order of their first anchors.
+func (a *assembler) run(each func(*passage)) {
+	for a.has(a.at) {
+		s := a.window[a.at]
+		if s.hot && !s.spent {
+			each(a.gather())
+		}
+		a.ahead -= len(s.text) + slotOverhead
+		if len(s.text) > maxRemembered {
+			*s = slot{spent: true, peeled: &line{}}
+		}
+		if a.at++; a.at == lookBack+recycled {
+			a.free = append(a.free, a.window[:recycled]...)
+			a.window, a.at = slices.Delete(a.window, 0, recycled), lookBack
+		}
+	}
+}
+
+// lineAt peels the ith unit. A line without a prefix goes on with the stream of
+// the line before: journald prefixes only a message's first line, and a
+// terminal only a line's first row.
+func (a *assembler) lineAt(i int) *line {
+	s := a.window[i]
+	if s.peeled == nil {
+		s.peeled = peel(s.unit)
+		if l := s.peeled; i > 0 && !l.header && l.isBare() {
+			l.stream, l.adopted = a.lineAt(i-1).stream, true
+		}
 	}
 	return s.peeled
 }
 
-// peel peels the nth unit. A line without a prefix goes on with the stream of
-// the line before: journald prefixes only a message's first line, and a
-// terminal only a line's first row.
-func (a *assembler) peel(u unit, n int) *line {
-	l := peel(u)
-	if !l.header && l.isBare() {
-		if before := a.lineAt(n - 1); before != nil {
-			l.stream, l.adopted = before.stream, true
+// gather returns the passage that the current unit is in.
+func (a *assembler) gather() *passage {
+	p, anchor := &passage{}, a.lineAt(a.at)
+	for _, i := range a.leadUp(anchor) {
+		if l := a.lineAt(i); !p.add(l, i == a.at) {
+			*p = passage{}
+			p.add(l, i == a.at)
 		}
+		a.window[i].spent = true
 	}
-	return &l
-}
-
-func newAssembler(now time.Time, sink Sink) *assembler {
-	return &assembler{now: now, sink: sink, open: map[string]*passage{}}
-}
-
-func (a *assembler) add(u unit) {
-	if len(bytes.TrimSpace(u.text)) == 0 {
-		return
-	}
-	s := &a.recent[a.count%lookBack]
-	s.line, s.table, s.peeled, s.spent = u.line, u.table, nil, len(u.text) > maxRemembered
-	if s.text = s.text[:0]; !s.spent {
-		s.text = append(s.text, u.text...)
-	}
-	if hot := hasAnchor(u.text); hot || len(a.queue) > 0 && a.mayGoOn(u) {
-		l := a.peel(u, a.count)
-		if !s.spent {
-			s.peeled = l
-		}
-		s.spent = a.place(l, hot) || s.spent
-	}
-	a.drain()
-	a.count++
-}
-
-// mayGoOn reports whether u can belong to an open passage. It spares peeling the
-// lines of all the other pods while one pod's record is open.
-func (a *assembler) mayGoOn(u unit) bool {
-	const worthAsking = 4
-	return len(a.queue) > worthAsking || slices.ContainsFunc(a.queue, func(p *passage) bool {
-		return !p.closed && (p.lastSeen == a.count-1 || !isName(p.source) || bytes.Contains(u.text, []byte(p.source)))
-	})
-}
-
-// place puts l into its stream's passage, and reports whether there was one.
-func (a *assembler) place(l *line, hot bool) bool {
-	p := a.open[l.stream]
-	if p != nil && !a.extend(p, l, hot) {
-		a.close(p)
-		p = nil
-	}
-	if p == nil && hot {
-		p = &passage{stream: l.stream}
-		for _, earlier := range a.leadUp(l) {
-			if !a.extend(p, earlier, false) {
-				a.restart(p, earlier, false)
-			}
-		}
-		if !a.extend(p, l, true) {
-			a.restart(p, l, true)
-		}
-		p.source, a.open[l.stream] = l.source, p
-		a.queue = append(a.queue, p)
-	}
-	if p != nil && p.complete {
-		a.close(p)
-	}
-	return p != nil
-}
-
-func (a *assembler) extend(p *passage, l *line, hot bool) bool {
-	before := len(p.text)
-	if p.partial && before+len(l.fragment) > MaxRecord {
-		if !p.overlong {
-			a.sink.Skipped(p.records[len(p.records)-1].line)
-		}
-		p.overlong, p.partial, p.complete, p.lastSeen = true, l.partial, !l.partial, a.count
-		return true
-	}
-	if !p.add(l, hot) {
-		return false
-	}
-	p.lastSeen = a.count
-	a.queued += len(p.text) - before
-	return true
-}
-
-func (a *assembler) restart(p *passage, l *line, hot bool) {
-	a.queued -= len(p.text)
-	*p = passage{stream: p.stream, text: p.text[:0]}
-	a.extend(p, l, hot)
-}
-
-// leadUp returns the unspent lines of l's stream since its last header.
-func (a *assembler) leadUp(l *line) []*line {
-	var lines []*line
-	header := l.header
-	if header && !l.splittable {
-		return nil
-	}
-	for n := a.count - 1; a.lineAt(n) != nil; n-- {
-		s := &a.recent[n%lookBack]
-		earlier := s.peeled
-		if earlier.stream != l.stream {
+	for i, last := a.at+1, a.at; !p.complete && i-last < lookBack && a.has(i); i++ {
+		s := a.window[i]
+		// Other pods' lines need no peeling, as each prefix spells out its source.
+		if s.spent || i > last+1 && isName(anchor.source) && !bytes.Contains(s.text, []byte(anchor.source)) || a.lineAt(i).stream != anchor.stream {
 			continue
 		}
-		if s.spent || header && !earlier.partial {
+		if !p.add(s.peeled, s.hot) {
 			break
 		}
-		s.spent = true
-		lines = append(lines, earlier)
-		header = earlier.header
+		s.spent, last = true, i
 	}
-	slices.Reverse(lines)
-	return lines
+	return p
 }
 
-func (a *assembler) close(p *passage) {
-	p.closed = true
-	delete(a.open, p.stream)
-}
-
-// drain reports the passages at the head of the queue that can get no more lines.
-func (a *assembler) drain() {
-	for len(a.queue) > 0 {
-		p := a.queue[0]
-		if !p.closed {
-			if a.count-p.lastSeen < lookBack && len(a.queue) <= maxQueued && a.queued <= maxQueuedBytes {
-				return
+// leadUp returns the unspent units of the anchor's stream, from its last header
+// up to the anchor itself.
+func (a *assembler) leadUp(anchor *line) []int {
+	units := []int{a.at}
+	for i, later := a.at-1, anchor; i >= max(0, a.at-lookBack) && (!later.header || later.splittable); i-- {
+		if l := a.lineAt(i); l.stream == anchor.stream {
+			if a.window[i].spent || later.header && !l.partial {
+				break
 			}
-			a.close(p)
+			units, later = append(units, i), l
 		}
-		a.queue[0] = nil
-		a.queue = a.queue[1:]
-		a.queued -= len(p.text)
-		p.report(a.now, a.sink)
 	}
-}
-
-func (a *assembler) finish() {
-	for _, p := range a.open {
-		a.close(p)
-	}
-	a.drain()
+	slices.Reverse(units)
+	return units
 }

@@ -74,7 +74,7 @@ func parseAudit(text string) *Request {
 	}
 	ref, status := event["objectRef"].Map(), event["responseStatus"].Map()
 	r.ID, r.User, r.Agent, r.Address = own(event["auditID"]), own(event["user"].Get("username")), own(event["userAgent"]), own(event["sourceIPs"].Get("0"))
-	r.Object = Object{strings.TrimSuffix(ref["resource"].Str+"."+ref["apiGroup"].Str, "."), own(ref["namespace"]), own(ref["name"])}
+	r.Object = Object{strings.Clone(qualified(ref["resource"].Str, ref["apiGroup"].Str)), own(ref["namespace"]), own(ref["name"])}
 	r.Subresource, r.Version = own(ref["subresource"]), own(ref["resourceVersion"])
 	r.Received, r.Completed = timeOf(event["requestReceivedTimestamp"]), timeOf(event["stageTimestamp"])
 	r.code, r.reason = int(status["code"].Int()), own(status["reason"])
@@ -142,13 +142,13 @@ func (r *Request) report(line int, sink Sink) {
 		return
 	}
 	c := Conflict{Message: Message{Type: Other}, Line: line, Request: r}
-	if matches := findMessages(strings.ReplaceAll(r.message, "\u00a0", " ")); len(matches) > 0 {
+	if matches := findMessages(r.message); len(matches) > 0 {
 		c.Message = matches[0].Message
 	} else if r.reason == "AlreadyExists" {
 		c.Message = Message{Type: AlreadyExists}
 	}
-	c.Clues = Clues{Stamp: Stamp{Time: r.Completed}, Controller: Controller{Name: r.Manager}, Object: r.Object, Creating: r.Verb == wire.Create}
-	if c.Resource == "resourcequotas" {
+	c.Clues = Clues{Stamp: Stamp{Time: r.Completed}, Controller: Controller{Name: r.Manager}, Object: r.Object}
+	if c.IsAboutQuota() {
 		c.Object.Resource, c.Object.Name = c.Resource, c.Name
 	}
 	c.Object.Name = cmp.Or(c.Object.Name, c.Name)

@@ -57,7 +57,7 @@ func BenchmarkScan(b *testing.B) {
 			b.SetBytes(int64(len(log)))
 			b.ReportAllocs()
 			for b.Loop() {
-				if err := Scan(bytes.NewReader(log), testNow, Sink{Conflict: func(Conflict) {}}); err != nil {
+				if err := scanInto(bytes.NewReader(log), Sink{Conflict: func(Conflict) {}}); err != nil {
 					b.Fatal(err)
 				}
 			}

@@ -21,7 +21,8 @@ func (l *line) isHeader() (header, logger bool) {
 	if hasLevel(s, l.stamps > 0 && l.indent <= 1) {
 		return true, l.indent == 0 || l.stamps > 0
 	}
-	return isEventRow(s) || l.indent == 0 && hasAnyPrefix(s, "Error from server", "$ ", "╷", "╭", "┌", "fatal: [", "failed: [", "TASK [", "--- FAIL", "=== RUN"), false
+	// The first are rows of the Events in `kubectl describe`.
+	return hasAnyPrefix(s, "Warning  ", "Normal  ") || l.indent == 0 && hasAnyPrefix(s, "Error from server", "$ ", "╷", "╭", "┌", "fatal: [", "failed: [", "TASK [", "--- FAIL", "=== RUN"), false
 }
 
 func hasAnyPrefix(s string, prefixes ...string) bool {
@@ -54,11 +55,6 @@ func hasLevel(s string, stamped bool) bool {
 		}
 	}
 	return false
-}
-
-// isEventRow recognises a row of the Events in `kubectl describe`.
-func isEventRow(s string) bool {
-	return hasAnyPrefix(s, "Warning  ", "Normal  ")
 }
 
 // isListItem reports whether s goes on with the list of an apply conflict, even
@@ -134,7 +130,7 @@ func (p *paragraph) holds(l *line) bool {
 		}
 		return !hasAnyPrefix(p.last, "at ", "... ") && (p.logger || l.stamps < p.stamps || strings.HasSuffix(p.last, ":"))
 	case hasAnyPrefix(s, "Caused by", "at ", "... ", "Suppressed:", "File \"", "During handling", "The above exception",
-		"Reason:", "HTTP response", "Message:", "Body:", "Headers:", "to:", "Resource: \"", "Name: \"", "for: \"",
+		"Reason:", "HTTP response", "Please review the fields", "Message:", "Body:", "Headers:", "to:", "Resource: \"", "Name: \"", "for: \"",
 		"}", "]", ")", "╵", "╰", "└", "---> ", "goroutine "):
 		return true
 	case isFrame(s), isFrame(p.last) && strings.Contains(s, "Caused by: "):

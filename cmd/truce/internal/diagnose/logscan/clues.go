@@ -2,11 +2,15 @@ package logscan
 
 import (
 	"cmp"
+	"iter"
+	"regexp"
 	"strings"
 )
 
 // Clues is what a record says around a message. Any of it may be missing.
 type Clues struct {
+	// Text is the whole record with its quoting undone. It may be large, and hold secrets.
+	Text  string
 	Stamp Stamp
 	// Controller is the one that logged the record, or reported the Event.
 	Controller Controller
@@ -17,8 +21,6 @@ type Clues struct {
 	// Guessed is set if nothing names what was written, and Object is the one
 	// that was being reconciled.
 	Guessed bool
-	// Creating is set if the record says that the failed request was a create.
-	Creating bool
 }
 
 // Controller is a controller as its log names it.
@@ -40,9 +42,6 @@ type Object struct {
 // that a record with many takes linear time.
 const maxClueText = 8 << 10
 
-// startMessage is what controller-runtime logs once for each controller.
-const startMessage = "Starting workers"
-
 func startedController(text string) (Controller, bool) {
 	if !strings.Contains(text, startMessage) {
 		return Controller{}, false
@@ -51,91 +50,80 @@ func startedController(text string) (Controller, bool) {
 	return c, c.Name != ""
 }
 
-// readClues reads the keys of a flattened record in any notation: "k":"v",
-// k="v", k=v, "k"="v" or k: v. Object is then the one being reconciled.
+// readClues reads the keys of a flattened record. Object is then the one being reconciled.
 func readClues(text string, r record) Clues {
-	clues := Clues{Stamp: r.stamp, Source: strings.Clone(r.source)}
+	clues := Clues{Text: text, Stamp: r.stamp, Source: strings.Clone(r.source)}
 	if stamp, n := readStamp(text); n > 0 {
 		clues.Stamp = clues.Stamp.or(stamp)
 	}
-	var group, reporter, logger string
-	first := func(into *string, value string) {
-		if *into == "" && value != "null" {
-			*into = strings.Clone(value)
-		}
-	}
-	for at := range len(text) {
-		if text[at] != ':' && text[at] != '=' {
-			continue
-		}
-		switch keyBefore(text, at) {
-		case "controller":
-			// An owner reference has a key of this name too.
-			if value := valueAfter(text, at); value != "true" && value != "false" {
-				first(&clues.Controller.Name, value)
+	first := map[string]string{}
+	for key, rest := range keys(text) {
+		switch key {
+		case "controller", "controllerKind", "controllerGroup", "reportingComponent", "reportingController", "component", "logger", "namespace", "Namespace", "name", "Name":
+			// An owner reference has a key "controller" too.
+			value := leadingValue(rest)
+			if first[key] == "" && !notValues[value] && (!strings.HasSuffix(key, "space") || isName(value)) {
+				first[key] = strings.Clone(value)
 			}
-		case "controllerKind":
-			first(&clues.Controller.Kind, valueAfter(text, at))
-		case "controllerGroup":
-			first(&group, valueAfter(text, at))
-		case "reportingComponent", "reportingController", "component":
-			first(&reporter, valueAfter(text, at))
-		case "logger":
-			first(&logger, valueAfter(text, at))
-		case "namespace", "Namespace":
-			if value := valueAfter(text, at); isName(value) {
-				first(&clues.Object.Namespace, value)
-			}
-		case "name", "Name":
-			first(&clues.Object.Name, valueAfter(text, at))
 		case "ts", "time", "timestamp", "lastTimestamp", "lastObservedTime", "eventTime":
-			stamp, _ := readStamp(strings.TrimLeft(text[at+1:], ` "'`))
+			stamp, _ := readStamp(strings.TrimLeft(rest, `"'`))
 			clues.Stamp = clues.Stamp.refinedBy(stamp)
 		}
 	}
-	if isEventRow(text) {
-		reporter = strings.Clone(eventSource(strings.Fields(text[:min(len(text), maxName)])))
+	name := cmp.Or(first["controller"], first["reportingComponent"], first["reportingController"], first["component"])
+	if head := text[:min(len(text), 2*maxHeader)]; name == "" {
+		name = cmp.Or(submatch(eventFrom, head), submatch(loggerName, first["logger"]+" "+head), first["logger"])
 	}
-	clues.Controller.Name = cmp.Or(clues.Controller.Name, reporter, logger)
-	clues.Object.Resource = strings.TrimSuffix(clues.Controller.Kind+"."+group, ".")
+	clues.Controller = Controller{name, first["controllerKind"]}
+	clues.Object = Object{qualified(first["controllerKind"], first["controllerGroup"]), cmp.Or(first["namespace"], first["Namespace"]), cmp.Or(first["name"], first["Name"])}
 	return clues
 }
 
-// eventSource returns the From column of "Warning Reason 40s (x3 over 1m) From Message".
-func eventSource(columns []string) string {
-	from := 3
-	if len(columns) > from && strings.HasPrefix(columns[from], "(x") {
-		from += 3
+var notValues = set("null", "true", "false")
+
+// loggerName matches names such as "controller-runtime.manager.controller.NAME" and "controllers/NAME:".
+var loggerName = regexp.MustCompile(`^(?:[^"]*?\s)??(?:[\w-]+[./])*controllers?[./]([\w-]+):?\s`)
+
+// eventFrom matches up to the From column of "Warning Reason 40s (x3 over 1m) From Message".
+var eventFrom = regexp.MustCompile(`^(?:Warning|Normal)  +\S+\s+\S+\s+(?:\(x.*?\)\s+)?([^\s,]+)`)
+
+// submatch returns a copy of the pattern's first group, or nothing.
+func submatch(pattern *regexp.Regexp, text string) string {
+	if m := pattern.FindStringSubmatch(text); m != nil {
+		return strings.Clone(m[1])
 	}
-	if len(columns) <= from {
-		return ""
-	}
-	return strings.TrimSuffix(columns[from], ",")
+	return ""
 }
 
-func keyBefore(text string, separator int) string {
-	end := separator
-	for end > 0 && text[end-1] == '"' {
-		end--
+// keys yields each key in any notation, "k":v, k=v, "k"=v or k: v, with all the text after it.
+func keys(text string) iter.Seq2[string, string] {
+	return func(yield func(key, rest string) bool) {
+		for at := range len(text) {
+			if text[at] != ':' && text[at] != '=' {
+				continue
+			}
+			end := len(strings.TrimRight(text[:at], `"`))
+			start := end
+			for start > 0 && (isLetter(text[start-1]) || text[start-1] == '_' || text[start-1] == '-' && start > 1 && isLetter(text[start-2])) {
+				start--
+			}
+			// A bare word before a colon is prose, unless it starts a line or an item.
+			lead := strings.TrimRight(text[:start], " -")
+			isProse := text[end] == ':' && lead != "" && strings.IndexByte("\n,{", lead[len(lead)-1]) < 0
+			if !isProse && !yield(text[start:end], strings.TrimPrefix(text[at+1:], " ")) {
+				return
+			}
+		}
 	}
-	start := end
-	for start > 0 && (text[start-1]|0x20 >= 'a' && text[start-1]|0x20 <= 'z' || text[start-1] == '_') {
-		start--
-	}
-	// A bare word before a colon is prose, unless it starts a line or an item.
-	if lead := strings.TrimRight(text[:start], " -"); text[end] == ':' && lead != "" && !strings.ContainsAny(lead[len(lead)-1:], "\n,{") {
-		return ""
-	}
-	return text[start:end]
 }
 
-func valueAfter(text string, at int) string {
-	s := strings.TrimPrefix(text[at+1:min(len(text), at+maxName)], " ")
-	if hasShape(s, `"`) && !hasShape(s, `"",`) && !hasShape(s, `"" `) {
+// leadingValue returns the first word of a value, which may be in quotes.
+func leadingValue(s string) string {
+	if s = s[:min(len(s), maxName)]; !hasAnyPrefix(s, `"",`, `"" `) {
 		s = strings.TrimLeft(s, `"`)
 	}
 	if end := strings.IndexAny(s, "\"', \t\r\n{}[]()"); end >= 0 {
-		s = s[:end]
+		return s[:end]
 	}
 	return s
 }

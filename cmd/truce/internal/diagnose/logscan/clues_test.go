@@ -1,6 +1,8 @@
 package logscan
 
 import (
+	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -87,7 +89,7 @@ func TestControllersAnnounceThemselves(t *testing.T) {
 	log := `{"level":"info","msg":"Starting workers","controller":"widget","controllerKind":"Widget","worker count":1}
 I0304 10:15:00.120034 1 controller.go:1] "Starting workers" controller="gadget"`
 	var got []Controller
-	if err := Scan(strings.NewReader(log), testNow, Sink{Controller: func(c Controller, _ string) { got = append(got, c) }}); err != nil {
+	if err := scanInto(strings.NewReader(log), Sink{Controller: func(c Controller, _ string) { got = append(got, c) }}); err != nil {
 		t.Fatal(err)
 	}
 	if diff := cmp.Diff([]Controller{{"widget", "Widget"}, {"gadget", ""}}, got); diff != "" {
@@ -97,13 +99,96 @@ I0304 10:15:00.120034 1 controller.go:1] "Starting workers" controller="gadget"`
 
 func TestTheNamespaceIsTheObjectsOwn(t *testing.T) {
 	for record, want := range map[string]string{
-		`namespace="shop" err=nodes "web" already exists`:                                  "",
-		`namespace="shop" err=clusterroles.rbac.authorization.k8s.io "web" already exists`: "",
-		`namespace="shop" err=nodes.longhorn.io "web" already exists`:                      "shop",
-		`replicaSet="other/web-1" pod="shop/web" err=pods "web" already exists`:            "shop",
+		`namespace="shop" err=nodes "web" already exists`:                                    "",
+		`namespace="shop" err=clusterroles.rbac.authorization.k8s.io "web" already exists`:   "",
+		`namespace="shop" err=nodes.longhorn.io "web" already exists`:                        "shop",
+		`cannot sync service shop/web: services "web" already exists`:                        "shop",
+		`cannot sync service/web: services "web" already exists`:                             "",
+		`4m Warning Failed widget/web   services "web" already exists`:                       "",
+		`namespace="shop" err=clusterresourcequotas.quota.openshift.io "web" already exists`: "",
+		`replicaSet="other/web-1" pod="shop/web" err=pods "web" already exists`:              "shop",
 	} {
 		if got := scanAll(t, []byte(record)); len(got) != 1 || got[0].Object.Namespace != want {
 			t.Errorf("%s: got %+v, want namespace %q", record, got, want)
+		}
+	}
+}
+
+const contested = `Apply failed with 1 conflict: conflict with "tuner" using apps/v1: .spec.replicas`
+
+func objectsIn(t *testing.T, log string) (objects []Object) {
+	t.Helper()
+	for _, c := range scanAll(t, []byte(log)) {
+		objects = append(objects, c.Object)
+	}
+	return objects
+}
+
+func TestToolsNameTheObjectOfAnApply(t *testing.T) {
+	web := Object{"Deployment.apps", "shop", "web"}
+	for lead, want := range map[string]Object{
+		"conflict occurred while applying object shop/web apps/v1, Kind=Deployment: ":                                        web,
+		"conflict occurred while applying object /a:b rbac.authorization.k8s.io/v1, Kind=ClusterRole: ":                      {"ClusterRole.rbac.authorization.k8s.io", "", "a:b"},
+		"Deployment/shop/web dry-run failed (Conflict): ":                                                                    {"Deployment", "shop", "web"},
+		"Namespace/shop dry-run failed (Conflict): ":                                                                         {"Namespace", "", "shop"},
+		"kubernetes:apps/v1:Deployment (site):\n  error: the server reported that \"shop/web\" failed to fully initialize: ": web,
+		"kubernetes:core/v1:ServicePatch (site):\n  error: resource shop/web was not successfully created: ":                 {"Service", "shop", "web"},
+		"│ Error: a conflict when trying to apply the manifest for \"shop/web\"\n│\n│ ":                                      {"", "shop", "web"},
+		"Error: shop/web failed to run apply: ":                                                                              {"", "shop", "web"},
+		"update deployment/web (apps/v1) namespace: shop: ":                                                                  {"deployment.apps", "shop", "web"},
+		"PATCH at: https://api.example.com/apis/apps/v1/namespaces/shop/deployments/web?force=false. ":                       {"deployments.apps", "shop", "web"},
+	} {
+		if diff := cmp.Diff([]Object{want}, objectsIn(t, lead+contested)); diff != "" {
+			t.Errorf("after %q (-want +got):\n%s", lead, diff)
+		}
+	}
+}
+
+func TestOneSentenceAboutSeveralObjects(t *testing.T) {
+	about := func(name string) string {
+		return "applying object shop/" + name + " apps/v1, Kind=Deployment: " + contested
+	}
+	both := about("web") + " && " + about("api")
+	want := []Object{{"Deployment.apps", "shop", "web"}, {"Deployment.apps", "shop", "api"}}
+	for name, log := range map[string]string{
+		"once":                    both,
+		"under two keys":          toJSON(object{"error": both, "errorVerbose": both}, ""),
+		"also without its object": toJSON(object{"cause": contested, "error": both, "msg": contested}, ""),
+		"wrapped":                 strings.Join(fold(both, 50), "\n"),
+	} {
+		if diff := cmp.Diff(want, objectsIn(t, log)); diff != "" {
+			t.Errorf("%s (-want +got):\n%s", name, diff)
+		}
+	}
+}
+
+func TestABoxBreaksLinesAnywhere(t *testing.T) {
+	record := "shop-7d9f-x2 E0304 10:15:01.120034 1 a.go:1] " + onPear + storage + "Precondition failed: UID in precondition: " + uidA + ", UID in object meta:"
+	want := Object{"widgets.shop.example.com", "orchard", "pear"}
+	for width := 60; width < 200; width++ {
+		var box strings.Builder
+		for _, row := range slices.Repeat(chunks(record, width), 2) {
+			fmt.Fprintf(&box, "│ %-*s │\n", width, row)
+		}
+		// The selection begins inside the box.
+		if got := objectsIn(t, strings.TrimPrefix(box.String(), "│ ")); !cmp.Equal(got, []Object{want, want}) {
+			t.Fatalf("got %+v from\n%s", got, &box)
+		}
+	}
+}
+
+func TestTheControllerInALoggersName(t *testing.T) {
+	for lead, want := range map[string]string{
+		"2026-03-04T10:15:01Z\tERROR\tcontroller-runtime.manager.controller.widget\tReconciler error\t": "widget",
+		"2026-03-04T10:15:01Z ERROR controllers.Widget failed ":                                         "Widget",
+		`E0304 10:15:01.120034 1 controller.go:3] shop/controller/gadget "error"=`:                      "gadget",
+		`{"logger":"controller.widget","error":`:                                                        "widget",
+		`{"logger":"controller-runtime.controller","controller":"gadget","error":`:                      "gadget",
+		"2026-03-04T10:15:01Z\tERROR\tcontroller/controller.go:3\tfailed\t":                             "",
+		`"aggregation-controller": `:                                                                    "",
+	} {
+		if got := scanAll(t, []byte(lead+strconv.Quote(stale))); len(got) != 1 || got[0].Controller.Name != want {
+			t.Errorf("%q: got %+v, want %q", lead, got, want)
 		}
 	}
 }

@@ -25,7 +25,7 @@ const (
 	Deleted   Variant = "deleted"
 	Recreated Variant = "recreated"
 
-	Deleting      Variant = "deleting"
+	Deleting      Variant = "deleting" // also narrows Other, for a namespace
 	GeneratedName Variant = "generated-name"
 
 	Binding   Variant = "binding"
@@ -50,6 +50,14 @@ type Message struct {
 	Resource, Name string
 	// Owners is set for FieldOwnership, in message order.
 	Owners []Owner
+	// Refusal is the text from where Truce adds its reason for not merging the
+	// write, "(RULE): …", on one line. It runs on past the reason's end.
+	Refusal string
+}
+
+// IsAboutQuota reports whether the message names a quota, Kubernetes' or OpenShift's.
+func (m Message) IsAboutQuota() bool {
+	return m.Resource == "resourcequotas" || m.Resource == "clusterresourcequotas.quota.openshift.io"
 }
 
 // Owner is a manager that an apply collided with.

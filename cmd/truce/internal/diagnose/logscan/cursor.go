@@ -13,7 +13,13 @@ type cursor struct {
 
 func isSpace(c byte) bool { return c == ' ' || c == '\n' || c == '\t' || c == hardBreak }
 
-func (c *cursor) rest() string { return c.text[c.at:] }
+// lowerCase is the bit that makes a letter small.
+const lowerCase = 0x20
+
+func isLetter(c byte) bool { return 'a' <= c|lowerCase && c|lowerCase <= 'z' }
+
+// ahead returns the next n bytes, or as many as there are.
+func (c *cursor) ahead(n int) string { return c.text[c.at:min(len(c.text), c.at+n)] }
 
 // maxGap bounds the white space within a message, and so the work of a failed match.
 const maxGap = 256
@@ -24,7 +30,7 @@ func (c *cursor) skipSpace() {
 	}
 }
 
-// accept moves past phrase if it comes next. White space counts on neither side.
+// accept moves past phrase if it comes next. White space and case count on neither side.
 func (c *cursor) accept(phrase string) bool {
 	start := c.at
 	for i := range len(phrase) {
@@ -32,7 +38,7 @@ func (c *cursor) accept(phrase string) bool {
 			continue
 		}
 		c.skipSpace()
-		if c.at == len(c.text) || c.text[c.at] != phrase[i] {
+		if c.at == len(c.text) || c.text[c.at]|lowerCase != phrase[i]|lowerCase {
 			c.at = start
 			return false
 		}
@@ -41,12 +47,17 @@ func (c *cursor) accept(phrase string) bool {
 	return true
 }
 
+// sees reports whether phrase begins right here.
+func (c *cursor) sees(phrase string) bool {
+	return c.at < len(c.text) && !isSpace(c.text[c.at]) && new(*c).accept(phrase)
+}
+
 // seek moves past phrase if it begins within the next limit bytes.
 func (c *cursor) seek(phrase string, limit int) bool {
-	for at := c.at; at < min(len(c.text), c.at+limit); at++ {
-		if probe := (cursor{c.text, at}); c.text[at] == phrase[0] && probe.accept(phrase) {
-			*c = probe
-			return true
+	for probe := *c; probe.at < min(len(c.text), c.at+limit); probe.at++ {
+		if probe.sees(phrase) {
+			c.at = probe.at
+			return c.accept(phrase)
 		}
 	}
 	return false
@@ -66,8 +77,7 @@ func (c *cursor) word(stops string) string {
 // which CSV doubles at each level and some loggers make a single one.
 func (c *cursor) quoted() (value, quote string, ok bool) {
 	c.skipSpace()
-	rest := c.rest()
-	rest = rest[:min(len(rest), maxName)]
+	rest := c.ahead(maxName)
 	if rest == "" || rest[0] != '"' && rest[0] != '\'' {
 		return "", "", false
 	}
@@ -83,6 +93,9 @@ func (c *cursor) quoted() (value, quote string, ok bool) {
 	}
 	return value, quote, ok
 }
+
+// rejoin removes the line breaks that a terminal made.
+func rejoin(s string) string { return strings.ReplaceAll(s, string(hardBreak), "") }
 
 // unbreak mends a word that was broken over lines. The result shares no memory
 // with the text, which may be large.

@@ -23,10 +23,10 @@ func isResource(s string) bool {
 	return isName(plural) && isName(group) && (plainGroups[group] || strings.Contains(strings.Trim(group, "."), "."))
 }
 
-// readExists reads backwards from the "already exists" at offset at.
-func (m *match) readExists(c *cursor, at int, corroborated func() bool) bool {
-	before := strings.TrimRight(c.text[max(0, at-3*maxName):at], " \t\r\n")
-	if before == "" || before[len(before)-1] != '"' && before[len(before)-1] != '\'' {
+// readExists reads backwards from "already exists".
+func (m *match) readExists(c *cursor) bool {
+	before := strings.TrimRight(c.text[max(0, m.offset-3*maxName):m.offset], " \t\r\n")
+	if before == "" || !isSpace(c.text[m.offset-1]) || before[len(before)-1] != '"' && before[len(before)-1] != '\'' {
 		return false
 	}
 	mark := before[len(before)-1:]
@@ -55,7 +55,8 @@ func (m *match) readExists(c *cursor, at int, corroborated func() bool) bool {
 	if start > 0 && 'A' <= before[start-1] && before[start-1] <= 'Z' {
 		return false // a Kind, so a controller's own sentence
 	}
-	if !isResource(resource) && (!strings.HasSuffix(resource, "s") || !corroborated()) {
+	// An unknown resource counts beside the server's reason.
+	if !isResource(resource) && (!strings.HasSuffix(resource, "s") || !strings.Contains(c.text[max(0, m.offset-maxLead):c.at+len(c.ahead(maxLead))], "AlreadyExists")) {
 		return false
 	}
 	m.Type, m.Resource, m.Name = AlreadyExists, resource, unbreak(name)

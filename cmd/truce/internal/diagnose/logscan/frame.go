@@ -2,9 +2,7 @@ package logscan
 
 import (
 	"bufio"
-	"bytes"
 	"errors"
-	"io"
 )
 
 // unit is one entry of the input as it was stored: a line, a CSV row or an
@@ -19,6 +17,8 @@ type unit struct {
 
 // framer cuts text into units.
 type framer struct {
+	in      *bufio.Reader
+	err     error // what ended the input
 	emit    func(unit)
 	skipped func(line int)
 
@@ -35,22 +35,19 @@ type framer struct {
 	quoted bool // pending ends inside a quoted cell
 }
 
-var byteOrderMark = []byte("\xef\xbb\xbf")
-
-func (f *framer) run(in *bufio.Reader) error {
-	for {
-		piece, err := in.ReadSlice('\n')
-		more := err != nil && errors.Is(err, bufio.ErrBufferFull)
-		f.take(piece, more)
-		f.midLine = more
-		if err != nil && !more {
-			f.flush()
-			if errors.Is(err, io.EOF) {
-				return nil
-			}
-			return err
-		}
+// read takes one more piece of the input, and returns false once that has ended.
+func (f *framer) read() bool {
+	if f.err != nil {
+		return false
 	}
+	piece, err := f.in.ReadSlice('\n')
+	more := err != nil && errors.Is(err, bufio.ErrBufferFull)
+	f.take(piece, more)
+	if f.midLine = more; err != nil && !more {
+		f.flush()
+		f.err = err
+	}
+	return true
 }
 
 // take consumes a line, or with more set a piece of one.
@@ -58,7 +55,9 @@ func (f *framer) take(piece []byte, more bool) {
 	if !f.midLine {
 		f.line++
 		// Files joined with cat have a mark at each seam.
-		piece = bytes.TrimPrefix(piece, byteOrderMark)
+		if len(piece) >= 3 && string(piece[:3]) == "\ufeff" {
+			piece = piece[3:]
+		}
 		if f.doc.active && !f.doc.admits(piece) {
 			f.doc.active = false
 			f.flush()

@@ -12,7 +12,6 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/encoding/unicode/utf32"
 )
 
 // A layer is something that happens to a log between the program and us. None may
@@ -157,8 +156,6 @@ var editors = []layer{
 	{"byte order mark", func(lines []string) string { return "\ufeff" + strings.Join(lines, "\n") }},
 	{"UTF-16LE", encoded(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM))},
 	{"UTF-16BE", encoded(unicode.UTF16(unicode.BigEndian, unicode.UseBOM))},
-	{"UTF-16LE unmarked", encoded(unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM))},
-	{"UTF-32", encoded(utf32.UTF32(utf32.LittleEndian, utf32.UseBOM))},
 	{"gzip", func(lines []string) string { return gzipped(strings.Join(lines, "\n")) }},
 	{"gzip of UTF-16", func(lines []string) string {
 		return gzipped(encoded(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM))(lines))

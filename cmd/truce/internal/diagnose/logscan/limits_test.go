@@ -10,6 +10,9 @@ import (
 	"strings"
 	"testing"
 	"testing/iotest"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/encoding/unicode/utf32"
 )
 
 const stale = onPear + modified + "\n"
@@ -28,7 +31,7 @@ func TestOverlongRecordsAreReportedAndSkipped(t *testing.T) {
 	} {
 		var skipped []int
 		found := 0
-		err := Scan(strings.NewReader(log), testNow, Sink{
+		err := scanInto(strings.NewReader(log), Sink{
 			Conflict: func(Conflict) { found++ },
 			Skipped:  func(line int) { skipped = append(skipped, line) },
 		})
@@ -64,7 +67,7 @@ func TestReadErrorsKeepWhatCameBefore(t *testing.T) {
 		"a cut-off gzip":   {strings.NewReader(packed[:len(packed)-16]), io.ErrUnexpectedEOF},
 	} {
 		found := 0
-		if err := Scan(c.in, testNow, Sink{Conflict: func(Conflict) { found++ }}); !errors.Is(err, c.want) || found != 1 {
+		if err := scanInto(c.in, Sink{Conflict: func(Conflict) { found++ }}); !errors.Is(err, c.want) || found != 1 {
 			t.Errorf("%s: found %d with error %v", name, found, err)
 		}
 	}
@@ -81,10 +84,13 @@ func TestBzip2(t *testing.T) {
 func TestUnreadableFormatsAreNamed(t *testing.T) {
 	for in, want := range map[string]string{
 		"\x28\xb5\x2f\xfd....": "zstd -dc",
-		"PK\x03\x04....":       "unzip -p",
+		encoded(unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM))([]string{stale}): "iconv -f UTF-16",
+		encoded(utf32.UTF32(utf32.LittleEndian, utf32.UseBOM))([]string{stale}):          "iconv -f UTF-32",
+		encoded(utf32.UTF32(utf32.BigEndian, utf32.UseBOM))([]string{stale}):             "iconv -f UTF-32",
+		"PK\x03\x04....": "unzip -p",
 		gzipped(gzipped(gzipped(gzipped(gzipped(stale))))): "more than 4 layers",
 	} {
-		if err := Scan(strings.NewReader(in), testNow, Sink{}); err == nil || !strings.Contains(err.Error(), want) {
+		if err := scanInto(strings.NewReader(in), Sink{}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want a mention of %q", err, want)
 		}
 	}
@@ -117,7 +123,7 @@ func TestMemoryDoesNotGrowWithTheLog(t *testing.T) {
 			runtime.GC()
 			runtime.ReadMemStats(&stats)
 		}))
-		if err := Scan(in, testNow, Sink{Conflict: func(Conflict) {}}); err != nil || stats.HeapAlloc > allowed {
+		if err := scanInto(in, Sink{Conflict: func(Conflict) {}}); err != nil || stats.HeapAlloc > allowed {
 			t.Errorf("%s: %d MiB are held at its end, with error %v", name, stats.HeapAlloc>>20, err)
 		}
 	}
@@ -141,7 +147,7 @@ func FuzzScan(f *testing.F) {
 	f.Fuzz(func(t *testing.T, log []byte) {
 		scan := func(r io.Reader) (found []answer) {
 			// An error is a fair outcome: the input may look like a broken archive.
-			_ = Scan(r, testNow, Sink{Conflict: func(c Conflict) {
+			_ = scanInto(r, Sink{Conflict: func(c Conflict) {
 				if c.Line < 1 || c.Type == "" || c.Type == FieldOwnership && c.Name != "" {
 					t.Errorf("malformed %+v", c)
 				}

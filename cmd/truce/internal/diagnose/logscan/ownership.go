@@ -1,6 +1,10 @@
 package logscan
 
-import "strings"
+import (
+	"regexp"
+	"strconv"
+	"strings"
+)
 
 const (
 	// maxPrefix is how much foreign text may lie between two lines of the list.
@@ -9,20 +13,36 @@ const (
 	maxOwners = 1000
 )
 
-// readApply reads what follows "Apply failed with". The count tells where the
-// list ends, so that the prose after it is not taken for fields.
+// readApply reads what follows "Apply failed with".
 func (m *match) readApply(c *cursor) bool {
-	c.skipSpace()
-	digits := countDigits(c.rest())
-	if digits == 0 || digits > 6 {
+	count, err := strconv.Atoi(c.word("c"))
+	if err != nil || !c.accept("conflict") {
 		return false
 	}
-	count := number(c.rest()[:digits])
-	c.at += digits
-	if !c.accept("conflicts:") && !c.accept("conflict:") {
+	if m.Type, m.fragment = FieldOwnership, !c.accept("s:") && !c.accept(":"); !m.fragment {
+		m.readOwners(c, count)
+	}
+	return true
+}
+
+// readBareOwner reads `conflict with "m": .path`, quoted without its beginning.
+func (m *match) readBareOwner(c *cursor) bool {
+	count := 1
+	if c.accept("s") {
+		count = maxOwners
+	}
+	c.at = m.offset
+	probe := *c
+	if _, _, ok := readOwner(&probe); !ok || !probe.accept(".") && !probe.accept("- .") {
 		return false
 	}
-	m.Type = FieldOwnership
+	m.Type, m.fragment = FieldOwnership, true
+	m.readOwners(c, count)
+	return true
+}
+
+// readOwners reads the list up to its count of fields, so that the prose after it is not taken for more.
+func (m *match) readOwners(c *cursor, count int) {
 	quote := `"`
 	for count > 0 && len(m.Owners) < maxOwners {
 		probe := *c
@@ -32,7 +52,7 @@ func (m *match) readApply(c *cursor) bool {
 		if owner, q, ok := readOwner(&probe); ok {
 			m.Owners, quote = append(m.Owners, owner), q
 			*c = probe
-			if probe.skipSpace(); !hasShape(probe.rest(), ".") {
+			if probe.skipSpace(); !hasShape(probe.ahead(1), ".") {
 				continue
 			}
 		} else if !probe.accept("-") || len(m.Owners) == 0 {
@@ -47,40 +67,13 @@ func (m *match) readApply(c *cursor) bool {
 		*c = probe
 		count--
 	}
-	return true
-}
-
-// readBareOwner reads `conflict with "m": .path`, quoted without its beginning.
-func (m *match) readBareOwner(c *cursor) bool {
-	owner, quote, ok := readOwner(c)
-	if !ok {
-		return false
-	}
-	for c.accept("-") || len(owner.Fields) == 0 {
-		path := readPath(c, quote)
-		if path == "" {
-			break
-		}
-		owner.Fields = append(owner.Fields, path)
-	}
-	m.Type, m.Owners, m.fragment = FieldOwnership, []Owner{owner}, true
-	return len(owner.Fields) > 0
 }
 
 // seekItem moves to the list's next owner or field, unless another message comes first.
 func (c *cursor) seekItem() bool {
-	for at := c.at; at < min(len(c.text), c.at+maxPrefix); at++ {
-		probe := cursor{c.text, at}
-		switch c.text[at] {
-		case 'A':
-			if probe.accept("Apply failed") {
-				return false
-			}
-		case 'c', '-':
-			if probe.accept("conflicts with") || probe.accept("conflict with") || probe.accept("- .") {
-				c.at = at
-				return true
-			}
+	for end := min(len(c.text), c.at+maxPrefix); c.at < end && !c.sees("Apply failed"); c.at++ {
+		if c.sees("conflicts with") || c.sees("conflict with") || c.sees("- .") {
+			return true
 		}
 	}
 	return false
@@ -88,6 +81,9 @@ func (c *cursor) seekItem() bool {
 
 // unwrapManager mends a name, which may have spaces where a soft wrap breaks it.
 var unwrapManager = strings.NewReplacer("\r", "", "\n", " ")
+
+// ownerVersion is an API version, which old servers followed with a time.
+var ownerVersion = regexp.MustCompile(`^[^:]*(?::\d\d:\d\dZ)?`)
 
 func readOwner(c *cursor) (owner Owner, quote string, ok bool) {
 	if !c.accept("conflicts with") && !c.accept("conflict with") {
@@ -103,56 +99,19 @@ func readOwner(c *cursor) (owner Owner, quote string, ok bool) {
 		owner.Subresource = unbreak(name)
 	}
 	if c.accept("using") {
-		rest := c.rest()[:min(len(c.rest()), maxName)]
-		if end := strings.IndexByte(rest, ':'); end >= 0 {
-			_, at, timed := strings.Cut(strings.ReplaceAll(rest[:end], "\n", " "), " at ")
-			if c.at += end; timed {
-				c.at -= len(at)
-				_, n := readStamp(c.rest())
-				c.at += n
-			}
-		}
+		c.at += len(ownerVersion.FindString(c.ahead(maxName)))
 	}
 	return owner, quote, c.accept(":")
 }
 
+// fieldPath takes a line break within brackets, and a hard one anywhere. It ends
+// before a bracket that is not closed, as when the line was cut short.
+var fieldPath = regexp.MustCompile(`^\.(?:[^\s"'\x60,;()\[\]{}<>|]|\r|\[(?:"[^"]*"|[^\]"])*\])*`)
+
 // readPath reads a field path, spelling its quotes as the server did.
 func readPath(c *cursor, quote string) string {
 	c.skipSpace()
-	if !hasShape(c.rest(), ".") {
-		return ""
-	}
-	var path []byte
-	depth, inString := 0, false
-scan:
-	for end := min(len(c.text), c.at+maxPath); c.at < end; c.at++ {
-		switch b := c.text[c.at]; {
-		case b == hardBreak:
-			if next := (cursor{c.text, c.at}); depth == 0 && (next.accept("- .") || next.accept("conflicts with")) {
-				break scan
-			}
-		case depth > 0 && strings.HasPrefix(c.rest(), quote):
-			path, inString = append(path, '"'), !inString
-			c.at += len(quote) - 1
-		case b == '\n' && depth > 0:
-			if inString {
-				path = append(path, ' ')
-			}
-		case inString:
-			path = append(path, b)
-		case b == '[':
-			path, depth = append(path, b), depth+1
-		case b == ']' && depth > 0:
-			path, depth = append(path, b), depth-1
-		case depth == 0 && (isSpace(b) || strings.IndexByte("\"'`,;()]{}<>|", b) >= 0):
-			break scan
-		default:
-			path = append(path, b)
-		}
-	}
-	if depth > 0 {
-		// The line was cut short, and what follows is not part of the path.
-		path = path[:strings.LastIndexByte(string(path), '[')]
-	}
-	return strings.TrimRight(string(path), ".:")
+	path := fieldPath.FindString(c.ahead(maxPath))
+	c.at += len(path)
+	return strings.TrimRight(strings.Clone(strings.ReplaceAll(strings.ReplaceAll(rejoin(path), "\n", ""), quote, `"`)), ".:")
 }

@@ -26,8 +26,6 @@ const hardBreak = '\r'
 // message. So a passage is searched as a whole, and its division into records
 // decides only which repetitions count.
 type passage struct {
-	stream  string
-	source  string // a part of stream, which each of its prefixes spells out
 	text    []byte
 	records []record
 	current paragraph
@@ -35,14 +33,13 @@ type passage struct {
 	partial  bool // the last line goes on in the next
 	inferred bool // as for a line
 	complete bool // no line can follow
-	overlong bool
-	closed   bool
-	lastSeen int // the assembler's count at the last line
+	overlong bool // a runtime's parts of one line add up to more than MaxRecord
 
 	applying               bool // an apply conflict has begun
 	coldLines, coldRecords int  // since the last anchor
 	lastWidth, maxWidth    int
-	wrapWidth              int // that of the terminal, once a hard break has shown it
+	fillsBox               bool // as for the last line
+	wrapWidth              int  // that of the terminal, once a hard break has shown it
 }
 
 type record struct {
@@ -55,6 +52,9 @@ type record struct {
 // add appends l, unless it begins another passage.
 func (p *passage) add(l *line, hot bool) bool {
 	switch {
+	case p.partial && (p.overlong || len(p.text)+len(l.fragment) > MaxRecord):
+		p.overlong, p.partial, p.complete = true, l.partial, !l.partial
+		return true
 	case p.partial && (!p.inferred || !l.logger):
 		p.text = append(p.text, l.fragment...)
 	case l.text == "" && !l.partial:
@@ -69,7 +69,7 @@ func (p *passage) add(l *line, hot bool) bool {
 		p.applying = p.applying || strings.Contains(l.text, "conflicts")
 	}
 	// A collector that makes an entry of each line spreads an apply's list over several.
-	p.complete = l.whole && !p.applying
+	p.complete, p.fillsBox = l.whole && !p.applying, l.fillsBox
 	return true
 }
 
@@ -87,7 +87,7 @@ func (p *passage) addLine(l *line) bool {
 		}
 		if broken {
 			p.wrapWidth = p.lastWidth
-			p.text = append(append(p.text, hardBreak), strings.Repeat(" ", min(l.indent, 1))...)
+			p.text = append(append(p.text, hardBreak), strings.Repeat(" ", min(l.indent-l.boxSide, 1))...)
 		} else {
 			p.text = append(p.text, '\n')
 		}
@@ -109,18 +109,15 @@ var terminalWidths = []int{60, 70, 72, 76, 78, 79, 80, 90, 100, 110, 120, 132, 1
 func (p *passage) isHardBreak(l *line) bool {
 	const narrowest, alike = 30, 6
 	last := p.current.last
-	if p.lastWidth < max(narrowest, p.maxWidth) || l.width > p.lastWidth || l.width == 0 || l.indent > 1 || !l.isBare() ||
-		strings.HasPrefix(l.text, last[:min(len(last), alike)]) {
+	if p.lastWidth < max(narrowest, p.maxWidth) || l.width > p.lastWidth || l.width == 0 || l.indent-l.boxSide > 1 || !l.isBare() ||
+		hasAnyPrefix(l.text, last[:min(len(last), alike)], "- .", "conflicts with") {
 		return false
 	}
 	if p.wrapWidth != 0 {
 		return p.lastWidth == p.wrapWidth
 	}
-	return (l.width == p.lastWidth || slices.Contains(terminalWidths, p.lastWidth)) && !startsLikeSentence(l.text)
-}
-
-func startsLikeSentence(s string) bool {
-	return hasAnyPrefix(s, "- .", "Please ", "Error", "error: ", "Operation ")
+	full := p.fillsBox || l.boxSide == 0 && (l.width == p.lastWidth || slices.Contains(terminalWidths, p.lastWidth))
+	return full && !hasAnyPrefix(l.text, "Please ", "Error", "error: ", "Operation ")
 }
 
 // endsWithMessage reports whether the last line ends a message, or the passage
@@ -132,6 +129,7 @@ func (p *passage) endsWithMessage() bool {
 // report sends what the passage holds to sink.
 func (p *passage) report(now time.Time, sink Sink) {
 	if p.overlong {
+		sink.Skipped(p.records[len(p.records)-1].line)
 		return
 	}
 	raw := string(p.text)
@@ -140,35 +138,37 @@ func (p *passage) report(now time.Time, sink Sink) {
 		return
 	}
 	// The records are flattened one by one so that their offsets stay known.
-	flat := make([]byte, 0, len(raw))
-	offsets := make([]int, len(p.records)+1)
+	flat := make([]string, len(p.records))
 	for i, r := range p.records {
-		end := len(raw)
+		own := raw[r.offset:]
 		if i+1 < len(p.records) {
-			end = p.records[i+1].offset
+			own = raw[r.offset:p.records[i+1].offset]
 		}
-		flat = flatten(flat, raw[r.offset:end])
-		offsets[i+1] = len(flat)
+		if flat[i] = flatten(own); strings.Contains(own, reportStart) {
+			sink.Library(rejoin(own), r.line)
+		}
 	}
-	text := string(flat)
-	matches := findMessages(text)
+	matches, start := findMessages(strings.Join(flat, "")), 0
+	// Beside any message, a bare status is taken for a line of the same error.
+	bodiless := len(matches) == 0
 	for i, r := range p.records {
+		text := flat[i]
+		if bodiless {
+			matches = findBodiless(text, start)
+		}
 		n := 0
-		for n < len(matches) && matches[n].offset < offsets[i+1] {
+		for n < len(matches) && matches[n].offset < start+len(text) {
 			n++
 		}
-		own := text[offsets[i]:offsets[i+1]]
-		if n == 0 {
-			if c, ok := startedController(own); ok {
-				sink.Controller(c, strings.Clone(r.source))
+		if n > 0 {
+			clues := readClues(text, r)
+			clues.Stamp = clues.Stamp.withYear(now)
+			for _, m := range distinct(matches[:n]) {
+				sink.Conflict(Conflict{Message: m.Message, Clues: clues.about(m, m.offset-start), Line: r.line})
 			}
-			continue
+		} else if c, ok := startedController(text); ok {
+			sink.Controller(c, strings.Clone(r.source))
 		}
-		shared := readClues(own, r)
-		shared.Stamp = shared.Stamp.withYear(now)
-		for _, m := range distinct(matches[:n]) {
-			sink.Conflict(Conflict{Message: m.Message, Clues: shared.about(m, own, m.offset-offsets[i]), Line: r.line})
-		}
-		matches = matches[n:]
+		matches, start = matches[n:], start+len(text)
 	}
 }

@@ -1,6 +1,8 @@
 package logscan
 
 import (
+	"cmp"
+	"regexp"
 	"strings"
 	"unicode/utf8"
 )
@@ -15,6 +17,9 @@ type line struct {
 	indent int
 	width  int // of the unit in characters, or 0 if a terminal cannot have wrapped it
 	number int
+	// boxSide is the part of indent that is the side of a box. fillsBox is set if the text reaches the other side.
+	boxSide  int
+	fillsBox bool
 	// stream tells apart the writers whose lines are interleaved.
 	stream string
 	// source is the pod or unit that wrote the line, if a layer names it.
@@ -42,24 +47,43 @@ type line struct {
 	header, logger bool
 }
 
-func peel(u unit) line {
-	raw := strings.TrimRight(string(u.text), "\r\n")
-	l := line{text: stripColours(raw), number: u.line}
+func peel(u unit) *line {
+	raw := strings.ReplaceAll(strings.TrimRight(string(u.text), "\r\n"), "\u00a0", " ")
+	l := &line{text: stripColours(raw), number: u.line}
 	l.width = utf8.RuneCountInString(l.text)
 	if u.table != nil {
 		l.openRow(u.table)
 	}
+	l.peelBox()
 	for range maxPeels {
-		if l.whole || !l.openJSON() && !l.peelStamp() && !l.peelTag() && !l.peelPod() && !l.peelToAudit() {
+		if l.whole || !l.openJSON() && !l.peelStamp() && !l.peelPod() && !l.peelPrefix(tags) && (!l.isBare() || !l.peelPrefix(firstTags)) && !l.peelToAudit() {
 			break
 		}
 	}
 	if l.fragment == "" {
 		l.fragment = l.text
 	}
-	l.peelMargin()
+	l.peelBox()
+	// The quotation marks of mail count as indentation.
+	text := strings.TrimLeft(l.text, " \t\x00│┃║|>")
+	l.indent, l.text = l.boxSide+utf8.RuneCountInString(l.text[:len(l.text)-len(text)]), text
 	l.header, l.logger = l.isHeader()
 	return l
+}
+
+// peelBox takes off the sides of a box, with one space inside each. A selection
+// in a terminal can lack either side.
+func (l *line) peelBox() {
+	text, sides := strings.TrimLeft(l.text, " "), "│┃║"
+	if inner := strings.TrimLeft(text, sides+"|"); len(inner) < len(text) {
+		l.boxSide = len(l.text) - len(text) + len("| ")
+		l.text, l.width, sides = strings.TrimPrefix(inner, " "), 0, "│┃║|"
+	}
+	if text = strings.TrimRight(l.text, " "); len(strings.TrimRight(text, sides)) < len(text) {
+		text = strings.TrimSuffix(strings.TrimRight(text, sides), " ")
+		l.text = strings.TrimRight(text, " ")
+		l.width, l.fillsBox = utf8.RuneCountInString(l.text), len(l.text) == len(text)
+	}
 }
 
 // isBare reports whether no layer has been taken off.
@@ -72,31 +96,6 @@ func (l *line) addStream(name string) {
 func (l *line) addSource(name string) {
 	l.addStream(name)
 	l.source = name
-}
-
-// stripColours removes CSI escape sequences.
-func stripColours(s string) string {
-	if strings.IndexByte(s, 0x1b) < 0 {
-		return s
-	}
-	var b strings.Builder
-	for {
-		before, after, found := strings.Cut(s, "\x1b[")
-		b.WriteString(before)
-		if !found {
-			return b.String()
-		}
-		s = strings.TrimLeft(after, "0123456789;:?")
-		s = s[min(1, len(s)):]
-	}
-}
-
-// afterGap removes the one space or tab that ends a prefix.
-func afterGap(s string) (string, bool) {
-	if s == "" {
-		return s, true
-	}
-	return s[1:], s[0] == ' ' || s[0] == '\t'
 }
 
 // peelStamp takes off a leading time, and what collectors put next to theirs.
@@ -120,102 +119,71 @@ func (l *line) peelStamp() bool {
 	if bracketed {
 		s = strings.TrimPrefix(s, "]")
 	}
-	s, ok := afterGap(strings.TrimPrefix(s, ":"))
-	if !ok {
+	if s = strings.TrimPrefix(s, ":"); s != "" && !hasAnyPrefix(s, " ", "\t") {
 		return false
 	}
-	l.text, l.stamp = s, l.stamp.or(stamp)
+	l.text, l.stamp = s[min(1, len(s)):], l.stamp.or(stamp)
 	l.stamps++
-	_ = l.peelCRI() || l.peelSyslog(stamp.Time.Year() == 0) || l.peelLabels()
+	_ = l.peelCRI() || l.peelPrefix(stampedTags) || stamp.Time.Year() == 0 && l.peelPrefix(syslogTags)
 	return true
 }
 
 // peelCRI takes off "stderr F ".
 func (l *line) peelCRI() bool {
 	s := l.text
-	if !hasShape(s, "std??? ?") || s[7] != 'F' && s[7] != 'P' {
+	if !hasShape(s, "std??? F") && !hasShape(s, "std??? P") || len(s) > 8 && s[8] != ' ' {
 		return false
 	}
-	rest, ok := afterGap(s[8:])
-	if ok {
-		l.addStream(s[:6])
-		l.text, l.fragment, l.partial, l.splittable = rest, rest, s[7] == 'P', true
-	}
-	return ok
-}
-
-// peelSyslog takes off "host unit[pid]: ". After syslog's own kind of time it is
-// sure enough of that to do without the pid.
-func (l *line) peelSyslog(sure bool) bool {
-	host, rest, _ := strings.Cut(l.text, " ")
-	tag, rest, _ := strings.Cut(rest, " ")
-	name, pid, _ := strings.Cut(tag, "[")
-	name, colon := strings.CutSuffix(name, ":")
-	if pid[countDigits(pid):] != "]:" && (!sure || !colon) || !isName(strings.ToLower(host)) || levels[strings.ToUpper(host)] {
-		return false
-	}
-	l.addStream(host + pid)
-	l.addSource(name)
-	l.text = rest
+	l.addStream(s[:6])
+	l.text = s[min(9, len(s)):]
+	l.fragment, l.partial, l.splittable = l.text, s[7] == 'P', true
 	return true
-}
-
-// peelLabels takes off logcli's {app="x"} and Cloud Logging's [resource.labels...].
-func (l *line) peelLabels() bool {
-	closer := "} "
-	if strings.HasPrefix(l.text, "[resource.") {
-		closer = "] "
-	} else if name, _, _ := strings.Cut(l.text, `="`); !strings.HasPrefix(l.text, "{} ") &&
-		(!strings.HasPrefix(name, "{") || strings.ContainsAny(name, `" `)) {
-		return false
-	}
-	labels, rest, ok := strings.Cut(l.text, closer)
-	if ok {
-		l.addStream(labels)
-		l.text = rest
-	}
-	return ok
 }
 
 // maxTag is the length of the longest prefix that names a writer.
 const maxTag = 400
 
-// peelTag takes off a writer's name that punctuation sets apart: kubectl's
-// "[pod/p/c] ", "ns/p[c]: ", "service | ", and grep's "file.log:12:".
-func (l *line) peelTag() bool {
-	head := l.text[:min(len(l.text), maxTag)]
-	tag, _, _ := strings.Cut(head, " ")
-	rest := l.text[len(tag):]
-	if name, ok := strings.CutPrefix(tag, "[pod/"); ok && strings.HasSuffix(name, "]") {
-		l.addStream(name)
-		l.source, _, _ = strings.Cut(name, "/")
-		l.text, _ = afterGap(rest)
-		return true
+// These are the prefixes that tell writers apart. Group 1, if any, is the pod or
+// unit. Group 2 is looked at, but stays on the line.
+var (
+	tags = patterns(
+		`^\[pod/([^/\s]+)\S*\](?:\s|$)`,                          // kubectl logs --prefix
+		`^(?:[a-z0-9-]+/)?([a-z0-9_.-]*)\[[a-z0-9.-]+\]:(?: |$)`, // kail
+		`^([a-z0-9_./-]+) +[|│] ?`,                               // Compose
+		`^()[^\s:"{=]+\.(?:log|txt):(?:(\d\d:\d\d:\d\d)|\d+:)?`,  // grep -Hn
+	)
+	// firstTags count only at the start of a line. Further in, a thread or a word looks the same.
+	firstTags = patterns(
+		`^\[([a-z][a-z0-9.-]*-(?:[a-z0-9.-]*\d[a-z0-9.-]*|[a-z]{5}))\](?: |$)`,    // a pod in brackets
+		`^([a-z0-9]+-[a-z0-9.-]+) ([IWEF]\d{4} \d\d:|\d{4}-\d\d-\d\d|\{"|time=")`, // k9s
+	)
+	// stampedTags follow a time, and syslogTags one without a year.
+	stampedTags = patterns(
+		`^[\w.-]+ ([^\s\[]+)\[\d*\]:(?: |$)`, // journald
+		`^\{(?:[^" =]+=".*?)?\} `,            // logcli
+		`^\[resource\..*?\] `,                // Cloud Logging
+	)
+	syslogTags = patterns(`^[\w.-]+ ([^\s\[]+):(?: |$)`)
+)
+
+func patterns(sources ...string) (all []*regexp.Regexp) {
+	for _, s := range sources {
+		all = append(all, regexp.MustCompile(s+"()()")) // so that each has both groups
 	}
-	if file, _, ok := strings.Cut(tag, ":"); ok && (strings.HasSuffix(file, ".log") || strings.HasSuffix(file, ".txt")) && !strings.ContainsAny(file, `"{=`) {
-		l.addStream(file)
-		l.text = l.text[len(file)+1:]
-		if n := countDigits(l.text); n > 0 && hasShape(l.text[n:], ":") && !hasShape(l.text, "99:99:99") {
-			l.text = l.text[n+1:]
-		}
-		return true
+	return all
+}
+
+// peelPrefix takes off the first of prefixes that the line has.
+func (l *line) peelPrefix(prefixes []*regexp.Regexp) bool {
+	word, _, _ := strings.Cut(l.text[:min(len(l.text), len("CRITICAL "))], " ")
+	if isKlog(l.text) || hasShape(l.text, `{"`) || levels[strings.ToUpper(word)] {
+		return false // the program's own text
 	}
-	if !strings.HasSuffix(tag, "]") && !strings.HasSuffix(tag, "]:") && !hasAnyPrefix(strings.TrimLeft(rest, " "), "|", "│") {
-		return false
-	}
-	name := strings.Trim(tag, "[]:")
-	if name == "" || strings.Trim(name, nameBytes+"_/[") != "" {
-		return false
-	}
-	if strings.HasSuffix(tag, "]:") || tag[0] == '[' && strings.HasSuffix(tag, "]") && l.isBare() && podLikeness(name) > 2 && !isDigit(name[0]) {
-		l.addSource(name)
-		l.text, _ = afterGap(rest)
-		return true
-	}
-	for _, bar := range []string{"|", "│"} {
-		if after, ok := strings.CutPrefix(strings.TrimLeft(rest, " "), bar); ok && !levels[strings.ToUpper(name)] {
-			l.addSource(name)
-			l.text = strings.TrimPrefix(after, " ")
+	for _, pattern := range prefixes {
+		if m := pattern.FindStringSubmatch(l.text[:min(len(l.text), maxPrefix)]); m != nil {
+			prefix := strings.TrimSuffix(m[0], m[2])
+			l.addStream(strings.TrimRight(prefix, "0123456789: ")) // less grep's line number
+			l.text, l.source = l.text[len(prefix):], cmp.Or(m[1], l.source)
 			return true
 		}
 	}
@@ -241,24 +209,17 @@ func (l *line) peelPod() bool {
 	if l.hasPod || l.text == "" || l.text[0] < 'a' || l.text[0] > 'z' {
 		return false
 	}
-	names, rests := make([]string, 0, 3), make([]string, 0, 3)
-	for rest := l.text; len(names) < 3; {
-		var name string
-		if name, rest, _ = strings.Cut(rest, " "); !isName(name) {
-			break
-		}
-		names, rests = append(names, name), append(rests, rest)
+	words := append(strings.SplitN(l.text, " ", 4), "", "")
+	if isName(words[0]) && isName(words[2]) && podLikeness(words[1]) > podLikeness(words[0]) {
+		words = words[1:]
 	}
-	pod := 0
-	if len(names) == 3 && podLikeness(names[1]) > podLikeness(names[0]) {
-		pod = 1
-	}
-	if len(names) < pod+2 || podLikeness(names[pod]) < 2 {
+	if !isName(words[0]) || !isName(words[1]) || podLikeness(words[0]) < 2 {
 		return false
 	}
-	l.addStream(names[pod+1])
-	l.addSource(names[pod])
-	l.text, l.hasPod = rests[pod+1], true
+	_, rest, _ := strings.Cut(l.text, words[0]+" "+words[1])
+	l.addStream(words[1])
+	l.addSource(words[0])
+	l.text, l.hasPod = strings.TrimPrefix(rest, " "), true
 	return true
 }
 
@@ -269,16 +230,4 @@ func podLikeness(name string) int {
 		n += 2
 	}
 	return n
-}
-
-// peelMargin takes off indentation, which the side of a box or a quotation mark
-// in mail counts towards.
-func (l *line) peelMargin() {
-	text := strings.TrimLeft(l.text, " \t\u00a0\x00│┃║|>")
-	margin := l.text[:len(l.text)-len(text)]
-	l.indent = utf8.RuneCountInString(margin)
-	if strings.ContainsAny(margin, "│┃║|") {
-		text, l.width = strings.TrimRight(text, " │┃║|"), 0
-	}
-	l.text = text
 }

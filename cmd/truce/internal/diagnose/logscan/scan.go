@@ -1,6 +1,7 @@
 package logscan
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"time"
@@ -10,7 +11,7 @@ import (
 // An audit event with two bodies of etcd's largest object fits.
 const MaxRecord = 4 << 20
 
-// Sink receives what Scan finds, in input order. Only Conflict is required.
+// Sink receives what Scan finds, in input order.
 type Sink struct {
 	Conflict func(Conflict)
 	// Write receives each write that an audit event shows to have succeeded.
@@ -18,6 +19,8 @@ type Sink struct {
 	// Controller receives each controller that announces its start, with the
 	// pod or unit that it runs in if the log names one.
 	Controller func(c Controller, source string)
+	// Library receives each record that Truce's library may have logged, still quoted as it was.
+	Library func(record string, line int)
 	// Skipped receives the first line of each record over MaxRecord.
 	Skipped func(line int)
 }
@@ -26,25 +29,16 @@ type Sink struct {
 // that does not put it after now. If reading fails, sink has still received
 // everything before the failure.
 func Scan(r io.Reader, now time.Time, sink Sink) error {
-	if sink.Write == nil {
-		sink.Write = func(*Request) {}
-	}
-	if sink.Controller == nil {
-		sink.Controller = func(Controller, string) {}
-	}
-	if sink.Skipped == nil {
-		sink.Skipped = func(int) {}
-	}
 	text, err := decode(r)
 	if err != nil {
 		return err
 	}
-	a := newAssembler(now, sink)
-	f := framer{emit: a.add, skipped: sink.Skipped}
-	err = f.run(text)
-	a.finish()
-	if err != nil {
-		return fmt.Errorf("after line %d: %w", f.line-1, err)
+	var a assembler
+	f := framer{in: text, emit: a.add, skipped: sink.Skipped}
+	a.read = f.read
+	a.run(func(p *passage) { p.report(now, sink) })
+	if !errors.Is(f.err, io.EOF) {
+		return fmt.Errorf("after line %d: %w", f.line-1, f.err)
 	}
 	return nil
 }

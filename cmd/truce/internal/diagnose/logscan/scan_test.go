@@ -3,6 +3,7 @@ package logscan
 import (
 	"bytes"
 	"encoding/json"
+	"io"
 	"os"
 	"path/filepath"
 	"testing"
@@ -21,6 +22,18 @@ type answer struct {
 	Managers, Fields []string
 }
 
+// scanInto is Scan for a sink that has only the parts of interest.
+func scanInto(r io.Reader, sink Sink) error {
+	if sink.Controller == nil {
+		sink.Controller = func(Controller, string) {}
+	}
+	if sink.Skipped == nil {
+		sink.Skipped = func(int) {}
+	}
+	sink.Write, sink.Library = func(*Request) {}, func(string, int) {}
+	return Scan(r, testNow, sink)
+}
+
 func scanAll(t testing.TB, log []byte) []Conflict {
 	t.Helper()
 	var found []Conflict
@@ -28,7 +41,7 @@ func scanAll(t testing.TB, log []byte) []Conflict {
 		Conflict: func(c Conflict) { found = append(found, c) },
 		Skipped:  func(line int) { t.Errorf("line %d was skipped", line) },
 	}
-	if err := Scan(bytes.NewReader(log), testNow, sink); err != nil {
+	if err := scanInto(bytes.NewReader(log), sink); err != nil {
 		t.Fatal(err)
 	}
 	return found

@@ -2,6 +2,7 @@ package logscan
 
 import (
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -75,16 +76,6 @@ func hasShape(s, shape string) bool {
 	return true
 }
 
-func number(digits string) int {
-	n := 0
-	for i := range len(digits) {
-		if isDigit(digits[i]) {
-			n = 10*n + int(digits[i]-'0')
-		}
-	}
-	return n
-}
-
 func countDigits(s string) int {
 	n := 0
 	for n < len(s) && isDigit(s[n]) {
@@ -93,78 +84,50 @@ func countDigits(s string) int {
 	return n
 }
 
+// zones are the shapes that can follow a time of day, with their layouts.
+var zones = [][2]string{{"Z", "Z07:00"}, {"UTC", "UTC"}, {" UTC", " UTC"}, {" GMT", " GMT"},
+	{"+99:99", "-07:00"}, {"-99:99", "-07:00"}, {" +99:99", " -07:00"}, {" -99:99", " -07:00"},
+	{"+9999", "-0700"}, {"-9999", "-0700"}, {" +9999", " -0700"}, {" -9999", " -0700"}}
+
 // readStamp returns the timestamp that s begins with and its length, which is 0
 // if there is none. A time of day alone has a length and a zero Stamp.
 func readStamp(s string) (Stamp, int) {
+	var date string
 	switch {
 	case hasShape(s, "9999?99?99?99:99:99"):
-		return readClock(s, 11, number(s[:4]), number(s[5:7]), number(s[8:10]))
+		date = "2006" + s[4:5] + "01" + s[7:8] + "02" + s[10:11]
 	case isKlog(s):
-		return readClock(s, 6, 0, number(s[1:3]), number(s[3:5]))
-	case hasShape(s, "??? ?9 99:99:99"):
-		if i := strings.Index("JanFebMarAprMayJunJulAugSepOctNovDec", s[:3]); i%3 == 0 {
-			return readClock(s, 7, 0, i/3+1, number(s[4:6]))
-		}
-	case hasShape(s, "99:99:99"):
-		_, n := readClock(s, 0, 0, 1, 1)
-		return Stamp{}, n
-	case hasShape(s, "1"):
+		date = s[:1] + "0102 "
+	case hasShape(s, "??? ?9 99:99:99") && strings.Index("JanFebMarAprMayJunJulAugSepOctNovDec", s[:3])%3 == 0:
+		date = "Jan _2 "
+	case !hasShape(s, "99:99:99"):
 		return readEpoch(s)
 	}
-	return Stamp{}, 0
+	n, zone := len(date)+len(time.TimeOnly), ""
+	coarse := !hasShape(s[n:], ".9") && !hasShape(s[n:], ",999")
+	if !coarse {
+		n += 1 + countDigits(s[n+1:])
+	}
+	if i := slices.IndexFunc(zones, func(z [2]string) bool { return hasShape(s[n:], z[0]) }); i >= 0 {
+		n, zone = n+len(zones[i][0]), zones[i][1]
+	}
+	t, err := time.Parse(date+time.TimeOnly+zone, s[:n])
+	if t = t.UTC(); err != nil || date == "" || t.Year() < 0 || t.Year() > 9999 { // JSON has no form for such a year
+		return Stamp{}, n
+	}
+	return Stamp{Time: t, Coarse: coarse, Zoneless: zone == ""}, n
 }
 
 func isKlog(s string) bool {
 	return hasShape(s, "?9999 99:99:99") && strings.IndexByte("IWEF", s[0]) >= 0
 }
 
-func readClock(s string, at, year, month, day int) (Stamp, int) {
-	hour, minute, second := number(s[at:at+2]), number(s[at+3:at+5]), number(s[at+6:at+8])
-	at += len("99:99:99")
-	stamp, nanos := Stamp{Coarse: true}, 0
-	if hasShape(s[at:], ".9") || hasShape(s[at:], ",999") {
-		n := countDigits(s[at+1:])
-		used := min(n, 9)
-		nanos = number(s[at+1:at+1+used]) * int(math.Pow10(9-used))
-		stamp.Coarse = false
-		at += 1 + n
-	}
-	offset, n := readZone(s[at:])
-	stamp.Zoneless = n == 0
-	stamp.Time = time.Date(year, time.Month(month), day, hour, minute, second, nanos, time.UTC).Add(-offset)
-	if year := stamp.Time.Year(); year < 0 || year > 9999 { // JSON has no form for it
-		stamp = Stamp{}
-	}
-	return stamp, at + n
-}
-
-func readZone(s string) (offset time.Duration, length int) {
-	if strings.HasPrefix(s, "Z") {
-		return 0, 1
-	}
-	z := strings.TrimPrefix(s, " ")
-	switch {
-	case strings.HasPrefix(z, "UTC"), strings.HasPrefix(z, "GMT"):
-		return 0, len(s) - len(z) + 3
-	case z == "" || z[0] != '+' && z[0] != '-':
-		return 0, 0
-	case hasShape(z, "?99:99"):
-		length = 6
-	case hasShape(z, "?9999"):
-		length = 5
-	default:
-		return 0, 0
-	}
-	offset = time.Duration(number(z[1:3]))*time.Hour + time.Duration(number(z[length-2:length]))*time.Minute
-	if z[0] == '-' {
-		offset = -offset
-	}
-	return offset, len(s) - len(z) + length
-}
-
 // readEpoch reads seconds, or thousandths of them down to nanoseconds, since
 // 1970. Only the years 2001 to 2033, which start with a 1, pass for a time.
 func readEpoch(s string) (Stamp, int) {
+	if !hasShape(s, "1") {
+		return Stamp{}, 0
+	}
 	n := countDigits(s)
 	if hasShape(s[n:], ".9") {
 		end := n + 1 + countDigits(s[n+1:])

@@ -2,46 +2,40 @@ package logscan
 
 import (
 	"cmp"
+	"regexp"
 	"strings"
 )
 
 // clusterScoped are the built-in resources that lie in no namespace, whichever
 // one the record names.
-var clusterScoped = set("apiservices", "certificatesigningrequests", "clusterrolebindings", "clusterroles", "csidrivers", "csinodes",
-	"customresourcedefinitions", "gatewayclasses", "ingressclasses", "mutatingwebhookconfigurations", "namespaces", "nodes",
+var clusterScoped = set("apiservices", "certificatesigningrequests", "clusterresourcequotas", "clusterrolebindings", "clusterroles", "csidrivers",
+	"csinodes", "customresourcedefinitions", "gatewayclasses", "ingressclasses", "mutatingwebhookconfigurations", "namespaces", "nodes",
 	"persistentvolumes", "priorityclasses", "runtimeclasses", "storageclasses", "validatingwebhookconfigurations", "volumeattachments")
 
 // about narrows a record's clues to the message at offset at of its text.
-func (c Clues) about(m match, text string, at int) Clues {
-	lead := text[max(0, at-maxClueText):at]
-	text = text[max(0, at-maxClueText):min(len(text), at+maxClueText)]
-	reconciled := c.Object
-	if m.Name == "" {
-		if o, ok := namedObject(lead); ok {
-			c.Object = o
-		} else if reconciled.Resource == "" || reconciled.Name == "" {
-			c.Object = Object{}
-		} else {
-			c.Guessed = true
-		}
-		return c
-	}
+func (c Clues) about(m match, at int) Clues {
+	text := c.Text[max(0, at-maxClueText):min(len(c.Text), at+maxClueText)]
 	plural, group, _ := strings.Cut(m.Resource, ".")
 	plural, _, _ = strings.Cut(plural, "/")
-	c.Object = Object{
-		Resource:  strings.TrimSuffix(plural+"."+group, "."),
-		Name:      m.Name,
-		Namespace: cmp.Or(namespaceInPath(text, plural), namespaceInKey(m.key, plural), namespaceBefore(text, m.Name), reconciled.Namespace),
-	}
-	if clusterScoped[plural] && (group == "" || strings.HasSuffix(group, ".k8s.io")) {
-		c.Object.Namespace = ""
-	}
-	if plural == "resourcequotas" {
-		lead = strings.ToLower(lead)
-		c.Creating = strings.Contains(lead, "creat") || strings.Contains(lead, "installation") || strings.Contains(lead, "post at")
+	resource := qualified(plural, group)
+	switch {
+	case m.Name != "":
+		namespace := cmp.Or(namespaceInPath(text, plural), namespaceInKey(m.key, plural), namespaceBefore(text, plural, m.Name), c.Object.Namespace)
+		if clusterScoped[plural] && (group == "" || strings.HasSuffix(group, ".k8s.io") || strings.HasSuffix(group, ".openshift.io")) {
+			namespace = ""
+		}
+		c.Object = Object{resource, namespace, m.Name}
+	case m.object.Name != "":
+		c.Object = m.object
+	case c.Object.Resource != "" && c.Object.Name != "" && resource == "":
+		c.Guessed = true
+	default:
+		c.Object = Object{Resource: resource}
 	}
 	return c
 }
+
+func qualified(resource, group string) string { return strings.TrimSuffix(resource+"."+group, ".") }
 
 // namespaceInPath reads a URL's /namespaces/NAMESPACE/plural.
 func namespaceInPath(text, plural string) string {
@@ -61,66 +55,72 @@ func namespaceInKey(key, plural string) string {
 }
 
 // namespaceBefore finds "NAMESPACE/name", or kube-rs's "Kind.version/name.NAMESPACE}".
-func namespaceBefore(text, name string) string {
+func namespaceBefore(text, plural, name string) string {
 	// Names that only begin with this one, as its children's do, may come first.
 	const tries = 8
-	for at, try := 0, 0; try < tries; try++ {
-		i := strings.Index(text[at:], "/"+name)
-		if i < 0 {
-			break
+	parts := strings.SplitN(text, "/"+name, tries+1)
+	for i, after := range parts[1:] {
+		if namespace, _, _ := strings.Cut(after, "}"); strings.Contains(parts[i], "object.ref=") && hasShape(namespace, ".") && isName(namespace[1:]) {
+			return strings.Clone(namespace[1:])
 		}
-		before := text[:at+i]
-		at += i + len("/"+name)
-		if namespace := namespaceAround(before, text[at:]); namespace != "" {
-			return namespace
+		lead := strings.TrimRight(parts[i], nameBytes)
+		word := parts[i][len(lead):]
+		if lead == "" || word == "" || strings.Contains(word, ".") || after != "" && isNameByte(after[0]) {
+			continue
+		}
+		// kubectl and its Events write kind/name the same way, but never as a value or within a sentence.
+		isValue := strings.IndexByte(`"'=[(`, lead[len(lead)-1]) >= 0
+		inSentence := strings.HasSuffix(lead, "for ") || strings.HasSuffix(lead, " ") && hasShape(after, ":") && !strings.HasPrefix(plural, strings.TrimSuffix(word, "y"))
+		if isValue || inSentence {
+			return strings.Clone(word)
 		}
 	}
 	return ""
 }
 
-// namespaceAround reads the text on both sides of "/name".
-func namespaceAround(before, after string) string {
-	if namespace, _, _ := strings.Cut(after, "}"); strings.Contains(before, "object.ref=") && hasShape(namespace, ".") && isName(namespace[1:]) {
-		return strings.Clone(namespace[1:])
-	}
-	start := len(before)
-	for start > 0 && isNameByte(before[start-1]) {
-		start--
-	}
-	// kubectl and its Events write kind/name the same way, but bare: after a
-	// space or at the start of the line.
-	if start == 0 || strings.IndexByte(`"'=[(`, before[start-1]) < 0 && !strings.HasSuffix(before[:start], "for ") ||
-		strings.Contains(before[start:], ".") || after != "" && isNameByte(after[0]) {
-		return ""
-	}
-	return strings.Clone(before[start:])
+const objectKey = `(?:(?P<namespace>[a-z0-9-]*)/)?(?P<name>[\w.:-]*\w)`
+
+// namings are how tools name the object before a message that names none. Each
+// fills in the parts that it has. The cue spares running the pattern.
+var namings = []struct {
+	cue     string
+	pattern *regexp.Regexp
+}{
+	// Helm
+	{"Kind=", regexp.MustCompile(`object\s+` + objectKey + `\s+(?P<group>[\w.-]*)/\w+,\s+Kind=(?P<kind>\w+)`)},
+	// Flux
+	{"failed", regexp.MustCompile(`\b(?P<kind>[A-Z]\w+)/` + objectKey + `\s+(?:dry-run|apply)\s+failed`)},
+	// Pulumi, which names the kind in a heading
+	{"kubernetes:", regexp.MustCompile(`kubernetes:(?:core|(?P<group>[\w.-]+))/v\w+:(?P<kind>\w+?)(?:Patch)?\b`)},
+	{"fully", regexp.MustCompile(`(?:that|resource)\s+"?` + objectKey + `"?\s+(?:failed\s+to\s+|was\s+not\s+success)fully`)},
+	// Terraform's providers
+	{"for", regexp.MustCompile(`(?:manifest|dry-run)\s+for\s+["']` + objectKey + `["']`)},
+	{"run", regexp.MustCompile(objectKey + `\s+failed\s+to\s+run\s+apply`)},
+	// kapp
+	{"namespace:", regexp.MustCompile(`(?P<kind>\w+)/(?P<name>\S+)\s+\((?:(?P<group>[\w.-]+)/)?v\w+\)\s+namespace:\s+(?P<namespace>[a-z0-9-]+)`)},
+	// truce run
+	{"409 on", regexp.MustCompile(`409 on \w+ of (?P<kind>[\w.-]+)\S*\s+` + objectKey)},
 }
 
-// namedObject finds the object of an apply in the text before its message: in a
-// request's URL, or as Helm and Flux name it.
-func namedObject(lead string) (Object, bool) {
-	if i := strings.LastIndex(lead, "applying object "); i >= 0 {
-		// applying object NAMESPACE/NAME GROUP/VERSION, Kind=KIND:
-		if words := strings.Fields(lead[i:]); len(words) >= 5 {
-			namespace, name, _ := strings.Cut(words[2], "/")
-			group, _, _ := strings.Cut(words[3], "/")
-			kind := strings.Trim(strings.TrimPrefix(words[4], "Kind="), ":")
-			return Object{strings.TrimSuffix(kind+"."+group, "."), strings.Clone(namespace), strings.Clone(name)}, true
+var requestPath = regexp.MustCompile(`/api(?:s|/v1)/[^\s?"']+`)
+
+// namedObject returns the last object that text names, in a request's URL or as a tool does.
+func namedObject(text string) Object {
+	text = rejoin(text)
+	parts := map[string]string{}
+	for _, n := range namings {
+		if !strings.Contains(text, n.cue) {
+			continue
 		}
-	}
-	for _, root := range []string{"/apis/", "/api/v1/"} {
-		if i := strings.LastIndex(lead, root); i >= 0 {
-			c := cursor{lead, i}
-			if o, _ := objectAt(strings.TrimRight(c.word(`?"`), ".:,")); o.Name != "" {
-				return o, true
+		if all := n.pattern.FindAllStringSubmatch(text, -1); all != nil {
+			for i, part := range n.pattern.SubexpNames() {
+				parts[part] = cmp.Or(parts[part], strings.Clone(all[len(all)-1][i]))
 			}
 		}
 	}
-	if before, _, ok := strings.Cut(lead, " dry-run failed"); ok {
-		// KIND/NAMESPACE/NAME dry-run failed
-		if parts := strings.Split(strings.Clone(before[strings.LastIndexAny(before, " \"\n")+1:]), "/"); len(parts) == 3 {
-			return Object{parts[0], parts[1], parts[2]}, true
-		}
+	if paths := requestPath.FindAllString(text, -1); parts["name"] == "" && paths != nil {
+		o, _ := objectAt(strings.TrimRight(paths[len(paths)-1], ".:,)"))
+		return o
 	}
-	return Object{}, false
+	return Object{qualified(parts["kind"], parts["group"]), parts["namespace"], parts["name"]}
 }

@@ -1,6 +1,7 @@
 package logscan
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 	"strings"
@@ -14,44 +15,59 @@ type match struct {
 	fragment bool
 	// key is the object's key in etcd, if the message has it.
 	key string
+	// object is what the text before a message without a name says it is about.
+	object Object
 }
 
-// findMessages returns the server's messages in flattened text, in order.
+// openings are the first words of the messages, with what reads the rest.
+var openings = []struct {
+	phrase string
+	read   func(*match, *cursor) bool
+}{
+	{"operation cannot be fulfilled on", (*match).readOperation},
+	{"the object has been modified", (*match).readModified},
+	{"the server reported a conflict", (*match).readUnexplained},
+	{"already exists", (*match).readExists},
+	{"apply failed with", (*match).readApply},
+	{"conflict", (*match).readBareOwner},
+	{refusalStart, (*match).readRefusal},
+}
+
+// opens has the first letters of openings.
+var opens = [256]bool{'o': true, 'O': true, 't': true, 'T': true, 'a': true, 'A': true, 'c': true, 'n': true}
+
+// maxLead is how far before a message its object can be named.
+const maxLead = 2048
+
+// findMessages returns the messages in flattened text, in order.
 func findMessages(text string) []match {
 	var matches []match
-	// Worked out on demand, and once, so that the search stays linear.
-	var corroborated *bool
-	isCorroborated := func() bool {
-		if corroborated == nil {
-			corroborated = new(strings.Contains(text, "AlreadyExists"))
-		}
-		return *corroborated
-	}
-	for at := 0; at < len(text); {
-		c := cursor{text, at}
-		var m match
-		ok := false
-		switch text[at] {
-		case 'O':
-			ok = c.accept("Operation cannot be fulfilled on") && m.readOperation(&c)
-		case 'o':
-			ok = hasShape(text[at:], "op") && c.accept("operation cannot be fulfilled on") && m.readOperation(&c)
-		case 'A':
-			ok = c.accept("Apply failed with") && m.readApply(&c)
-		case 'a':
-			ok = at > 0 && isSpace(text[at-1]) && c.accept("already exists") && m.readExists(&c, at, isCorroborated)
-		case 'c':
-			ok = at+1 < len(text) && text[at+1] == 'o' && m.readBareOwner(&c)
-		case 't':
-			ok = at+1 < len(text) && (text[at+1] == 'h' || isSpace(text[at+1])) && m.readBare(&c)
-		}
-		if !ok {
-			at++
+	var m match
+	c := cursor{text: text}
+	for at, end := 0, 0; at < len(text); at++ {
+		// A message begins a word, though a capital may follow the remains of a colour code.
+		if !opens[text[at]] || at > 0 && isLetter(text[at-1]) && text[at] >= 'a' {
 			continue
 		}
-		m.offset = at
-		matches = append(matches, m)
-		at = c.at
+		for i := range openings {
+			o := &openings[i]
+			if c.at = at; text[at]|lowerCase != o.phrase[0] || !c.accept(o.phrase) {
+				continue
+			}
+			if m = (match{offset: at}); !o.read(&m, &c) {
+				continue
+			}
+			if last := len(matches) - 1; m.Refusal != "" && last >= 0 && matches[last].Refusal == "" && at-end < maxGap {
+				matches[last].Refusal = m.Refusal
+			} else {
+				if m.Name == "" {
+					m.object = namedObject(text[max(end, at-maxLead):at])
+				}
+				matches = append(matches, m)
+			}
+			at, end = c.at-1, c.at
+			break
+		}
 	}
 	return matches
 }
@@ -63,33 +79,39 @@ var reasons = []struct {
 	variant Variant
 }{
 	{"the object has been modified", StaleVersion, ""},
+	{"the object has", StaleVersion, ""}, // cut short, as in a narrow table
 	{"object was modified", StaleVersion, ""},
 	{"StorageError: resource version conflicts", StaleVersion, ""},
 	{"there is a meaningful conflict", StaleVersion, ""},
 	{"the ResourceVersion in the precondition", StaleVersion, Precondition},
+	{"precondition failed: ResourceVersion", StaleVersion, Precondition},
+	{"precondition failed: UID", UIDPrecondition, ""},
 	{"the UID in the", UIDPrecondition, Recreated},
 	{"uid mismatch", UIDPrecondition, Deleted},
+	{"the system is ensuring all content is removed", Other, Deleting},
 	{"the provided resource version does not match", Other, Allocator},
 	{"another caller has already initialized", Other, Allocator},
 }
 
-// readSubject reads `RESOURCE "NAME":`, also after a shell has eaten the quotes.
+// readSubject reads `RESOURCE "NAME":`, also after a shell has eaten the quotes
+// or a person has left out the name.
 func (m *match) readSubject(c *cursor) bool {
-	c.skipSpace()
-	rest := c.rest()
-	end := strings.IndexAny(rest[:min(len(rest), maxName)], `"':`)
-	if end < 0 {
-		return false
-	}
+	unquoted := *c
+	rest := c.ahead(maxName)
+	end := max(0, strings.IndexAny(rest, `"':`))
 	c.at += end
-	if words := strings.Fields(rest[:end]); rest[end] == ':' && len(words) == 2 && isResource(words[0]) {
-		m.Resource, m.Name = unbreak(words[0]), unbreak(words[1])
-	} else if name, _, ok := c.quoted(); ok {
+	if name, _, ok := c.quoted(); ok {
 		m.Resource, m.Name = unbreak(strings.TrimSpace(rest[:end])), unbreak(name)
 	} else {
-		return false
+		*c = unquoted
+		if m.Resource = strings.TrimRight(c.word(":,?"), "."); !isResource(m.Resource) {
+			return false
+		}
+		if unquoted = *c; isName(unquoted.word(":")) && unquoted.sees(":") {
+			m.Name = c.word(":")
+		}
 	}
-	c.accept(":")
+	c.seek(":", len(" ... :"))
 	// Not a format string, nor a placeholder.
 	return !strings.ContainsAny(m.Resource, " \t%{}<>") && !strings.Contains(m.Name, "%")
 }
@@ -98,41 +120,24 @@ func (m *match) readOperation(c *cursor) bool {
 	if !m.readSubject(c) {
 		return false
 	}
-	for _, r := range reasons {
-		if c.accept(r.phrase) {
-			m.Type, m.Variant = r.kind, r.variant
-			return true
-		}
-	}
 	if c.accept("StorageError: invalid object") && c.seek("Key:", maxName) {
 		m.key = c.word(",")
 		c.seek("AdditionalErrorMsg:", maxName)
 	}
-	switch {
-	case c.accept("Precondition failed:"), c.accept("precondition failed:"):
-		m.readPrecondition(c)
-	case c.accept("the object has"):
-		m.Type = StaleVersion // cut short, as in a narrow table
-	case strings.HasSuffix(m.Resource, "/binding"):
-		m.Type, m.Variant = Other, Binding
-	default:
-		m.Type, m.fragment = Other, true
-	}
-	return true
-}
-
-func (m *match) readPrecondition(c *cursor) {
-	switch {
-	case c.accept("ResourceVersion"):
-		m.Type, m.Variant = StaleVersion, Precondition
-	case c.accept("UID"):
-		m.Type = UIDPrecondition
-		if c.seek("UID in object meta:", maxName) {
-			m.Variant = storedUID(c.rest())
+	for _, r := range reasons {
+		if c.accept(r.phrase) {
+			m.Type, m.Variant = r.kind, r.variant
+			if m.Type == UIDPrecondition && m.Variant == "" && c.seek("UID in object meta:", maxName) {
+				m.Variant = storedUID(c.ahead(maxGap))
+			}
+			return true
 		}
-	default:
-		m.Type, m.fragment = Other, true
 	}
+	if m.Type = Other; strings.HasSuffix(m.Resource, "/binding") {
+		m.Variant = Binding
+	}
+	m.fragment = m.Variant == ""
+	return true
 }
 
 // uidStart matches enough of a UID to tell it from a record's next field.
@@ -141,7 +146,7 @@ var uidStart = regexp.MustCompile(`^([0-9a-f]{8}-[0-9a-f]{4}-|[0-9a-f-]+(\.\.\.|
 // storedUID reads the UID that the server holds, which is empty for a deleted
 // object. It returns no variant if the message is cut off before that shows.
 func storedUID(rest string) Variant {
-	switch rest = unbreak(strings.ReplaceAll(rest[:min(len(rest), maxGap)], " ", "")); {
+	switch rest = strings.Join(strings.Fields(rest), ""); {
 	case uidStart.MatchString(rest):
 		return Recreated
 	case hasAnyPrefix(rest, "...", "…"):
@@ -150,23 +155,48 @@ func storedUID(rest string) Variant {
 	return Deleted
 }
 
-// readBare reads the messages that begin with "the": the best-known one, pasted
-// without its subject, and the one that a client makes up.
-func (m *match) readBare(c *cursor) bool {
-	alone := c.at == 0
-	switch {
-	case c.accept("the object has been modified"):
-		m.Type, m.fragment = StaleVersion, true
-		return c.accept("; please apply") || alone && len(c.rest()) <= 1
-	case c.accept("the server reported a conflict"):
-		m.Type = Other
-		if c.accept("(") {
-			c.word(")") // the verb
-			m.Resource, m.Name = c.word(")\r"), c.word(")")
-		}
-		return true
+// readModified reads the best-known reason, pasted without its subject. Other
+// systems use these words too, so more of the message must be there, or nothing else.
+func (m *match) readModified(c *cursor) bool {
+	m.Type, m.fragment = StaleVersion, true
+	lead := c.text[max(0, m.offset-maxGap):m.offset]
+	return c.seek("please apply", len(";  ")) || strings.Contains(lead, "fulfilled") ||
+		strings.Trim(lead, `"'`) == "" && (c.ahead(1) == "" || strings.ContainsAny(c.ahead(1), `.,;:?"'`))
+}
+
+// readUnexplained reads what client-go makes up for a 409 without a Status.
+func (m *match) readUnexplained(c *cursor) bool {
+	if m.Type = Other; c.accept("(") {
+		c.word(")") // the verb
+		m.Resource, m.Name = c.word(")\r"), c.word(")")
 	}
-	return false
+	return true
+}
+
+var refusalRule = regexp.MustCompile(`^\s*\([a-z][a-z0-9\r-]*\)\s*:`)
+
+func (m *match) readRefusal(c *cursor) bool {
+	text, _, _ := strings.Cut(c.ahead(maxLead), refusalStart)
+	m.Type, m.fragment, m.Refusal = StaleVersion, true, strings.Join(strings.Fields(rejoin(text)), " ")
+	return refusalRule.MatchString(text)
+}
+
+var (
+	// status409 is an HTTP status as an error states it, and kubernetesClient shows who got it.
+	status409        = regexp.MustCompile(`(?s)(?:Exception|Error)\b.*(?:\b409\W+(?:message\W+)?Conflict|(?:[cC]ode|Message)\W+(?:409|Conflict)\b)|(?:Exception|Error|from server)\W+(?:409|Conflict)\b`)
+	kubernetesClient = regexp.MustCompile(`\bkubernetes(?:_asyncio)?[./](?:client|dynamic)[./-]|\bk8s\.(?:Autorest|Kubernetes)|\bkopf\._|` +
+		`/api/v1/namespaces/|/apis/[a-z0-9.-]+/v\d|Error from server|HTTP-Code: 409`)
+	pythonError = regexp.MustCompile(`\(409\)\s+Reason: Conflict`)
+)
+
+// findBodiless returns the 409 of a Kubernetes client that left out the server's message.
+func findBodiless(record string, offset int) []match {
+	record = record[:min(len(record), maxClueText)]
+	if !strings.Contains(record, "409") && !strings.Contains(record, "Conflict") ||
+		!pythonError.MatchString(record) && (!status409.MatchString(record) || !kubernetesClient.MatchString(record)) {
+		return nil
+	}
+	return []match{{Message: Message{Type: Other}, offset: offset, object: namedObject(record)}}
 }
 
 // distinct drops the repetitions among one record's matches.
@@ -175,8 +205,9 @@ func distinct(matches []match) []match {
 		return matches
 	}
 	type identity struct {
-		kind                  Type
-		resource, name, field string
+		kind                   Type
+		resource, name, detail string
+		object                 Object
 	}
 	whole := map[identity]bool{}
 	for _, m := range matches {
@@ -191,24 +222,28 @@ func distinct(matches []match) []match {
 		if m.fragment && (m.Type != Other && whole[identity{kind: m.Type}] || m.Type == Other && whole[identity{resource: m.Resource, name: m.Name}]) {
 			continue
 		}
-		id, fields := identity{m.Type, m.Resource, m.Name, ""}, m.Fields()
-		if len(m.Owners) > 0 {
-			id.name = m.Owners[0].Manager
-		}
+		anyObject, fields := identity{kind: m.Type, resource: m.Resource, name: m.Name}, m.Fields()
 		if len(fields) > 0 {
-			id.field = fields[0]
+			anyObject.detail = m.Owners[0].Manager + fields[0]
 		}
-		// Of two copies, one may be cut short.
-		if i, ok := seen[id]; ok {
-			kept := out[i].Fields()
-			if n := min(len(kept), len(fields)); slices.Equal(kept[:n], fields[:n]) {
+		id := anyObject
+		id.object = m.object
+		i, ok := seen[id]
+		if !ok { // One copy may lack the words that name the object.
+			i, ok = seen[anyObject]
+			ok = ok && out[i].object == Object{}
+		}
+		if ok { // One may be cut short.
+			kept := &out[i]
+			if n := min(len(kept.Fields()), len(fields)); slices.Equal(kept.Fields()[:n], fields[:n]) {
 				if len(fields) > n {
-					out[i].Owners = m.Owners
+					kept.Owners = m.Owners
 				}
+				kept.object, kept.Refusal, seen[id] = cmp.Or(kept.object, m.object), cmp.Or(kept.Refusal, m.Refusal), i
 				continue
 			}
 		}
-		seen[id] = len(out)
+		seen[id], seen[anyObject] = len(out), len(out)
 		out = append(out, m)
 	}
 	return out

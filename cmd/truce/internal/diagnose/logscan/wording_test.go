@@ -52,6 +52,8 @@ var wordings = []struct {
 			{"m", "", []string{`.spec.ports[port=443,protocol="TCP"].name`, `.metadata.finalizers[="a.b/c"]`}},
 			{"m", "", []string{".spec.args[3]", ".metadata.labels.app.kubernetes.io/name"}}}}},
 	{"the server reported a conflict (put widgets.shop.example.com pear)", pear(Other, "")},
+	{`Operation cannot be fulfilled on namespaces "orchard": The system is ensuring all content is removed from this namespace.`,
+		Message{Type: Other, Variant: Deleting, Resource: "namespaces", Name: "orchard"}},
 	{`Operation cannot be fulfilled on pods/binding "p": pod p is already assigned to node "n"`, Message{Type: Other, Variant: Binding, Resource: "pods/binding", Name: "p"}},
 	{`Operation cannot be fulfilled on serviceipallocations "": the provided resource version does not match`, Message{Type: Other, Variant: Allocator, Resource: "serviceipallocations"}},
 }
@@ -96,13 +98,22 @@ func TestWordingsUnderAnyQuoting(t *testing.T) {
 func TestPastedFragments(t *testing.T) {
 	for text, want := range map[string]Message{
 		`conflict with "m" using v1 at 2020-01-02T03:04:05Z: .data.a`: {Type: FieldOwnership, Owners: []Owner{{"m", "", []string{".data.a"}}}},
-		modified:                                       {Type: StaleVersion},
-		"the object has been modified":                 {Type: StaleVersion},
-		onPear + "the object has b...":                 pear(StaleVersion, ""),
-		strings.ToLower(onPear) + modified:             pear(StaleVersion, ""),
-		strings.ReplaceAll(onPear, `"`, "") + modified: pear(StaleVersion, ""),
-		"making it: config\nmaps \"a\" already exists": {Type: AlreadyExists, Resource: "configmaps", Name: "a"},
-		onPear + "St...":                               pear(Other, ""),
+		modified:                                                                    {Type: StaleVersion},
+		"the object has been modified":                                              {Type: StaleVersion},
+		onPear + "the object has b...":                                              pear(StaleVersion, ""),
+		strings.ToLower(onPear) + modified:                                          pear(StaleVersion, ""),
+		strings.ReplaceAll(onPear, `"`, "") + modified:                              pear(StaleVersion, ""),
+		"making it: config\nmaps \"a\" already exists":                              {Type: AlreadyExists, Resource: "configmaps", Name: "a"},
+		"Operation cannot be fulfilled on pods: the object has been modified":       {Type: StaleVersion, Resource: "pods"},
+		"Operation cannot be fulfilled on pods the object has been modified":        {Type: StaleVersion, Resource: "pods"},
+		"Operation cannot be fulfilled on pods ...: the object has been modified":   {Type: StaleVersion, Resource: "pods"},
+		"Operation cannot be fulfilled on [redacted]: the object has been modified": {Type: StaleVersion},
+		"Operation cannot be fulfilled on deployments.apps":                         {Type: Other, Resource: "deployments.apps"},
+		"The object has been modified, why?":                                        {Type: StaleVersion},
+		"Apply failed with 1 conflict, what does it mean?":                          {Type: FieldOwnership},
+		"error: Apply failed with 12 conflicts":                                     {Type: FieldOwnership},
+		`not merged (no-base): it is unknown; the other writer was "ci"`:            {Type: StaleVersion, Refusal: `(no-base): it is unknown; the other writer was "ci"`},
+		onPear + "St...": pear(Other, ""),
 		`Operation cannot be fulfilled on widgets.shop.example.com “pear”: ` + modified: pear(StaleVersion, ""),
 		`conflict with "manager": .status`:                                              {Type: FieldOwnership, Owners: []Owner{{Manager: "manager", Fields: []string{".status"}}}},
 	} {
@@ -128,6 +139,12 @@ func TestLookAlikesAreNotConflicts(t *testing.T) {
 		`s3: the object has been modified`,
 		`version conflict, current version [2] is different than the one provided [1]`,
 		`port 80 is in conflict with "nginx": address in use`,
+		`error: the branch 'a' is not merged (use -D)`,
+		`{"msg":"Reconciler error","error":"cloud: Error 409: Conflict","stacktrace":"sigs.k8s.io/controller-runtime/pkg/internal"}`,
+		`com.example.billing.ApiException: Conflict`,
+		`io.kubernetes.client.openapi.ApiException: Not Found` + "\n\tat a.b.C.d(C.java:409) // no conflict",
+		// A trace of requests would count each conflict a second time.
+		`I0304 10:15:01.120034 1 trace.go:5] PUT https://api.example.com/api/v1/namespaces/a/pods/b 409 Conflict in 5 milliseconds`,
 		`Apply failed with exit status 1`,
 		`order 7 cannot be fulfilled on time`,
 		`fmt.Sprintf("Operation cannot be fulfilled on %s %q: %v", r, n, err)`,
@@ -158,6 +175,9 @@ func TestRepeatedRecordsAreEachCounted(t *testing.T) {
 		"slf4j's simple logger":     "[main] ERROR a.b.C - " + onPear + modified + "\na.b.ClientException: " + onPear + modified + "\n\tat a.b.C.d(C.java:1)",
 		"an unknown prefix":         "<7> a.b.ClientException: " + onPear + modified + "\n<7> \tat a.b.C.d(C.java:1)\n<7> Caused by: " + onPear + modified,
 		"Docker without line feeds": toJSON(object{"log": "E0304 10:15:01.120034 1 a.go:1] " + onPear + modified, "stream": "stderr"}, ""),
+		"no-break spaces":           strings.ReplaceAll("E0304 10:15:01.120034 1 a.go:1] "+onPear+modified, " ", "\u00a0"),
+		"a status without a body":   "io.kubernetes.client.openapi.ApiException: Conflict\n\tat a.b.C.d(C.java:1)",
+		"in a box":                  "│ shop-7d9f-x2 E0304 10:15:01.120034 1 a.go:1] " + onPear + modified + "   │",
 		"go test":                   "    widget_test.go:12: " + onPear + modified,
 		"Event row":                 "  Warning  Failed  4s  widget  " + onPear + modified,
 	} {
@@ -199,6 +219,26 @@ func TestOnlyAMissingUIDMeansDeleted(t *testing.T) {
 		got := scanAll(t, []byte(onPear+storage+"Precondition failed: UID in precondition: "+uidA+", UID in object meta:"+rest))
 		if len(got) != 1 || !cmp.Equal(got[0].Message, pear(UIDPrecondition, want)) {
 			t.Errorf("before %q: got %+v, want %q", rest, got, want)
+		}
+	}
+}
+
+func TestAClientsStatusWithoutABody(t *testing.T) {
+	const url = "https://api.example.com/apis/apps/v1/namespaces/orchard/deployments/pear"
+	pear := Object{"deployments.apps", "orchard", "pear"}
+	for text, want := range map[string]Object{
+		"io.kubernetes.client.openapi.ApiException: Conflict":                                             {},
+		"io.kubernetes.client.openapi.ApiException: Message: \nHTTP response code: 409":                   {},
+		"kubernetes.client.exceptions.ApiException: (409)":                                                {},
+		"(409)\nReason: Conflict":                                                                         {},
+		"k8s.Autorest.HttpOperationException: Operation returned an invalid status code 'Conflict'":       {},
+		"HttpError: failed\n  at f (/app/@kubernetes/client-node/api.js:1) {\n  statusCode: 409":          {},
+		"Error from server (Conflict)":                                                                    {},
+		"io.fabric8.kubernetes.client.KubernetesClientException: PUT at: " + url + ". Message: Conflict.": pear,
+		"ClientResponseError: 409, message='Conflict', url='" + url + "'":                                 pear,
+	} {
+		if got := scanAll(t, []byte(text)); len(got) != 1 || got[0].Type != Other || got[0].Object != want {
+			t.Errorf("%s: got %+v, want one about %+v", text, got, want)
 		}
 	}
 }
