@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/api/meta"
 
+	"github.com/truce-k8s/truce/cmd/truce/internal/diagnose"
 	"github.com/truce-k8s/truce/cmd/truce/internal/diagnose/logscan"
 	"github.com/truce-k8s/truce/cmd/truce/internal/history"
 	"github.com/truce-k8s/truce/internal/safe"
@@ -20,6 +21,7 @@ const maxHistory = 1000
 type historyCommand struct {
 	kube          kubeFlags
 	watch, owners bool
+	allNamespaces bool
 	output        string
 	limit         int
 }
@@ -36,7 +38,7 @@ nothing has to be set up beforehand. The object may have been deleted since.
 Nothing is written, and a Secret's values are never shown. kubectl's other
 connection flags, such as --as and --server, work too.`,
 		Example: `  truce history deploy/web -n shop
-  truce history deploy/web --watch
+  truce history deploy/web -A --watch
   truce history deploy/web --owners`,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE:              func(cmd *cobra.Command, args []string) error { return safe.Error(c.run(cmd, args)) },
@@ -44,6 +46,7 @@ connection flags, such as --as and --server, work too.`,
 	flags := cmd.Flags()
 	flags.BoolVarP(&c.watch, "watch", "w", false, "go on to show changes as they happen")
 	flags.BoolVar(&c.owners, "owners", false, "show who owns each field now, instead of the changes")
+	flags.BoolVarP(&c.allNamespaces, "all-namespaces", "A", false, "find the object in whichever namespace has it")
 	flags.StringVarP(&c.output, "output", "o", "text", "print `FORMAT`: text, or json with one object to a line")
 	flags.IntVar(&c.limit, "limit", 50, "go back at most `N` changes")
 	c.kube = addKubeFlags(flags)
@@ -59,7 +62,7 @@ func (c *historyCommand) run(cmd *cobra.Command, args []string) error {
 	if c.limit < 0 || c.limit > maxHistory {
 		return fmt.Errorf("--limit must be from 0 to %d", maxHistory)
 	}
-	source, err := c.source(args)
+	source, err := c.source(cmd.Context(), args)
 	if err != nil {
 		return err
 	}
@@ -84,7 +87,7 @@ func (c *historyCommand) run(cmd *cobra.Command, args []string) error {
 }
 
 // source reads KIND/NAME, or KIND NAME as kubectl also does.
-func (c *historyCommand) source(args []string) (history.Source, error) {
+func (c *historyCommand) source(ctx context.Context, args []string) (history.Source, error) {
 	parts := strings.Split(strings.Join(args, "/"), "/")
 	if len(parts) != 2 || parts[0] == "" || parts[1] == "" {
 		return history.Source{}, errors.New("name one object as KIND/NAME, such as deploy/web")
@@ -98,10 +101,27 @@ func (c *historyCommand) source(args []string) (history.Source, error) {
 		return history.Source{}, err
 	}
 	source := history.Source{Client: conn.client, Resource: mapping.Resource, Name: parts[1]}
-	if mapping.Scope.Name() == meta.RESTScopeNameNamespace {
+	switch {
+	case mapping.Scope.Name() != meta.RESTScopeNameNamespace:
+	case c.allNamespaces:
+		source.Namespace, err = onlyNamespace(ctx, source)
+	default:
 		source.Namespace = conn.namespace
 	}
-	return source, nil
+	return source, err
+}
+
+func onlyNamespace(ctx context.Context, source history.Source) (string, error) {
+	namespaces, err := source.Namespaces(ctx)
+	switch title := source.Resource.GroupResource().String() + "/" + source.Name; {
+	case err != nil:
+		return "", err
+	case len(namespaces) == 0:
+		return "", fmt.Errorf("no namespace has %s: if it was deleted, name its namespace with -n", title)
+	case len(namespaces) > 1:
+		return "", fmt.Errorf("%s is in each of %s: choose one with -n", title, diagnose.Few(namespaces))
+	}
+	return namespaces[0], nil
 }
 
 func showOwners(ctx context.Context, out *historyPrinter, source history.Source) error {

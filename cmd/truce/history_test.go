@@ -87,6 +87,22 @@ func TestDiagnosingARealCluster(t *testing.T) {
 	expect("history|cm/y", "configmaps/y in .* was not found")
 	expect("history|wombat/x", `no resource type "wombat"`)
 	expect("history|svc/x", "missing permission to list services in namespace "+env.Namespace)
+	expect("history|cm/x|-A", "missing permission to list configmaps across the cluster")
+	everywhere := func(object, want string) {
+		t.Helper()
+		var out bytes.Buffer
+		_, err := execute(t.Context(), nil, &out, "history", object, "-A", "--kubeconfig", kubeconfig, "--cache-dir", t.TempDir())
+		if got := fmt.Sprint(&out, err); !strings.Contains(got, want) {
+			t.Errorf("history %s -A: %q is not in\n%s", object, want, got)
+		}
+	}
+	everywhere("cm/x", "configmaps/x in "+env.Namespace)
+	everywhere("cm/y", "no namespace has configmaps/y")
+	everywhere("ns/default", "namespaces/default\n")
+	if err := env.Client.Create(t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "x"}}); err != nil {
+		t.Fatal(err)
+	}
+	everywhere("cm/x", "is in each of default, "+env.Namespace)
 	expect("explain|"+staleMessage, `^1\. configmaps/x in `+env.Namespace, `kubectl-edit changed: data.banner, data.mode`)
 
 	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "x"}, StringData: map[string]string{"key": "hunter1"}}

@@ -52,7 +52,9 @@ func (s Source) Namespaces(ctx context.Context) ([]string, error) {
 	}
 	var namespaces []string
 	for _, item := range list.Items {
-		namespaces = append(namespaces, item.GetNamespace())
+		if item.GetName() == s.Name { // An aggregated server may ignore the selector.
+			namespaces = append(namespaces, item.GetNamespace())
+		}
 	}
 	return namespaces, nil
 }
