@@ -33,10 +33,11 @@ type LibraryReport struct {
 // maxReportSize is how much of a record is read as a report.
 const maxReportSize = 64 << 10
 
-const quotedPattern = `"(?:[^"\\]|\\.)*"`
+const quotedPattern = `"(?:[^"\\]|\\.)*"?`
 
 // logPair matches a key and its value as zap, klog and slog write them, or else a string that is neither.
-var logPair = regexp.MustCompile(`(?:"(\w+)"[:=] ?|(\w+)=)(` + quotedPattern + `|\[(?:` + quotedPattern + `|\[[^\]]*\]|[^\]])*\]|[^\s,{}]*)|` + quotedPattern)
+// Closing quotes and brackets are optional, so that no text is searched twice.
+var logPair = regexp.MustCompile(`(?:"(\w+)"[:=] ?|(\w+)=)(` + quotedPattern + `|\[(?:` + quotedPattern + `|\[[^\]]*\]?|[^\]])*\]?|[^\s,{}]*)|` + quotedPattern)
 
 // readReport returns false for a record that is no report.
 func readReport(record string) (LibraryReport, bool) {
