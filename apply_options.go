@@ -5,12 +5,12 @@ import (
 	"fmt"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/utils/ptr"
+	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/truce-k8s/truce/internal/apply"
 	"github.com/truce-k8s/truce/internal/apply/intent"
-	"github.com/truce-k8s/truce/internal/apply/ownership"
+	"github.com/truce-k8s/truce/internal/object"
 )
 
 // An ApplyOption changes how [Apply] and [ApplyStatus] work. It goes among
@@ -22,62 +22,53 @@ import (
 // cannot have is an error.
 type ApplyOption struct {
 	name  string
-	apply func(*applySettings) error
+	apply func(*apply.Call) error
 }
 
 // ApplyToApply implements client.ApplyOption.
 func (ApplyOption) ApplyToApply(*client.ApplyOptions) {}
 
-type applySettings struct {
-	desired    client.Object
-	kind       schema.GroupVersionKind
-	options    client.ApplyOptions
-	rules      ownership.Rules
-	keep       []intent.Pattern
-	into       client.Object
-	alwaysSend bool
-}
-
-func newApplySettings(desired client.Object, kind schema.GroupVersionKind, opts []client.ApplyOption) (*applySettings, error) {
-	s := &applySettings{desired: desired, kind: kind}
+func newApplyCall(c client.Client, desired client.Object, part intent.Part, opts []client.ApplyOption) (*apply.Call, error) {
+	if object.IsNil(desired) || desired.GetName() == "" {
+		return nil, errors.New("an object with a name is needed")
+	}
+	kind, err := c.GroupVersionKindFor(desired)
+	if err != nil {
+		return nil, err
+	}
+	call := &apply.Call{Client: c, Desired: desired, Kind: kind, Part: part, Unsettled: newOwnershipError}
 	for i, opt := range opts {
 		own, isOwn := opt.(ApplyOption)
 		switch {
 		case opt == nil, isOwn && own.apply == nil:
 			return nil, fmt.Errorf("option %d is empty", i+1)
 		case !isOwn:
-			opt.ApplyToApply(&s.options)
+			opt.ApplyToApply(&call.Options)
 		default:
-			if err := own.apply(s); err != nil {
+			if err := own.apply(call); err != nil {
 				return nil, fmt.Errorf("option %s: %w", own.name, err)
 			}
 		}
 	}
-	if len(s.rules.Leave)+len(s.rules.LeaveTo) > 0 {
-		// Said outright, so that it overrules a wrapper that forces by default.
-		s.rules.TakeRest, s.options.Force = isForced(&s.options), ptr.To(false)
-	}
-	return s, nil
+	return call, nil
 }
-
-func isForced(options *client.ApplyOptions) bool { return options.Force != nil && *options.Force }
 
 // KeepZero says that the zero values at paths are meant, as in "spec.paused".
 // They are sent even if the Go type would omit them. A nil pointer stays unset.
 func KeepZero(paths ...string) ApplyOption {
-	return pathOption("KeepZero", paths, func(s *applySettings) *[]intent.Pattern { return &s.keep })
+	return pathOption("KeepZero", paths, func(s *apply.Call) *[]intent.Pattern { return &s.Keep })
 }
 
 // Take forces the fields at and below paths, whoever owns them. A list or map
 // that the server treats as one value can only be taken whole.
 func Take(paths ...string) ApplyOption {
-	return pathOption("Take", paths, func(s *applySettings) *[]intent.Pattern { return &s.rules.Take })
+	return pathOption("Take", paths, func(s *apply.Call) *[]intent.Pattern { return &s.Rules.Take })
 }
 
 // TakeFrom forces the fields that the given field managers own. One that is
 // shared with any other is still an ownership conflict.
 func TakeFrom(managers ...string) ApplyOption {
-	return managerOption("TakeFrom", managers, func(s *applySettings) *[]string { return &s.rules.TakeFrom })
+	return managerOption("TakeFrom", managers, func(s *apply.Call) *[]string { return &s.Rules.TakeFrom })
 }
 
 // Leave does without the fields at and below paths where another field manager
@@ -88,12 +79,12 @@ func TakeFrom(managers ...string) ApplyOption {
 // that the server treats as one value can only be left whole: with a path into
 // it, it is neither left nor taken, and stays an ownership conflict.
 func Leave(paths ...string) ApplyOption {
-	return pathOption("Leave", paths, func(s *applySettings) *[]intent.Pattern { return &s.rules.Leave })
+	return pathOption("Leave", paths, func(s *apply.Call) *[]intent.Pattern { return &s.Rules.Leave })
 }
 
 // LeaveTo is [Leave] for the fields that the given field managers own.
 func LeaveTo(managers ...string) ApplyOption {
-	return managerOption("LeaveTo", managers, func(s *applySettings) *[]string { return &s.rules.LeaveTo })
+	return managerOption("LeaveTo", managers, func(s *apply.Call) *[]string { return &s.Rules.LeaveTo })
 }
 
 // Inherit makes ours what the given field managers wrote by Create, Update or
@@ -105,17 +96,22 @@ func LeaveTo(managers ...string) ApplyOption {
 // has to be sent costs a dry run more. Moving needs the verb patch on the object
 // itself, also for status, and a dry run does not show what it would remove.
 func Inherit(managers ...string) ApplyOption {
-	return managerOption("Inherit", managers, func(s *applySettings) *[]string { return &s.rules.Inherit })
+	return managerOption("Inherit", managers, func(s *apply.Call) *[]string { return &s.Rules.Inherit })
 }
 
 // Into puts the stored object in obj, which is typed or unstructured, if the
 // apply succeeds. Do not apply obj afterwards: that would claim all its fields.
 func Into(obj client.Object) ApplyOption {
-	return ApplyOption{"Into", func(s *applySettings) error {
-		if isNil(obj) {
+	return ApplyOption{"Into", func(s *apply.Call) error {
+		if object.IsNil(obj) {
 			return errors.New("the object is nil")
 		}
-		s.into = obj
+		if _, untyped := obj.(runtime.Unstructured); !untyped {
+			if kind, err := s.Client.GroupVersionKindFor(obj); err != nil || kind != s.Kind {
+				return fmt.Errorf("%T cannot hold a %s", obj, s.Kind.Kind)
+			}
+		}
+		s.Into = obj
 		return nil
 	}}
 }
@@ -123,13 +119,13 @@ func Into(obj client.Object) ApplyOption {
 // AlwaysSend sends the apply even if the cache shows that it would change
 // nothing. Use it where no event will bring the caller back to a change that the
 // cache has yet to see.
-var AlwaysSend = ApplyOption{"AlwaysSend", func(s *applySettings) error {
-	s.alwaysSend = true
+var AlwaysSend = ApplyOption{"AlwaysSend", func(s *apply.Call) error {
+	s.AlwaysSend = true
 	return nil
 }}
 
-func pathOption(name string, paths []string, list func(*applySettings) *[]intent.Pattern) ApplyOption {
-	return ApplyOption{name, func(s *applySettings) error {
+func pathOption(name string, paths []string, list func(*apply.Call) *[]intent.Pattern) ApplyOption {
+	return ApplyOption{name, func(s *apply.Call) error {
 		if len(paths) == 0 {
 			return errors.New("no path is given")
 		}
@@ -138,17 +134,17 @@ func pathOption(name string, paths []string, list func(*applySettings) *[]intent
 			if err != nil {
 				return err
 			}
-			if err := pattern.Check(s.desired); err != nil {
+			if err := pattern.Check(s.Desired); err != nil {
 				return fmt.Errorf("path %q: %w", text, err)
 			}
-			*list(s) = append(*list(s), pattern.InBody(s.kind))
+			*list(s) = append(*list(s), pattern.InBody(s.Kind))
 		}
 		return nil
 	}}
 }
 
-func managerOption(name string, managers []string, list func(*applySettings) *[]string) ApplyOption {
-	return ApplyOption{name, func(s *applySettings) error {
+func managerOption(name string, managers []string, list func(*apply.Call) *[]string) ApplyOption {
+	return ApplyOption{name, func(s *apply.Call) error {
 		if len(managers) == 0 || slices.Contains(managers, "") {
 			return errors.New("a field manager's name is missing")
 		}

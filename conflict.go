@@ -1,9 +1,6 @@
 package truce
 
 import (
-	"errors"
-	"strings"
-
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -26,7 +23,7 @@ type ConflictError struct {
 	status apierrors.StatusError
 }
 
-func newConflictError(status metav1.Status, refusal *merge.Refusal) *ConflictError {
+func newConflictError(status metav1.Status, refusal *merge.Refusal) error {
 	e := &ConflictError{Rule: string(refusal.Rule), Managers: refusal.Managers}
 	for _, path := range refusal.Ours {
 		e.Ours = append(e.Ours, path.String())
@@ -46,15 +43,3 @@ func (e *ConflictError) Status() metav1.Status { return e.status.Status() }
 
 // Unwrap returns the conflict as an *apierrors.StatusError.
 func (e *ConflictError) Unwrap() error { return &e.status }
-
-// staleStatus returns the status of a conflict that a fresh read can end. A
-// conflict over who owns a field is not one.
-func staleStatus(err error) (metav1.Status, bool) {
-	var api apierrors.APIStatus
-	if !apierrors.IsConflict(err) || !errors.As(err, &api) {
-		return metav1.Status{}, false
-	}
-	status := api.Status()
-	ownership := apierrors.HasStatusCause(err, metav1.CauseTypeFieldManagerConflict) || strings.HasPrefix(status.Message, "Apply failed with")
-	return status, !ownership
-}

@@ -29,6 +29,14 @@ func TestImportsNoModuleBeyondControllerRuntime(t *testing.T) {
 	equal(t, "further modules", slices.DeleteFunc(ours, func(module string) bool { return slices.Contains(allowed, module) }), nil)
 }
 
+func TestResolveKnowsNeitherOfItsAdapters(t *testing.T) {
+	t.Parallel()
+	out, err := exec.CommandContext(t.Context(), "go", "list", "-f", `{{join .Imports " "}}`, "./internal/resolve").Output()
+	must(t, err)
+	equal(t, "it imports merge", strings.Contains(string(out), modulePath+"/internal/merge"), true)
+	equal(t, "its adapters' imports", regexp.MustCompile(`\S*(controller-runtime|net/http)\S*`).FindAllString(string(out), -1), nil)
+}
+
 // The diagram is the rule: a package may import only those that its arrows lead to.
 func TestImportsFollowTheArchitectureDiagram(t *testing.T) {
 	t.Parallel()
@@ -48,7 +56,7 @@ func TestImportsFollowTheArchitectureDiagram(t *testing.T) {
 	}
 }
 
-// arrows lead from each part of the module to others. A part is a package with those below it.
+// arrows lead from each package of the module to others.
 type arrows map[string]sets.Set[string]
 
 func (a arrows) add(from, to string) { a[from] = a[from].Union(sets.New(to)) }
@@ -84,8 +92,7 @@ func importArrows(t *testing.T) arrows {
 		if dir == "." || dir == "" {
 			return "truce"
 		}
-		part, _, _ := strings.Cut(strings.TrimPrefix(dir, "internal/"), "/")
-		return part
+		return path.Base(dir)
 	}
 	actual := arrows{}
 	must(t, fs.WalkDir(os.DirFS("."), ".", func(name string, entry fs.DirEntry, err error) error {

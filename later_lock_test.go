@@ -3,9 +3,9 @@ package truce_test
 import (
 	"context"
 	"errors"
+	"strings"
 	"testing"
 
-	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -123,24 +123,27 @@ func TestALaterLockIsFreeAgain(t *testing.T) {
 			must(t, o.c.Update(ctx, &list.Items[0], truce.Strict))
 		})
 	})
-	t.Run("after one refusal and a new read, but not for a blind retry", func(t *testing.T) {
+	t.Run("for a copy that is read after the merge, but not for the merged one", func(t *testing.T) {
 		for _, live := range []bool{false, true} {
 			o := startOvertaken(t)
 			reader := map[bool]client.Reader{false: o.c, true: o.mgr.GetAPIReader()}[live]
 			reconciling(t, func(ctx context.Context) {
-				w, err := mergePast(ctx, o)
+				merged, err := mergePast(ctx, o)
 				must(t, err)
-				// What was decided before this read still rests on the stale copy.
-				must(t, reader.Get(ctx, o.key("w"), w))
-				label("lock", "ours")(w)
-				for _, blind := range []*widget{w, w, w.DeepCopy()} {
+				asText := merged.DeepCopy()
+				asText.ResourceVersion = strings.Clone(merged.ResourceVersion)
+				refused(t, o.c.Update(ctx, asText, truce.Strict), "strict")
+
+				fresh := &widget{}
+				must(t, reader.Get(ctx, o.key("w"), fresh))
+				equal(t, "the version that was read", fresh.ResourceVersion, merged.ResourceVersion)
+				label("lock", "ours")(merged)
+				for _, blind := range []*widget{merged, merged, merged.DeepCopy()} {
 					refused(t, o.c.Update(ctx, blind), "writes-labels")
 				}
-				must(t, retry.RetryOnConflict(retry.DefaultRetry, func() error {
-					must(t, reader.Get(ctx, o.key("w"), w))
-					label("lock", "ours")(w)
-					return o.c.Update(ctx, w)
-				}))
+				fresh = fresh.DeepCopy()
+				label("lock", "ours")(fresh)
+				must(t, o.c.Update(ctx, fresh))
 			})
 		}
 	})

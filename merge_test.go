@@ -407,7 +407,7 @@ func TestBases(t *testing.T) {
 		w, other := o.widget("w"), o.widget("other")
 		o.Create(w, other)
 		o.rival(w, label("a", "b"))
-		o.FailRequest(trucetest.Match{Verbs: trucetest.List}, http.StatusGone)
+		o.FailRequest(trucetest.Match{Verbs: trucetest.List, Times: 2}, http.StatusGone)
 		refused(t, o.update(w, increment), "no-base")
 		// The widget existed at this version, but was never read with it.
 		w.ResourceVersion = other.ResourceVersion

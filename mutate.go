@@ -4,14 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"reflect"
+	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
-	"github.com/truce-k8s/truce/internal/bases"
+	adapter "github.com/truce-k8s/truce/internal/client"
 	"github.com/truce-k8s/truce/internal/commit"
 )
 
@@ -24,7 +23,7 @@ var (
 	// ErrRecreated is found by errors.Is in the error of a [Mutate] whose object
 	// has been replaced by another of the same name. The error also satisfies
 	// apierrors.IsNotFound.
-	ErrRecreated = errors.New("the object was deleted, and another has its name")
+	ErrRecreated = adapter.ErrRecreated
 )
 
 // PartialCommitError is a [Mutate] that changed both status and the rest of an
@@ -48,10 +47,12 @@ func (e *PartialCommitError) Error() string {
 // would repeat the stored half.
 func (e *PartialCommitError) Unwrap() error {
 	if apierrors.IsConflict(e.Err) {
-		return nil
+		return errHalfStored
 	}
 	return e.Err
 }
+
+var errHalfStored = errors.New("only one half of the change was stored")
 
 // A MutateOption changes how [Mutate] and its helpers work.
 type MutateOption struct{ trustCache bool }
@@ -87,81 +88,25 @@ var TrustCache = MutateOption{trustCache: true}
 // c can be any client. If it is not Truce's, or obj is metadata only, each call
 // is a Get and a patch under an optimistic lock, which needs the verb patch.
 func Mutate[T client.Object](ctx context.Context, c client.Client, obj T, change func(T) error, opts ...MutateOption) error {
-	_, err := mutate(ctx, c, obj, func(current T, _ int64) error { return change(current) }, opts)
+	_, err := adapter.Mutate(ctx, c, obj, newMutation(opts, func(current T, _ int64) error { return change(current) }))
 	return err
 }
 
-// mutate also hands change the generation that its caller last read, or 0.
-func mutate[T client.Object](ctx context.Context, c client.Client, obj T, change func(current T, read int64) error, opts []MutateOption) (changed bool, err error) {
-	if isNil(obj) || obj.GetName() == "" {
-		return false, errors.New("truce: Mutate needs an object with a name")
-	}
-	scratch := emptyLike(obj)
-	ours, at, err := findClient(ctx, c, obj, scratch)
-	if ours != nil && err != nil {
-		return false, err
-	}
-	held := holder{generation: obj.GetGeneration()}
-	if ours != nil {
-		if held = ours.memory.held(at.id(), obj); held.generation == 0 {
-			held.generation = obj.GetGeneration()
-		}
-	}
-
-	uid := obj.GetUID()
-	call := commit.Call{Change: func(current client.Object) error {
-		if uid != "" && current.GetUID() != uid {
-			return recreatedError(c, current, uid)
-		}
-		typed, _ := current.(T)
-		return change(typed, held.generation)
-	}}
-	for _, opt := range opts {
-		call.TrustCache = call.TrustCache || opt.trustCache
-	}
-
-	var outcome commit.Outcome
-	if ours != nil && ours.canUpdate(obj) {
-		queues, line := ours.queues, commit.Line{Client: c, Type: reflect.TypeOf(obj), Kind: at.kind, Key: at.key}
-		if !reflect.ValueOf(c).Comparable() {
-			queues, line = commit.NewQueues(), commit.Line{}
-		}
-		outcome = queues.Do(ctx, line, &updateStore{ours: ours, caller: c, at: at, like: emptyLike(obj)}, call)
-	} else {
-		store := &patchStore{client: c, key: client.ObjectKeyFromObject(obj), like: emptyLike(obj)}
-		switch {
-		case ours == nil && err == nil:
-			store.first = scratch
-		case ours == nil && !apierrors.IsNotFound(err):
-			return false, err
-		}
-		outcome = commit.NewQueues().Do(ctx, commit.Line{}, store, call)
-	}
-	if outcome.Err != nil && !outcome.Partial {
-		return false, outcome.Err
-	}
-
-	overwrite(obj, clone(outcome.Stored))
-	if ours != nil {
-		if held.generation == obj.GetGeneration() {
-			held.generation = 0
-		}
-		ours.memory.hold(at.id(), obj, held)
-		// The shelf has the result already, but not that obj now holds it whole.
-		form, updatable := ours.updatable(obj)
-		view := ours.registry.View(form, at.key)
-		if updatable && !outcome.Rehearsed && (sessionOf(ctx) != nil || view != nil && view.Transform() != nil) {
-			ours.keep(ctx, bases.NewCopy(outcome.Stored, nil, obj))
-		}
-	}
-	if outcome.Partial {
-		return true, &PartialCommitError{StatusStored: outcome.StatusFirst, Err: outcome.Err}
-	}
-	return outcome.Changed, nil
+// CreateOrMutate is [Mutate] on the object of obj's name, whatever its UID. If
+// there is none, it applies change to a copy of obj and creates that, and then
+// stores its status if the server has set that aside. Of several callers that
+// race, one creates and the others mutate.
+func CreateOrMutate[T client.Object](ctx context.Context, c client.Client, obj T, change func(T) error, opts ...MutateOption) (controllerutil.OperationResult, error) {
+	return adapter.CreateOrMutate(ctx, c, obj, newMutation(opts, func(current T, _ int64) error { return change(current) }))
 }
 
-func recreatedError(c client.Client, current client.Object, uid types.UID) error {
-	kind, _ := c.GroupVersionKindFor(current) // The object has just been read, so its kind is known.
-	notFound := apierrors.NewNotFound(schema.GroupResource{Group: kind.Group, Resource: kind.Kind}, current.GetName())
-	return fmt.Errorf("%w with UID %s: %w", notFound, uid, ErrRecreated)
+func newMutation[T client.Object](opts []MutateOption, change func(current T, read int64) error) adapter.Mutation {
+	return adapter.Mutation{
+		TrustCache: slices.Contains(opts, TrustCache),
+		Partial:    func(statusStored bool, cause error) error { return &PartialCommitError{statusStored, cause} },
+		Change: func(current client.Object, read int64) error {
+			typed, _ := current.(T)
+			return change(typed, read)
+		},
+	}
 }

@@ -11,17 +11,19 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
+	adapter "github.com/truce-k8s/truce/internal/client"
 	"github.com/truce-k8s/truce/internal/merge"
 	"github.com/truce-k8s/truce/internal/object"
+	"github.com/truce-k8s/truce/internal/resolve"
 	"github.com/truce-k8s/truce/internal/views"
 )
 
-// defaultBaseMemory bounds the versions that were read outside a [Reconciler] and
-// that the cache no longer holds.
-const defaultBaseMemory = 4 << 20
+// defaultBaseMemory bounds the versions that neither the cache nor a [Reconciler] holds.
+const defaultBaseMemory = 6 << 20
 
 // An Option configures [NewManager].
 type Option struct {
@@ -30,12 +32,13 @@ type Option struct {
 }
 
 type settings struct {
-	scheme      *runtime.Scheme
-	strictAll   bool
-	strict      sets.Set[schema.GroupKind]
-	independent map[schema.GroupVersionKind][]object.Path
-	observeOnly bool
-	baseMemory  int
+	scheme                     *runtime.Scheme
+	strictAll                  bool
+	strict                     sets.Set[schema.GroupKind]
+	independent                map[schema.GroupVersionKind][]object.Path
+	dependsOn                  map[schema.GroupVersionKind][]object.Path
+	observeOnly, skipUnchanged bool
+	baseMemory                 int
 }
 
 func newSettings(scheme *runtime.Scheme, opts []Option) (*settings, error) {
@@ -43,6 +46,7 @@ func newSettings(scheme *runtime.Scheme, opts []Option) (*settings, error) {
 		scheme:      scheme,
 		strict:      sets.Set[schema.GroupKind]{},
 		independent: map[schema.GroupVersionKind][]object.Path{},
+		dependsOn:   map[schema.GroupVersionKind][]object.Path{},
 		baseMemory:  defaultBaseMemory,
 	}
 	for i, opt := range opts {
@@ -57,8 +61,17 @@ func newSettings(scheme *runtime.Scheme, opts []Option) (*settings, error) {
 		if s.isStrict(kind) {
 			return nil, fmt.Errorf("truce: option Independent: %s is never merged, by StrictFor or StrictForAll", kind.Kind)
 		}
+		for _, path := range s.dependsOn[kind] {
+			if slices.ContainsFunc(s.independent[kind], func(other object.Path) bool { return other.Is(path...) }) {
+				return nil, fmt.Errorf("truce: %s of %s is given to both Independent and DependsOn", path, kind.Kind)
+			}
+		}
 	}
 	return s, nil
+}
+
+func (s *settings) policy(kind schema.GroupVersionKind) resolve.Policy {
+	return resolve.Policy{Strict: s.isStrict(kind), ObserveOnly: s.observeOnly, Independent: s.independent[kind], DependsOn: s.dependsOn[kind]}
 }
 
 func (s *settings) isStrict(kind schema.GroupVersionKind) bool {
@@ -66,13 +79,13 @@ func (s *settings) isStrict(kind schema.GroupVersionKind) bool {
 }
 
 func (s *settings) kindOf(obj client.Object) (schema.GroupVersionKind, error) {
-	if isNil(obj) {
+	if object.IsNil(obj) {
 		return schema.GroupVersionKind{}, errors.New("the object is nil")
 	}
 	return apiutil.GVKForObject(obj, s.scheme)
 }
 
-// StrictFor turns merging off for the kinds of objs, in all their versions.
+// StrictFor sends the writes of the kinds of objs, in all their versions, as they are. See [Strict].
 func StrictFor(objs ...client.Object) Option {
 	return Option{"StrictFor", func(s *settings) error {
 		if len(objs) == 0 {
@@ -89,7 +102,7 @@ func StrictFor(objs ...client.Object) Option {
 	}}
 }
 
-// StrictForAll turns merging off. Reads still show the process's own writes.
+// StrictForAll is [StrictFor] every kind. Reads still show the process's own writes.
 func StrictForAll() Option {
 	return Option{"StrictForAll", func(s *settings) error {
 		s.strictAll = true
@@ -98,7 +111,8 @@ func StrictForAll() Option {
 }
 
 // ObserveOnly merges nothing, and reports what would have been merged: in the
-// log, in the conflict's text, and as refusals by the rule "observe-only".
+// log, in the conflict's text, and as refusals by the rule "observe-only". A patch
+// that erases another writer's list items is reported, and stored as it is.
 func ObserveOnly() Option {
 	return Option{"ObserveOnly", func(s *settings) error {
 		s.observeOnly = true
@@ -117,7 +131,21 @@ func ObserveOnly() Option {
 // except to one finalizer, owner UID or condition type. Truce cannot check the
 // declaration, and a false one allows wrong merges.
 func Independent(obj client.Object, paths ...string) Option {
-	return Option{"Independent", func(s *settings) error {
+	return pathsOption("Independent", obj, paths, merge.ParseIndependent, func(s *settings) map[schema.GroupVersionKind][]object.Path { return s.independent })
+}
+
+// DependsOn declares that writes of obj's kind and version rest on each of paths. No
+// write is merged past another writer's change at, above or below one of them.
+//
+//	truce.DependsOn(&v1.Widget{}, "metadata.annotations[example.com/paused]", "status.conditions[Synced]")
+//
+// Paths are written as for [Independent], over which this wins.
+func DependsOn(obj client.Object, paths ...string) Option {
+	return pathsOption("DependsOn", obj, paths, merge.ParseDependency, func(s *settings) map[schema.GroupVersionKind][]object.Path { return s.dependsOn })
+}
+
+func pathsOption(name string, obj client.Object, paths []string, parse func(string) (object.Path, error), byKind func(*settings) map[schema.GroupVersionKind][]object.Path) Option {
+	return Option{name, func(s *settings) error {
 		kind, err := s.kindOf(obj)
 		if err != nil {
 			return err
@@ -126,7 +154,7 @@ func Independent(obj client.Object, paths ...string) Option {
 			return fmt.Errorf("no path is given for %s", kind.Kind)
 		}
 		for _, text := range paths {
-			path, err := merge.ParseIndependent(text)
+			path, err := parse(text)
 			if err != nil {
 				return err
 			}
@@ -135,8 +163,24 @@ func Independent(obj client.Object, paths ...string) Option {
 					return fmt.Errorf("path %q of %s: %w", text, kind.Kind, err)
 				}
 			}
-			s.independent[kind] = append(s.independent[kind], path)
+			byKind(s)[kind] = append(byKind(s)[kind], path)
 		}
+		return nil
+	}}
+}
+
+// SkipUnchanged sends no update, patch or apply inside a [Reconciler] that is known to
+// change nothing: it says only what the cached object holds, or it changed nothing of the
+// same content in the last ten minutes, as when CreateOrUpdate drops the server's defaults.
+// The caller's object is left holding the cached one.
+//
+// A skipped write is no lock: like a cached read, it misses another's change until the
+// watch brings that. Never skipped are [Strict] writes, dry runs, locked patches, and
+// objects that no synced informer shows for certain. Storage migration, which rewrites
+// objects on purpose, needs Strict.
+func SkipUnchanged() Option {
+	return Option{"SkipUnchanged", func(s *settings) error {
+		s.skipUnchanged = true
 		return nil
 	}}
 }
@@ -151,33 +195,29 @@ func Independent(obj client.Object, paths ...string) Option {
 // namespaces gives a true state of each, not of all together.
 func WaitForCache(timeout time.Duration) client.ListOption { return views.Wait(timeout) }
 
-// Strict is an option for Update and Status().Update: do not merge this write.
+// Strict is an option for Update and Patch, also of status: send this write as it is.
+// An update is not merged, a patch's lists are not guarded, and neither is skipped.
 // Use it where the write rests on a field that the merge table would let change.
 var Strict = strictOption{}
 
 type strictOption struct{}
 
-// strictMark rides in a field of the options that is never sent, so that it
-// survives wrappers that fold a list of options into one.
-const strictMark = "truce/strict"
-
 func (strictOption) ApplyToUpdate(options *client.UpdateOptions) {
-	raw := options.Raw.DeepCopy()
-	if raw == nil {
-		raw = &metav1.UpdateOptions{}
-	}
-	raw.Kind = strictMark
-	options.Raw = raw
+	raw := ptr.Deref(options.Raw, metav1.UpdateOptions{})
+	raw.Kind = adapter.StrictMark
+	options.Raw = &raw
+}
+
+func (strictOption) ApplyToPatch(options *client.PatchOptions) {
+	raw := ptr.Deref(options.Raw, metav1.PatchOptions{})
+	raw.Kind = adapter.StrictMark
+	options.Raw = &raw
 }
 
 func (s strictOption) ApplyToSubResourceUpdate(options *client.SubResourceUpdateOptions) {
 	s.ApplyToUpdate(&options.UpdateOptions)
 }
 
-// askedStrict looks at each option alone, as a later one can replace Raw.
-func askedStrict[O any](opts []O, apply func(O) *client.UpdateOptions) bool {
-	return slices.ContainsFunc(opts, func(opt O) bool {
-		raw := apply(opt).Raw
-		return raw != nil && raw.Kind == strictMark
-	})
+func (s strictOption) ApplyToSubResourcePatch(options *client.SubResourcePatchOptions) {
+	s.ApplyToPatch(&options.PatchOptions)
 }

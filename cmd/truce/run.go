@@ -22,6 +22,7 @@ import (
 	"github.com/truce-k8s/truce/cmd/truce/internal/proxy/child"
 	"github.com/truce-k8s/truce/cmd/truce/internal/proxy/record"
 	"github.com/truce-k8s/truce/internal/fault"
+	"github.com/truce-k8s/truce/internal/transport"
 )
 
 // exitCode is the error of a command that ends with a code of its choosing, and
@@ -180,15 +181,15 @@ func (f *runFlags) withFaults(ctx context.Context, cmd *cobra.Command, cfg *rest
 func (f *runFlags) startProxy(upstream *rest.Config, out *runPrinter) (*proxy.Proxy, *record.Recorder, error) {
 	// Each needs the other, and nothing is recorded before there is a grant.
 	var started atomic.Pointer[proxy.Proxy]
-	var history func(proxy.Key) []proxy.Step
+	var history func(proxy.Key) []transport.Step
 	if f.report != "" {
-		history = func(key proxy.Key) []proxy.Step { return started.Load().History(key) }
+		history = func(key proxy.Key) []transport.Step { return started.Load().History(key) }
 	}
 	recorder := record.New(history)
 	p, err := proxy.Start(proxy.Options{
 		Upstream: upstream, Hold: f.hold, Trace: f.report != "", DisconnectOn: fault.ErrConnection,
 		OnRequest: recorder.Request, OnWrite: recorder.Write,
-		OnConflict: func(c proxy.Conflict) {
+		OnConflict: func(c transport.Conflict) {
 			out.conflict(c)
 			recorder.Conflict(c)
 		},

@@ -7,9 +7,9 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/truce-k8s/truce/cmd/truce/internal/proxy"
 	"github.com/truce-k8s/truce/cmd/truce/internal/proxy/record"
 	"github.com/truce-k8s/truce/internal/merge"
+	"github.com/truce-k8s/truce/internal/transport"
 	"github.com/truce-k8s/truce/internal/wire"
 )
 
@@ -37,9 +37,9 @@ func (p *runPrinter) notef(format string, args ...any) {
 
 func (p *runPrinter) problem(err error) { p.linef("%s", err) }
 
-func (p *runPrinter) conflict(c proxy.Conflict) {
+func (p *runPrinter) conflict(c transport.Conflict) {
 	label := styled{red, "409"}
-	if c.Outcome == proxy.Merged {
+	if c.Outcome == transport.Merged {
 		label = styled{green, "conflict"}
 	}
 	p.notef("%s on %s of %s: %s", label, strings.TrimSpace(fmt.Sprint(c.Verb, " ", c.Subresource)), c.Key, c.Detail)

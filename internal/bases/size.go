@@ -1,9 +1,13 @@
 package bases
 
-import "reflect"
+import (
+	"reflect"
 
-// sizeOf estimates the heap that object holds.
-func sizeOf(object Object) int { return indirectSize(reflect.ValueOf(object), 0) }
+	"github.com/truce-k8s/truce/internal/object"
+)
+
+// sizeOf estimates the heap that obj holds.
+func sizeOf(obj object.Object) int { return indirectSize(reflect.ValueOf(obj), 0) }
 
 // indirectSize is the size of what v refers to, without v itself.
 func indirectSize(v reflect.Value, depth int) int {
@@ -22,7 +26,7 @@ func indirectSize(v reflect.Value, depth int) int {
 			size = int(v.Elem().Type().Size()) + indirectSize(v.Elem(), depth+1)
 		}
 	case reflect.Struct:
-		for i := range v.NumField() { //nolint:modernize // Fields allocates a description of each.
+		for i := range v.NumField() {
 			// Unexported pointers lead to shared things, such as a time zone.
 			if field := v.Field(i); field.CanInterface() || field.Kind() != reflect.Pointer {
 				size += indirectSize(field, depth+1)

@@ -14,7 +14,6 @@ import (
 	"sync/atomic"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/truce-k8s/truce/internal/object"
@@ -59,11 +58,13 @@ type Outcome struct {
 	// Stored is the object after the call, or after its first commit if Partial.
 	// It is shared, and must not be changed.
 	Stored client.Object
-	// Rehearsed means that Stored may come from a dry run, and so differ from
+	// MaybeDryRun means that Stored may come from a dry run, and so differ from
 	// the real object of its version.
-	Rehearsed bool
-	Changed   bool
-	Err       error
+	MaybeDryRun bool
+	// Changed means that the function changed something: Status, the Rest, or both.
+	// Where status is no subresource, it counts as the rest.
+	Changed, Status, Rest bool
+	Err                   error
 	// Partial means that the first of two commits was stored, and Err is the
 	// second's. StatusFirst says which was which.
 	Partial, StatusFirst bool
@@ -135,40 +136,26 @@ func (m *member) take(input client.Object) {
 		r.err = err
 		return
 	}
-	obj := clone(input)
+	obj := object.Clone(input)
 	err := m.Change(obj)
 	if err == nil {
-		err = tidy(input, obj)
+		err = checkResult(input, obj)
 	}
 	if err == nil {
 		// The function may have kept obj, or put memory of its own into it.
-		r.result, r.parts = clone(obj), changedParts(input, obj)
+		r.result, r.parts = object.Clone(obj), changedParts(input, obj)
 		m.staged.Store(r.parts != 0)
 	}
 	r.err = err
 }
 
-// tidy checks what a function made of before, and normalizes it.
-func tidy(before, after client.Object) error {
+// checkResult checks what a function made of before, and normalizes it.
+func checkResult(before, after client.Object) error {
 	if client.ObjectKeyFromObject(before) != client.ObjectKeyFromObject(after) ||
 		before.GetUID() != after.GetUID() || before.GetResourceVersion() != after.GetResourceVersion() {
 		return errors.New("the function changed the object's name, namespace, UID or resourceVersion")
 	}
 	return Normalize(after)
-}
-
-// Normalize turns the content of an unstructured object into JSON's types. Update
-// takes an int or a []string there, and DeepCopy panics on them.
-func Normalize(obj client.Object) error {
-	untyped, ok := obj.(runtime.Unstructured)
-	if !ok {
-		return nil
-	}
-	content, err := object.Normalize(untyped.UnstructuredContent())
-	if err == nil {
-		untyped.SetUnstructuredContent(content)
-	}
-	return err
 }
 
 func (m *member) hasLeft() bool {
@@ -178,9 +165,4 @@ func (m *member) hasLeft() bool {
 	default:
 		return false
 	}
-}
-
-func clone(obj client.Object) client.Object {
-	copied, _ := obj.DeepCopyObject().(client.Object)
-	return copied
 }

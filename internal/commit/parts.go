@@ -25,11 +25,10 @@ func changedParts(before, after client.Object) parts {
 	if !SameStatus(before, after) {
 		changed |= statusPart
 	}
-	rest := reflect.New(reflect.TypeOf(after).Elem())
-	rest.Elem().Set(reflect.ValueOf(after).Elem())
-	masked, _ := reflect.TypeAssert[client.Object](rest)
-	SetStatus(masked, before)
-	if !reflect.DeepEqual(before, masked) {
+	rest := object.EmptyLike(after)
+	object.Overwrite(rest, after)
+	SetStatus(rest, before)
+	if !reflect.DeepEqual(before, rest) {
 		changed |= mainPart
 	}
 	return changed

@@ -17,19 +17,19 @@ import (
 // that it has just answered to come back.
 const linger = time.Millisecond
 
-// Line identifies the calls that may share a write.
-type Line struct {
+// Key identifies the calls that may share a write.
+type Key struct {
 	// Client must be comparable. Two wrappers of one client add different options.
 	Client client.Client
 	Type   reflect.Type
 	Kind   schema.GroupVersionKind
-	Key    client.ObjectKey
+	Name   client.ObjectKey
 }
 
-// Queues holds a queue for each line that has calls in it.
+// Queues holds a queue for each key that has calls in it.
 type Queues struct {
-	mu     sync.Mutex
-	byLine map[Line]*queue
+	mu    sync.Mutex
+	byKey map[Key]*queue
 }
 
 type queue struct {
@@ -41,18 +41,18 @@ type queue struct {
 }
 
 // NewQueues returns an empty set of queues.
-func NewQueues() *Queues { return &Queues{byLine: map[Line]*queue{}} }
+func NewQueues() *Queues { return &Queues{byKey: map[Key]*queue{}} }
 
-// Do runs call in its line, and returns when it has an outcome or ctx ends.
-// store is used only if the line has no worker yet.
-func (qs *Queues) Do(ctx context.Context, line Line, store Store, call Call) Outcome {
+// Do runs call in the queue of key, and returns when it has an outcome or ctx ends.
+// store is used only if that queue has no worker yet.
+func (qs *Queues) Do(ctx context.Context, key Key, store Store, call Call) Outcome {
 	m := newMember(ctx, call)
 	qs.mu.Lock()
-	q := qs.byLine[line]
+	q := qs.byKey[key]
 	if q == nil {
 		q = &queue{filled: make(chan struct{}, 1)}
-		qs.byLine[line] = q
-		go qs.serve(line, q, store) //nolint:contextcheck // It outlives this call, and uses its members' contexts.
+		qs.byKey[key] = q
+		go qs.serve(key, q, store) //nolint:contextcheck // It outlives this call, and uses its members' contexts.
 	}
 	q.waiting = append(q.waiting, m)
 	if len(q.waiting) == q.wanted {
@@ -66,7 +66,7 @@ func (qs *Queues) Do(ctx context.Context, line Line, store Store, call Call) Out
 }
 
 // serve works until the queue is empty.
-func (qs *Queues) serve(line Line, q *queue, store Store) {
+func (qs *Queues) serve(key Key, q *queue, store Store) {
 	w := &worker{store: store}
 	var pending []*member
 	finished := false
@@ -79,13 +79,13 @@ func (qs *Queues) serve(line Line, q *queue, store Store) {
 		err := &UnknownError{Cause: fmt.Errorf("the client panicked: %v\n%s", recover(), debug.Stack())}
 		qs.mu.Lock()
 		defer qs.mu.Unlock()
-		delete(qs.byLine, line)
+		delete(qs.byKey, key)
 		for _, m := range append(pending, q.waiting...) {
 			m.finish(Outcome{Err: err})
 		}
 	}()
 	for {
-		if pending = qs.take(line, q, pending); len(pending) == 0 {
+		if pending = qs.take(key, q, pending); len(pending) == 0 {
 			finished = true
 			return
 		}
@@ -105,7 +105,7 @@ func (qs *Queues) serve(line Line, q *queue, store Store) {
 }
 
 // take adds the waiting members to pending. If there are none, the queue is gone.
-func (qs *Queues) take(line Line, q *queue, pending []*member) []*member {
+func (qs *Queues) take(key Key, q *queue, pending []*member) []*member {
 	qs.mu.Lock()
 	defer qs.mu.Unlock()
 	pending = slices.DeleteFunc(append(pending, q.waiting...), (*member).hasLeft)
@@ -115,7 +115,7 @@ func (qs *Queues) take(line Line, q *queue, pending []*member) []*member {
 	default:
 	}
 	if len(pending) == 0 {
-		delete(qs.byLine, line)
+		delete(qs.byKey, key)
 	}
 	return pending
 }

@@ -10,6 +10,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/truce-k8s/truce/internal/object"
+	"github.com/truce-k8s/truce/internal/wire"
 )
 
 const (
@@ -37,9 +40,9 @@ type answer struct {
 type batch struct {
 	input, result client.Object
 	// live means that input was read after all members had joined.
-	live      bool
-	rehearsed bool
-	parts     parts
+	live        bool
+	maybeDryRun bool
+	parts       parts
 	// answers are what the members get if the batch holds.
 	answers []answer
 	rest    []*member
@@ -77,8 +80,8 @@ func (w *worker) round(pending []*member) (answers []answer, again []*member) {
 		case newer != nil:
 			b.unstage()
 			input, live = newer, true
-		case rejection != nil && !apierrors.IsConflict(err):
-			return w.blame(b, rejection)
+		case rejection != nil && !wire.IsStale(err):
+			return w.bisect(b, rejection)
 		default:
 			return w.conclude(b, err)
 		}
@@ -121,7 +124,7 @@ func (w *worker) gather(ctx context.Context, pending []*member, input client.Obj
 		if r.parts != 0 {
 			b.result, b.parts = r.result, r.parts
 		}
-		b.answers = append(b.answers, answer{m, Outcome{Changed: r.parts != 0, Err: r.err}})
+		b.answers = append(b.answers, answer{m, Outcome{Changed: r.parts != 0, Status: r.parts&statusPart != 0, Rest: r.parts&mainPart != 0, Err: r.err}})
 	}
 	return b, nil
 }
@@ -131,7 +134,7 @@ func (w *worker) gather(ctx context.Context, pending []*member, input client.Obj
 func (w *worker) commit(ctx context.Context, b *batch) error {
 	write := func(before, after client.Object, status bool) error {
 		stored, err := w.store.Write(ctx, before, after, status)
-		b.rehearsed = b.rehearsed || err == nil && !stored
+		b.maybeDryRun = b.maybeDryRun || err == nil && !stored
 		return err
 	}
 	if b.parts != bothParts {
@@ -140,16 +143,16 @@ func (w *worker) commit(ctx context.Context, b *batch) error {
 	// A finalizer should be stored before the status that tells of what it guards,
 	// but the removal of the last one leaves no object to write status to.
 	statusFirst := b.input.GetDeletionTimestamp() != nil
-	first := clone(b.result)
+	first := object.Clone(b.result)
 	if err := write(b.input, first, statusFirst); err != nil {
 		return err
 	}
-	second := clone(first)
+	second := object.Clone(first)
 	if statusFirst {
 		second = b.result
 		second.SetResourceVersion(first.GetResourceVersion())
 		second.SetManagedFields(first.GetManagedFields())
-		SetStatus(second, clone(first))
+		SetStatus(second, object.Clone(first))
 	} else {
 		SetStatus(second, b.result)
 	}
@@ -168,11 +171,13 @@ func (w *worker) isRejection(b *batch, err error) bool {
 	switch {
 	case errors.Is(err, ErrUnknown) || !errors.As(err, &status):
 		return false
-	case apierrors.IsConflict(err):
-		// Admission can answer 409 too, and then no other version will help.
+	case wire.IsDenial(status.Status().Message):
+		return true
+	case wire.IsStale(err):
+		// A second 409 under one version is not about the version.
 		return w.conflicts > 0 && w.conflicted == b.input.GetResourceVersion()
 	}
-	return !apierrors.IsNotFound(err) && !apierrors.IsTooManyRequests(err) && !apierrors.IsUnauthorized(err)
+	return !wire.IsMissing(err, b.input.GetName()) && !apierrors.IsTooManyRequests(err) && !apierrors.IsUnauthorized(err)
 }
 
 // conclude ends a round whose write or confirmation gave err.
@@ -184,10 +189,10 @@ func (w *worker) conclude(b *batch, err error) (answers []answer, again []*membe
 			w.limit = 0
 		}
 		for i := range b.answers {
-			b.answers[i].outcome.Stored, b.answers[i].outcome.Rehearsed = b.result, b.rehearsed
+			b.answers[i].outcome.Stored, b.answers[i].outcome.MaybeDryRun = b.result, b.maybeDryRun
 		}
 		return b.answers, b.rest
-	case apierrors.IsConflict(err):
+	case wire.IsStale(err):
 		w.conflicts, w.conflicted = w.conflicts+1, b.input.GetResourceVersion()
 		return nil, b.unstage()
 	}
@@ -195,8 +200,8 @@ func (w *worker) conclude(b *batch, err error) (answers []answer, again []*membe
 	return b.fail(err)
 }
 
-// blame halves the batch until a rejection has one author.
-func (w *worker) blame(b *batch, rejection error) (answers []answer, again []*member) {
+// bisect halves the batch until a rejection has one author.
+func (w *worker) bisect(b *batch, rejection error) (answers []answer, again []*member) {
 	if changers := b.changers(); changers > 1 {
 		w.limit = changers / 2
 		return nil, b.unstage()

@@ -41,8 +41,9 @@ func AuthorOf(changes []Change, before, after object.Map) (Author, bool) {
 	if len(found) != 1 {
 		// A second write within one second leaves the entry's time as it was.
 		found = nil
+		find := finder{}
 		for _, change := range filter(changes, func(c Change) bool { return c.Op != Removed }) {
-			for _, entry := range owners(change, after) {
+			for _, entry := range find.owners(change, after) {
 				if a := authorIn(entry); a.Time.IsZero() || !a.Time.Before(latest) {
 					note(a)
 				}
@@ -58,4 +59,20 @@ func AuthorOf(changes []Change, before, after object.Map) (Author, bool) {
 func authorIn(entry value) Author {
 	at, _ := time.Parse(time.RFC3339, entry.field("time").text()) // None gives the zero time.
 	return Author{entry.field("manager").text(), entry.field("operation").text(), entry.field("subresource").text(), at.UTC()}
+}
+
+// LastWriters names the managers whose entries in obj have the latest time. It is
+// the best guess at the other writer when there is no base.
+func LastWriters(obj object.Map) []string {
+	var latest time.Time
+	var entries []value
+	for _, item := range metadata(obj, "managedFields").items() {
+		switch at := authorIn(some(item)).Time; {
+		case at.After(latest):
+			latest, entries = at, []value{some(item)}
+		case at.Equal(latest):
+			entries = append(entries, some(item))
+		}
+	}
+	return managerNames(entries)
 }

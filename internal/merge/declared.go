@@ -23,3 +23,12 @@ func ParseIndependent(text string) (object.Path, error) {
 	}
 	return path, nil
 }
+
+// ParseDependency reads a path that a user declares writes to depend on.
+func ParseDependency(text string) (object.Path, error) {
+	path, err := object.ParsePath(text)
+	if err == nil && (path[0] == object.Wildcard || isBookkeeping(path[:min(len(path), 2)])) {
+		return nil, fmt.Errorf("path %q: name a field, such as status.phase; to depend on all, use StrictFor", text)
+	}
+	return path, err
+}

@@ -49,6 +49,8 @@ type Change struct {
 
 	// independent means that Path was declared to meet nothing but itself.
 	independent bool
+	// lostReadiness is set on another writer's change that made the object less ready.
+	lostReadiness bool
 }
 
 // InStatus reports whether the change lies under status.

@@ -1,11 +1,8 @@
 package merge
 
 import (
-	"reflect"
+	"cmp"
 	"slices"
-	"strings"
-
-	"k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/truce-k8s/truce/internal/object"
 )
@@ -14,23 +11,38 @@ import (
 // objects' managedFields. They stay empty where nothing tells: an Update that
 // only removes a field leaves no trace.
 func Attribute(changes []Change, before, after object.Map) {
+	find := finder{}
 	for i, change := range changes {
-		if change.Op == Removed {
-			changes[i].Managers = removers(change, before, after)
+		// A Go type shows a stored zero as a removal.
+		if change.Op != Removed || isCounter(change) && find.lookup(after, change.Path).present {
+			changes[i].Managers = managerNames(find.owners(change, after))
 		} else {
-			changes[i].Managers = managerNames(owners(change, after))
+			changes[i].Managers = find.removers(change, before, after)
 		}
 	}
 }
 
+// isCounter reports whether change is to a number or a bool in status. A Go type
+// removes one by setting it to zero.
+func isCounter(change Change) bool {
+	switch change.Before.(type) {
+	case int64, float64, bool:
+		return change.InStatus()
+	}
+	return false
+}
+
 // removers names who removed a field, where that follows from who owned it.
-func removers(change Change, before, after object.Map) []string {
-	former := owners(change, before)
-	if change.Area == Links || change.Area == Conditions {
-		// By convention these are removed by the controller that added them.
-		if names := managerNames(former); len(names) == 1 && ownedAsItem(change, former[0]) {
-			return names
-		}
+func (f finder) removers(change Change, before, after object.Map) []string {
+	former := f.owners(change, before)
+	names := managerNames(former)
+	switch recent := func() []string { return recentWriters(before, after, "status") }; {
+	case isCounter(change) && len(recent()) == 1:
+		return recent()
+	case len(names) != 1:
+	case isCounter(change), change.isItem() && f.ownedAsItem(change, former[0]):
+		// By convention these are removed by the controller that set them.
+		return names
 	}
 	// An applier removes a field by applying again without it.
 	return managerNames(slices.DeleteFunc(former, func(entry value) bool {
@@ -38,8 +50,8 @@ func removers(change Change, before, after object.Map) []string {
 	}))
 }
 
-func ownedAsItem(change Change, entry value) bool {
-	_, depth := descend(entry.field("fieldsV1"), change.Path)
+func (f finder) ownedAsItem(change Change, entry value) bool {
+	_, depth := f.descend(entry.field("fieldsV1"), change.Path)
 	return depth == len(change.Path)
 }
 
@@ -51,12 +63,12 @@ func appliedAgain(entry value, after object.Map) bool {
 }
 
 // owners returns the managedFields entries of obj that own what change altered.
-func owners(change Change, obj object.Map) []value {
+func (f finder) owners(change Change, obj object.Map) []value {
 	var found []value
 	deepest := 0
 	for _, item := range metadata(obj, "managedFields").items() {
-		node, depth := descend(some(item).field("fieldsV1"), change.Path)
-		if depth == len(change.Path) && !ownsDifference(node, change.before(), change.after()) || depth < len(change.Path) && len(node) > 0 {
+		node, depth := f.descend(some(item).field("fieldsV1"), change.Path)
+		if depth == len(change.Path) && !f.ownsDifference(node, change.before(), change.after()) || depth < len(change.Path) && len(node) > 0 {
 			continue
 		}
 		// An entry that stops short of the path owns an atomic parent, or only
@@ -72,12 +84,12 @@ func owners(change Change, obj object.Map) []value {
 }
 
 // descend follows path through a FieldsV1 tree as far as the tree goes.
-func descend(fields value, path object.Path) (node object.Map, depth int) {
+func (f finder) descend(fields value, path object.Path) (node object.Map, depth int) {
 	node, _ = fields.data.(object.Map)
 	for depth, step := range path {
 		child, ok := node["f:"+step].(object.Map)
 		if !ok {
-			child, ok = itemNode(node, object.ListAt(path[:depth]), step)
+			child, ok = f.itemNode(node, object.ListAt(path[:depth]), step)
 		}
 		if !ok {
 			return node, depth
@@ -87,31 +99,23 @@ func descend(fields value, path object.Path) (node object.Map, depth int) {
 	return node, len(path)
 }
 
-func itemNode(node object.Map, list object.List, key string) (object.Map, bool) {
+func (f finder) itemNode(node object.Map, list object.List, key string) (object.Map, bool) {
 	if list == object.NotKeyed {
 		return nil, false
 	}
-	for element, child := range node {
-		id := some(elementID(element))
-		if id.text() == key || id.field("uid").text() == key || id.field("type").text() == key {
-			fields, ok := child.(object.Map)
-			return fields, ok
+	child, ok := f.index(node, "", func() object.Map {
+		byKey := object.Map{}
+		for element, child := range node {
+			id := some(elementID(element))
+			byKey[cmp.Or(id.text(), id.field("uid").text(), id.field("type").text())] = child
 		}
-	}
-	return nil, false
-}
-
-// elementID decodes the value of a "v:" element or the key fields of a "k:" one.
-func elementID(element string) any {
-	var id any
-	if len(element) < 2 || json.Unmarshal([]byte(element[2:]), &id) != nil {
-		return nil
-	}
-	return id
+		return byKey
+	})[key].(object.Map)
+	return child, ok
 }
 
 // ownsDifference reports whether node owns a leaf at which the values differ.
-func ownsDifference(node object.Map, before, after value) bool {
+func (f finder) ownsDifference(node object.Map, before, after value) bool {
 	if before.equal(after) {
 		return false
 	}
@@ -121,25 +125,11 @@ func ownsDifference(node object.Map, before, after value) bool {
 	for element, child := range node {
 		fields, _ := child.(object.Map)
 		if element == "." && before.present != after.present ||
-			element != "." && ownsDifference(fields, before.element(element), after.element(element)) {
+			element != "." && f.ownsDifference(fields, f.element(before, element), f.element(after, element)) {
 			return true
 		}
 	}
 	return false
-}
-
-// element follows one step of a FieldsV1 tree into v.
-func (v value) element(element string) value {
-	if name, ok := strings.CutPrefix(element, "f:"); ok {
-		return v.field(name)
-	}
-	id, byKey := elementID(element), strings.HasPrefix(element, "k:")
-	for _, item := range v.items() {
-		if byKey && object.Covers(item, id) || reflect.DeepEqual(item, id) {
-			return some(item)
-		}
-	}
-	return value{}
 }
 
 func managerNames(entries []value) []string {
@@ -151,9 +141,9 @@ func managerNames(entries []value) []string {
 	return slices.Compact(names)
 }
 
-// recentWriters names the managers whose entries are new or newer in after. It
-// is the last resort for a refusal that no single change explains.
-func recentWriters(before, after object.Map) []string {
+// recentWriters names the managers whose entries are new or newer in after, for
+// the given subresources or else for all.
+func recentWriters(before, after object.Map, subresources ...string) []string {
 	known := metadata(before, "managedFields").items()
 	if len(known) == 0 {
 		return nil
@@ -161,6 +151,9 @@ func recentWriters(before, after object.Map) []string {
 	var entries []value
 	for _, item := range metadata(after, "managedFields").items() {
 		entry := some(item)
+		if len(subresources) > 0 && !slices.Contains(subresources, entry.field("subresource").text()) {
+			continue
+		}
 		if !slices.ContainsFunc(known, func(old any) bool {
 			return some(old).field("manager").equal(entry.field("manager")) && some(old).field("time").equal(entry.field("time"))
 		}) {

@@ -39,6 +39,8 @@ type Write struct {
 	// Independent paths meet only changes to themselves. A step of * makes
 	// each key of a map such a path.
 	Independent []object.Path
+	// DependsOn are paths that the author's decision rests on.
+	DependsOn []object.Path
 	// Unseen are changes that Base holds but the author never saw, because an
 	// earlier merge put them there.
 	Unseen []Change
@@ -46,14 +48,14 @@ type Write struct {
 	// are refused unless one of Own, the writes of the author's process since
 	// Base, made them.
 	Manager string
-	Own     []Trace
+	Own     []Fingerprint
 }
 
 // Result is a merged write.
 type Result struct {
 	// Object is to be sent. It has the resourceVersion of theirs.
 	Object object.Map
-	// Unseen are the changes in Object that the author has not seen.
+	// Unseen are the changes in Object that the author has not seen. They lack most values.
 	Unseen []Change
 }
 
@@ -66,7 +68,7 @@ func Merge(w Write, theirs, stored object.Map) (Result, *Refusal) {
 
 	refusal := w.refuseLifecycle(stored, fresh)
 	if refusal == nil {
-		refusal = judge(w.Part, ours, unseen)
+		refusal = w.judge(ours, unseen)
 	}
 	if refusal == nil {
 		refusal = w.refuseAuthors(fresh)
@@ -81,19 +83,22 @@ func Merge(w Write, theirs, stored object.Map) (Result, *Refusal) {
 		}
 		return Result{}, refusal
 	}
-	return Result{Object: merged, Unseen: unseen}, nil
+	return Result{Object: merged, Unseen: compact(unseen)}, nil
 }
 
 // Check judges w against the changes that its author has not seen, as Merge
 // would have if they were still to be merged.
 func (w Write) Check() *Refusal {
-	return judge(w.Part, w.changes(), w.Unseen)
+	return w.judge(w.changes(), w.Unseen)
 }
 
 // Rival returns the changes since w.Base, attributed. See [Merge] for the arguments.
 func (w Write) Rival(theirs, stored object.Map) []Change {
 	changes := diff(w.Base, theirs, w.Independent)
 	Attribute(changes, w.Base, stored)
+	for i, c := range changes {
+		changes[i].lostReadiness = losesReadiness(c)
+	}
 	was, is := metadata(w.Base, "generation"), metadata(theirs, "generation")
 	if !was.equal(is) && len(within(changes, Spec)) == 0 {
 		// The spec changed where the author cannot see, or changed back.
@@ -129,7 +134,8 @@ func (w Write) refuseLifecycle(stored object.Map, theirs []Change) *Refusal {
 
 // refuseAuthors guards against passing over a former leader's progress.
 func (w Write) refuseAuthors(theirs []Change) *Refusal {
-	foreign := filter(theirs, func(c Change) bool { return !c.independent && !explained(c, w.Own) })
+	own := digestsOf(w.Own)
+	foreign := filter(theirs, func(c Change) bool { return !c.independent && !own.explain(c) })
 	if met := filter(foreign, func(c Change) bool { return slices.Contains(c.Managers, w.Manager) }); len(met) > 0 {
 		return Refuse(OwnManager, nil, met)
 	}

@@ -9,43 +9,59 @@ import (
 	"github.com/truce-k8s/truce/internal/object"
 )
 
+var keyedLists = []object.Path{{"metadata", "finalizers"}, {"metadata", "ownerReferences"}, {"status", "conditions"}}
+
 // rebase applies our changes, which the table has let pass, to a copy of stored.
 func (w Write) rebase(ours, fresh []Change, theirs, stored object.Map) (object.Map, *Refusal) {
-	if hidden := filter(ours, func(c Change) bool { return w.hides(theirs, stored, c.Path) }); len(hidden) > 0 {
+	find := finder{}
+	if hidden := filter(ours, func(c Change) bool { return w.hides(find, theirs, stored, c.Path) }); len(hidden) > 0 {
 		return nil, Refuse(HiddenField, hidden, nil)
 	}
 	merged := runtime.DeepCopyJSON(stored)
 	made := indexChanges(fresh)
-	for _, change := range ours {
-		// Where both made the same change, their timestamps are the earlier.
-		if len(made.at[pathID(change.Path)]) == 0 {
+	// Where both made the same change, their timestamps are the earlier.
+	pending := filter(ours, func(c Change) bool { return len(made.at[pathID(c.Path)]) == 0 })
+	for _, change := range pending {
+		if !change.isItem() {
 			put(merged, some(w.Ours), change, 0)
 		}
 	}
-	controllers := 0
-	for _, owner := range metadata(merged, "ownerReferences").items() {
-		if some(owner).field("controller").equal(some(true)) {
-			controllers++
+	for _, path := range keyedLists {
+		if !w.Part.sends(Change{Path: path}) {
+			continue
+		}
+		changes := filter(pending, func(c Change) bool { return c.isItem() && c.Path[:2].Is(path...) })
+		if !w.putItems(merged, path, changes) {
+			return nil, &Refusal{Rule: SameField, Ours: []object.Path{path}, Theirs: []object.Path{path}}
 		}
 	}
-	if controllers > 1 {
+	if controllers(metadata(merged, "ownerReferences").items()) > 1 {
 		return nil, Refuse(TwoControllers, within(ours, Links), within(fresh, Links))
 	}
 	return merged, nil
 }
 
+func (c Change) isItem() bool { return len(c.Path) == 3 && (c.Area == Links || c.Area == Conditions) }
+
+func controllers(owners []any) (n int) {
+	for _, owner := range owners {
+		if some(owner).field("controller").equal(some(true)) {
+			n++
+		}
+	}
+	return n
+}
+
 // hides reports whether writing path would destroy something of stored that
 // view does not show.
-func (w Write) hides(view, stored object.Map, path object.Path) bool {
+func (w Write) hides(find finder, view, stored object.Map, path object.Path) bool {
 	for n := 1; n < len(path); n++ {
-		parent := lookup(stored, path[:n])
-		_, isMap := parent.data.(object.Map)
-		_, isKeyed := object.ListAt(path[:n]).Index(parent.data)
-		if parent.data != nil && !isMap && !isKeyed {
+		parent := find.lookup(stored, path[:n])
+		if _, isMap := parent.data.(object.Map); parent.data != nil && !isMap && find.keyed(path[:n], parent) == nil {
 			return true
 		}
 	}
-	return !object.CoversFunc(lookup(view, path).data, lookup(stored, path).data, func(shown, leaf any) bool {
+	return !object.CoversFunc(find.lookup(view, path).data, find.lookup(stored, path).data, func(shown, leaf any) bool {
 		if shown == nil {
 			return reflect.ValueOf(leaf).IsZero() // A Go type's omitempty.
 		}
@@ -63,12 +79,6 @@ func put(parent object.Map, ours value, change Change, depth int) {
 		delete(parent, key)
 	case depth == len(change.Path)-1:
 		parent[key] = runtime.DeepCopyJSONValue(change.After)
-	case depth == 1 && (change.Area == Links || change.Area == Conditions):
-		items := putItem(some(parent).field(key).items(), change)
-		parent[key] = items
-		if len(items) == 0 && ours.field(key).data == nil {
-			delete(parent, key)
-		}
 	default:
 		child, ok := parent[key].(object.Map)
 		if !ok {
@@ -82,17 +92,28 @@ func put(parent object.Map, ours value, change Change, depth int) {
 	}
 }
 
-func putItem(items []any, change Change) []any {
-	list, key := object.ListAt(change.Path[:2]), change.Path[2]
-	at := slices.IndexFunc(items, func(item any) bool { return list.Key(item) == key })
-	switch {
-	case change.Op == Removed && at >= 0:
-		return slices.Delete(items, at, at+1)
-	case change.Op == Removed:
-		return items
-	case at >= 0:
-		items[at] = runtime.DeepCopyJSONValue(change.After)
-		return items
+// putItems applies our changes to the keyed list at path, and our order of its
+// items. It reports false if each side has put them in another order.
+func (w Write) putItems(merged object.Map, path object.Path, changes []Change) bool {
+	list, find := object.ListAt(path), finder{}
+	base, ours, theirs := find.lookup(w.Base, path), find.lookup(w.Ours, path), find.lookup(merged, path)
+	for _, side := range []value{base, ours, theirs} {
+		if _, keyed := list.Index(side.data); !keyed {
+			return true // It has been compared and put whole.
+		}
 	}
-	return append(items, runtime.DeepCopyJSONValue(change.After))
+	edits := make([]edit, len(changes))
+	for i, c := range changes {
+		edits[i] = edit{key: c.Path[2], item: c.after()}
+	}
+	items, ok := editList(list.Key, base.items(), ours.items(), theirs.items(), edits)
+	if !ok || len(changes) == 0 && slices.EqualFunc(items, theirs.items(), func(a, b any) bool { return list.Key(a) == list.Key(b) }) {
+		return ok
+	}
+	whole := Change{Path: path, After: items}
+	if len(items) == 0 && ours.data == nil {
+		whole.Op = Removed
+	}
+	put(merged, some(w.Ours), whole, 0)
+	return true
 }

@@ -31,6 +31,9 @@ const (
 	OwnManager     Rule = "own-manager"
 	UnknownRemover Rule = "unknown-remover"
 	HiddenField    Rule = "hidden-field"
+	LostReadiness  Rule = "lost-readiness"
+	DependsOn      Rule = "depends-on"
+	StaleData      Rule = "stale-data"
 )
 
 // The reasons that lie with the caller of [Merge] rather than with the changes.
@@ -60,6 +63,9 @@ var explanations = map[Rule]string{
 	OwnManager:      "another process wrote under this field manager's name",
 	UnknownRemover:  "a field was removed, and nothing shows by whom",
 	HiddenField:     "the write would replace content that its Go type or cache transform hides",
+	LostReadiness:   "the object became less ready since it was read",
+	DependsOn:       "a field changed that writes of this kind are declared to depend on",
+	StaleData:       "this write carries data from an earlier read under a newer version",
 	NoBase:          "the version that was read is no longer known",
 	Unreadable:      "the newest version could not be read",
 	Deleted:         "the object was deleted",

@@ -17,7 +17,7 @@ type Review struct {
 // version: its managedFields are then the server's doing, and are left out.
 func (w Write) Review() Review {
 	ours := filter(w.changes(), func(c Change) bool { return !isBookkeeping(c.Path) })
-	r := Review{Ours: Details(ours), Refusal: judge(w.Part, ours, w.Unseen)}
+	r := Review{Ours: Details(ours), Refusal: w.judge(ours, w.Unseen)}
 	if r.Refusal == nil {
 		r.Refusal = w.refuseAuthors(w.Unseen)
 	}

@@ -9,7 +9,29 @@ import (
 )
 
 // judge holds our changes against theirs, and returns nil if none of them meet.
-func judge(part Part, ours, theirs []Change) *Refusal {
+func (w Write) judge(ours, theirs []Change) *Refusal {
+	if refusal := judgeByTable(w.Part, ours, theirs); refusal != nil {
+		return refusal
+	}
+	if met := filter(theirs, w.dependsOn); len(met) > 0 {
+		return Refuse(DependsOn, ours, met)
+	}
+	// Operators roll a workload only while it is healthy, and the 409 guards that.
+	spec := filter(within(ours, Spec), func(c Change) bool { return !c.independent })
+	if met := filter(theirs, func(c Change) bool { return c.lostReadiness && !c.independent }); len(spec) > 0 && len(met) > 0 {
+		return Refuse(LostReadiness, spec, met)
+	}
+	return nil
+}
+
+// dependsOn reports whether c is at, above or below a path that w depends on.
+func (w Write) dependsOn(c Change) bool {
+	return slices.ContainsFunc(w.DependsOn, func(pattern object.Path) bool {
+		return c.Path[:min(len(c.Path), len(pattern))].LeadsTo(pattern)
+	})
+}
+
+func judgeByTable(part Part, ours, theirs []Change) *Refusal {
 	bound := filter(theirs, func(c Change) bool { return !c.independent })
 	if len(ours) == 0 {
 		// The write still says that the object is right as it was read.

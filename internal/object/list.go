@@ -55,13 +55,3 @@ func (l List) Index(list any) (Map, bool) {
 	}
 	return byKey, true
 }
-
-// Find returns the item that has key.
-func (l List) Find(items []any, key string) (any, bool) {
-	for _, item := range items {
-		if l.Key(item) == key {
-			return item, true
-		}
-	}
-	return nil, false
-}

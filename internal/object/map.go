@@ -1,9 +1,10 @@
-// Package object works on Kubernetes objects as JSON maps, and on the paths of
-// their fields. It does no I/O.
+// Package object works on Kubernetes objects in any Go type and as JSON maps, and
+// on the paths of their fields. It does no I/O.
 package object
 
 import (
 	"fmt"
+	"reflect"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/util/json"
@@ -77,4 +78,18 @@ func Fill(stored, typed Map) Map {
 		filled[key] = value
 	}
 	return filled
+}
+
+// PatchKeeps reports whether a JSON merge patch would leave content as it is.
+func PatchKeeps(content, patch Map) bool {
+	for key, value := range patch {
+		current, present := content[key]
+		fields, isMap := current.(Map)
+		switch inner, patchesMap := value.(Map); {
+		case patchesMap && isMap && PatchKeeps(fields, inner):
+		case patchesMap, value == nil && present, !reflect.DeepEqual(current, value):
+			return false
+		}
+	}
+	return true
 }

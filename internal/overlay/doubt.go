@@ -69,7 +69,7 @@ func (o *Overlay) settled(scope Key, d *doubt, mark string) bool {
 	if !Reached(mark, d.Until) {
 		return false
 	}
-	stored := o.stored(scope)
+	stored := o.FromStore(scope)
 	return d.Gone == "" || stored == nil || stored.GetUID() != d.Gone
 }
 
@@ -187,12 +187,12 @@ func (o *Overlay) resolveUnordered(scope Key, objects []metav1.Object, asked Tic
 
 func (o *Overlay) storeShows(scope Key, objects []metav1.Object) bool {
 	for _, object := range objects {
-		if !sameVersion(object, o.stored(keyOf(object))) {
+		if !sameVersion(object, o.FromStore(keyOf(object))) {
 			return false
 		}
 	}
 	if scope.Name != "" {
-		return len(objects) > 0 || o.stored(scope) == nil
+		return len(objects) > 0 || o.FromStore(scope) == nil
 	}
 	return len(o.Stored(scope.Namespace)) == len(objects)
 }

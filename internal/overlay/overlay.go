@@ -29,6 +29,9 @@ type Ticket uint64
 // and ByIndex, which are the methods that controller-runtime reads through.
 type Overlay struct {
 	cache.Indexer
+	// OnReplace, if set, is given each object that a newer answer pushes out before
+	// the store has had it. It must not use the overlay.
+	OnReplace func(metav1.Object)
 	// watermark returns a version up to which the store has applied every
 	// event, or "" if there is none. It never goes back.
 	watermark func() string
@@ -91,6 +94,9 @@ func (o *Overlay) put(key Key, e *entry) {
 		o.remove(key)
 	case o.sweptAway(key, e.version, mark) && Ordered(e.version):
 	default:
+		if old != nil && old.object != nil && o.OnReplace != nil {
+			o.OnReplace(old.object)
+		}
 		o.remove(key)
 		if o.entries == nil {
 			o.entries = map[Key]*entry{}
@@ -150,6 +156,9 @@ func (o *Overlay) Size() (objects, marks int) {
 	}
 	return objects, len(o.entries) - objects + len(o.sweeps) + len(o.doubts)
 }
+
+// Busy reports whether the overlay holds anything.
+func (o *Overlay) Busy() bool { return o.busy.Load() }
 
 func (o *Overlay) empty() bool { return len(o.entries)+len(o.sweeps)+len(o.doubts) == 0 }
 

@@ -32,7 +32,7 @@ func (o *Overlay) Behind(namespace string) func() bool {
 	return func() bool {
 		mark := o.watermark()
 		for key, e := range then.entries {
-			stored := then.stored(key)
+			stored := then.FromStore(key)
 			if covers(Key{Namespace: namespace}, key) && !sameVersion(then.newest(key, e, stored, mark), stored) {
 				return true
 			}

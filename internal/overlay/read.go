@@ -28,12 +28,12 @@ func (o *Overlay) GetByKey(storeKey string) (any, bool, error) {
 // Lookup returns the newest known copy of key, or nil. It must not be changed.
 func (o *Overlay) Lookup(key Key) metav1.Object {
 	if !o.busy.Load() {
-		return o.stored(key)
+		return o.FromStore(key)
 	}
 	o.mu.RLock()
 	defer o.mu.RUnlock()
 	mark := o.watermark()
-	return o.newest(key, o.entries[key], o.stored(key), mark)
+	return o.newest(key, o.entries[key], o.FromStore(key), mark)
 }
 
 // List implements [cache.Indexer].
@@ -99,7 +99,7 @@ func (o *Overlay) overlaid(items []any, mark string, wanted map[Key]*entry, matc
 		if e.object == nil || done.Has(e) {
 			continue
 		}
-		if object := o.newest(key, e, o.stored(key), mark); object != nil && (object == e.object || matches == nil || matches(object)) {
+		if object := o.newest(key, e, o.FromStore(key), mark); object != nil && (object == e.object || matches == nil || matches(object)) {
 			result = append(result, object)
 		}
 	}
@@ -114,7 +114,7 @@ func (o *Overlay) newest(key Key, e *entry, stored metav1.Object, mark string) m
 			e.passed.Store(true)
 		case stored == nil && e.passed.Load():
 			// It has gone since, or else it came after this reader looked.
-			stored = o.stored(key)
+			stored = o.FromStore(key)
 		default:
 			return e.object
 		}
@@ -141,7 +141,8 @@ func (o *Overlay) sweptAway(key Key, version, mark string) bool {
 	return false
 }
 
-func (o *Overlay) stored(key Key) metav1.Object {
+// FromStore returns the store's own copy of key, or nil.
+func (o *Overlay) FromStore(key Key) metav1.Object {
 	item, _, _ := o.Indexer.GetByKey(cache.NamespacedNameAsObjectName(key).String()) // A store's lookup cannot fail.
 	object, _ := item.(metav1.Object)
 	return object

@@ -30,7 +30,7 @@ func (w *write) notePrior(views []*View) {
 }
 
 // answered takes a successful response into the views.
-func (w *write) answered(views []*View, answer *body) {
+func (w *write) answered(views []*View, answer *answer) {
 	if w.Verb == wire.Create && w.Subresource == "" {
 		w.Name = answer.meta.Name
 	}
@@ -42,8 +42,8 @@ func (w *write) answered(views []*View, answer *body) {
 }
 
 // put reports whether the answer settled what v is to show.
-func (w *write) put(v *View, answer *body) bool {
-	removed := answer.deletes() || w.Verb == wire.Delete && answer.meta.DeletionTimestamp == nil
+func (w *write) put(v *View, answer *answer) bool {
+	removed := wire.Deletes(answer.meta) || w.Verb == wire.Delete && answer.meta.DeletionTimestamp == nil
 	if w.Name == "" || removed {
 		return false
 	}
@@ -74,11 +74,11 @@ func (w *write) put(v *View, answer *body) bool {
 
 // proof returns what would show, without a request, that v's store has the
 // effect of the write.
-func (w *write) proof(v *View, answer *body) overlay.Doubt {
+func (w *write) proof(v *View, answer *answer) overlay.Doubt {
 	switch {
 	case w.Name == "" || w.Verb == wire.Create && w.Subresource != "":
 		return overlay.Doubt{}
-	case w.Verb != wire.Delete && !answer.deletes():
+	case w.Verb != wire.Delete && !wire.Deletes(answer.meta):
 		return overlay.Doubt{Until: answer.meta.ResourceVersion}
 	case v.scope.Filtered():
 		// An object that is missing here may yet come back into the scope.
@@ -92,9 +92,9 @@ func (w *write) proof(v *View, answer *body) overlay.Doubt {
 }
 
 // unanswered handles a write that may or may not have been committed.
-func (w *write) unanswered(views []*View, sent *body) {
+func (w *write) unanswered(views []*View, sent wire.Body) {
 	if w.Verb == wire.Create && w.Subresource == "" {
-		w.Name = sent.meta.Name
+		w.Name = sent.Name
 	}
 	w.doubtAll(views)
 }
@@ -123,14 +123,14 @@ func (w *write) doubt(v *View, d overlay.Doubt) {
 	v.nudge()
 }
 
-// Learn takes an object, as JSON, into the views of its resource. It was read
-// from the server by a request sent at asked. Nil means that there was none.
-func (r *Registry) Learn(resource schema.GroupVersionResource, key overlay.Key, object []byte, asked overlay.Ticket) {
+// Learn takes an object into the views of its resource. It was read from the server
+// by a request sent at asked. An empty body means that there was none.
+func (r *Registry) Learn(resource schema.GroupVersionResource, key overlay.Key, body wire.Body, asked overlay.Ticket) {
 	w := &write{Target: wire.Target{Verb: wire.Get, Resource: resource, Namespace: key.Namespace, Name: key.Name}, asked: asked, ended: r.Now()}
-	if views := r.writing(resource.GroupResource()); object == nil {
+	if views := r.writing(resource.GroupResource()); body.Size() == 0 {
 		w.notFound(views)
 	} else if len(views) > 0 {
-		w.answered(views, parseBody(object))
+		w.answered(views, newAnswer(body))
 	}
 }
 

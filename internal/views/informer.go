@@ -7,9 +7,11 @@ import (
 	"net/http"
 	"path"
 	"reflect"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
+	"unique"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -20,6 +22,7 @@ import (
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 
+	"github.com/truce-k8s/truce/internal/object"
 	"github.com/truce-k8s/truce/internal/overlay"
 	"github.com/truce-k8s/truce/internal/wire"
 )
@@ -30,9 +33,11 @@ type View struct {
 	form     Form
 	itemType reflect.Type
 	source   toolscache.ListerWatcherWithContext
-	overlay  *indexer
+	overlay  *overlay.Overlay
 	progress *progress
 	synced   atomic.Bool
+	shared   atomic.Bool
+	kind     unique.Handle[schema.GroupKind]
 	// transform is set before the informer runs.
 	transform toolscache.TransformFunc
 
@@ -40,6 +45,7 @@ type View struct {
 	learn    sync.Once
 	resource schema.GroupVersionResource
 	scope    wire.Scope
+	protobuf bool
 
 	wake     chan struct{} // tells tidy that the overlay has content
 	sweeping chan struct{} // a lock that a context can give up on
@@ -51,10 +57,34 @@ func (v *View) Lookup(key overlay.Key) metav1.Object { return v.overlay.Lookup(k
 // Transform returns the cache's transform for this view, or nil.
 func (v *View) Transform() toolscache.TransformFunc { return v.transform }
 
-// Running reports whether the informer has yet to stop.
-func (v *View) Running() bool {
-	_, ok := running.Load(v)
-	return ok
+// Kind returns the kind of the view's objects.
+func (v *View) Kind() unique.Handle[schema.GroupKind] { return v.kind }
+
+// Stored returns the informer's own copy of key, which the overlay may hide, or nil.
+func (v *View) Stored(key overlay.Key) metav1.Object { return v.overlay.FromStore(key) }
+
+// Watermark returns the version that the informer has reached, if the view shows anything newer.
+func (v *View) Watermark() (version string, behind bool) {
+	if !v.overlay.Busy() {
+		return "", false
+	}
+	return v.progress.watermark(), true
+}
+
+// MarkShared notes that a caller has been given the view's own objects, and so may have changed them.
+func (v *View) MarkShared() { v.shared.Store(true) }
+
+// Shared reports whether MarkShared has been called.
+func (v *View) Shared() bool { return v.shared.Load() }
+
+// replaced hands a version that the view has let go of to the observer.
+func (v *View) replaced(old any) {
+	if gone, ok := old.(toolscache.DeletedFinalStateUnknown); ok {
+		old = gone.Obj
+	}
+	if obj, ok := old.(object.Object); ok && !v.Shared() {
+		v.registry.observer.Replaced(v, obj)
+	}
 }
 
 // Synced reports whether the informer has had its first list. One that is
@@ -88,6 +118,7 @@ func (r *Registry) CacheOptions(config *rest.Config, options cache.Options) (*re
 		v := &View{
 			registry: r,
 			form:     form,
+			kind:     unique.Make(form.Kind.GroupKind()),
 			itemType: reflect.TypeOf(example).Elem(),
 			source:   toolscache.ToListerWatcherWithContext(source),
 			wake:     make(chan struct{}, 1),
@@ -95,7 +126,17 @@ func (r *Registry) CacheOptions(config *rest.Config, options cache.Options) (*re
 		}
 		inner := newInformer(v.listWatch(), example, resync, indexers)
 		v.progress = newProgress(inner)
-		v.overlay = &indexer{Overlay: overlay.New(inner.GetIndexer(), v.progress.watermark)}
+		v.overlay = overlay.New(inner.GetIndexer(), v.progress.watermark)
+		v.overlay.OnReplace = func(old metav1.Object) { v.replaced(old) }
+		// This fails only on a stopped informer.
+		_, _ = inner.AddEventHandlerWithResyncPeriod(toolscache.ResourceEventHandlerFuncs{
+			UpdateFunc: func(old, current any) {
+				if old != current {
+					v.replaced(old)
+				}
+			},
+			DeleteFunc: v.replaced,
+		}, 0)
 		return &informer{SharedIndexInformer: inner, view: v}
 	}
 	return config, options
@@ -173,6 +214,7 @@ func (t informerTransport) RoundTrip(req *http.Request) (*http.Response, error) 
 	}
 	v.learn.Do(func() {
 		v.resource, v.scope = target.Resource, scope
+		v.protobuf = strings.HasPrefix(req.Header.Get("Accept"), runtime.ContentTypeProtobuf)
 		v.registry.add(v)
 	})
 

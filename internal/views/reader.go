@@ -153,7 +153,7 @@ func (r *reader) served(ctx context.Context, form Form, views []*View) {
 	if len(views) == 0 {
 		views = r.registry.viewsOf(form) // The read may have started the informer.
 	}
-	noteSource(ctx, form, views, false)
+	r.registry.observer.Served(ctx, Source{Form: form, Views: views})
 	if len(views) > 0 {
 		return
 	}

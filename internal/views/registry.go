@@ -7,6 +7,7 @@
 package views
 
 import (
+	"context"
 	"reflect"
 	"slices"
 	"strings"
@@ -19,6 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
+	"github.com/truce-k8s/truce/internal/object"
 	"github.com/truce-k8s/truce/internal/overlay"
 )
 
@@ -40,10 +42,9 @@ type Form struct {
 
 // Registry holds the views of one cache.
 type Registry struct {
-	// onList is told of each request that a view makes to resolve a doubt.
-	onList func(schema.GroupKind)
-	clock  atomic.Uint64
-	forms  sync.Map // reflect.Type to Form, for typed objects and lists
+	observer Observer
+	clock    atomic.Uint64
+	forms    sync.Map // reflect.Type to Form, for typed objects and lists
 
 	// The slices are replaced, never changed, so they can be used unlocked.
 	mu         sync.RWMutex
@@ -52,11 +53,30 @@ type Registry struct {
 	written    sets.Set[schema.GroupResource]
 }
 
-// NewRegistry returns a registry without views. onList is called for each
-// request that resolves a doubt.
-func NewRegistry(onList func(schema.GroupKind)) *Registry {
+// An Observer is told what passes through the views. ctx is that of the caller's request.
+type Observer interface {
+	// Served says where a read was answered. A client's options do not tell, as
+	// its NewClient may have changed them.
+	Served(ctx context.Context, from Source)
+	// Wrote is called for each attempt of a write.
+	Wrote(ctx context.Context, exchange Exchange)
+	// Replaced hands over a version that v no longer holds. It must not be changed.
+	Replaced(v *View, old object.Object)
+	// Listed is called for each request that a view sends on its own account.
+	Listed(kind schema.GroupKind)
+}
+
+// Source is the views of one form, or else the server.
+type Source struct {
+	Form  Form
+	Views []*View
+	Live  bool
+}
+
+// NewRegistry returns a registry without views.
+func NewRegistry(observer Observer) *Registry {
 	return &Registry{
-		onList:     onList,
+		observer:   observer,
 		byForm:     map[Form][]*View{},
 		byResource: map[schema.GroupResource][]*View{},
 		written:    sets.Set[schema.GroupResource]{},

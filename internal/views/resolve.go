@@ -87,7 +87,7 @@ func (v *View) resolve(ctx context.Context, scope overlay.Key) error {
 }
 
 func (v *View) list(ctx context.Context, scope overlay.Key) (list runtime.Object, version string, err error) {
-	v.registry.onList(v.form.Kind.GroupKind())
+	v.registry.observer.Listed(v.form.Kind.GroupKind())
 	if list, err = v.source.ListWithContext(context.WithValue(ctx, requestKey{}, request{view: v, narrow: scope}), metav1.ListOptions{}); err != nil {
 		return nil, "", err
 	}

@@ -47,7 +47,7 @@ func ParseBody(contentType string, data []byte) Body {
 
 // parseJSON takes kind for an object that states none, as in a built-in kind's list.
 func parseJSON(data []byte, kind schema.GroupVersionKind) Body {
-	o := Body{Kind: kind, data: data}
+	b := Body{Kind: kind, data: data}
 	var apiVersion, name string
 	hasMetadata := false
 	iter := jsoniter.ConfigDefault.BorrowIterator(data)
@@ -59,26 +59,26 @@ func parseJSON(data []byte, kind schema.GroupVersionKind) Body {
 		case key == "kind":
 			name = readString(iter)
 		case key == "metadata" && iter.WhatIsNext() == jsoniter.ObjectValue:
-			hasMetadata = iter.ReadObjectCB(o.readMetadataField)
+			hasMetadata = iter.ReadObjectCB(b.readMetadataField)
 		default:
 			iter.Skip()
 		}
 		return iter.Error == nil && (apiVersion == "" || name == "" || !hasMetadata)
 	})
 	if name != "" {
-		o.Kind = schema.FromAPIVersionAndKind(apiVersion, name)
+		b.Kind = schema.FromAPIVersionAndKind(apiVersion, name)
 	}
-	return o
+	return b
 }
 
-func (o *Body) readMetadataField(iter *jsoniter.Iterator, key string) bool {
+func (b *Body) readMetadataField(iter *jsoniter.Iterator, key string) bool {
 	switch key {
 	case "namespace":
-		o.Namespace = readString(iter)
+		b.Namespace = readString(iter)
 	case "name":
-		o.Name = readString(iter)
+		b.Name = readString(iter)
 	case "resourceVersion":
-		o.Version = readString(iter)
+		b.Version = readString(iter)
 	default:
 		iter.Skip()
 	}
@@ -100,31 +100,39 @@ type rawJSON = jsoniter.RawMessage
 // decodeJSON fills the fields that into has, and skips the rest without building it.
 var decodeJSON = jsoniter.Config{CaseSensitive: true}.Froze().Unmarshal
 
-// Size returns the length of the encoding.
-func (o Body) Size() int { return len(o.data) }
-
-// Clone returns a copy that shares no memory with the body it came from.
-func (o Body) Clone() Body {
-	o.data = bytes.Clone(o.data)
-	return o
+// JSON returns the body in that encoding, or nil if it is protobuf.
+func (b Body) JSON() []byte {
+	if b.Protobuf {
+		return nil
+	}
+	return b.data
 }
 
-// Is reports whether o is a whole object of the resource's group and version,
+// Size returns the length of the encoding.
+func (b Body) Size() int { return len(b.data) }
+
+// Clone returns a copy that shares no memory with the body it came from.
+func (b Body) Clone() Body {
+	b.data = bytes.Clone(b.data)
+	return b
+}
+
+// Is reports whether b is a whole object of the resource's group and version,
 // and not a Table, a Status or metadata alone.
-func (o Body) Is(resource schema.GroupVersionResource) bool {
-	return o.Kind.GroupVersion() == resource.GroupVersion() && o.Kind != statusKind && o.Name != ""
+func (b Body) Is(resource schema.GroupVersionResource) bool {
+	return b.Kind.GroupVersion() == resource.GroupVersion() && b.Kind != statusKind && b.Name != ""
 }
 
 // Items returns the objects of a list.
-func (o Body) Items() []Body {
-	name, isList := strings.CutSuffix(o.Kind.Kind, "List")
+func (b Body) Items() []Body {
+	name, isList := strings.CutSuffix(b.Kind.Kind, "List")
 	if !isList {
 		return nil
 	}
-	kind := o.Kind.GroupVersion().WithKind(name)
+	kind := b.Kind.GroupVersion().WithKind(name)
 	var items []Body
-	if o.Protobuf {
-		for number, item := range protoFields(o.data) {
+	if b.Protobuf {
+		for number, item := range protoFields(b.data) {
 			if number == listItems {
 				items = append(items, parseMessage(item, kind))
 			}
@@ -134,28 +142,40 @@ func (o Body) Items() []Body {
 	var list struct {
 		Items []rawJSON `json:"items"`
 	}
-	_ = decodeJSON(o.data, &list) // A list that does not decode has no items.
+	_ = decodeJSON(b.data, &list) // A list that does not decode has no items.
 	for _, item := range list.Items {
 		items = append(items, parseJSON(item, kind))
 	}
 	return items
 }
 
-// Metadata decodes the object's metadata. It is empty if there is none.
-func (o Body) Metadata() *metav1.ObjectMeta {
+// Metadata decodes the object's metadata, which is empty if there is none.
+// managedFields may be left out.
+func (b Body) Metadata() *metav1.ObjectMeta {
 	var meta metav1.ObjectMeta
 	var err error
-	if o.Protobuf {
-		err = meta.Unmarshal(protoField(o.data, objectMetadata))
+	if b.Protobuf {
+		err = meta.Unmarshal(protoField(b.data, objectMetadata))
 	} else {
-		err = decodeJSON(o.data, &struct {
-			Metadata *metav1.ObjectMeta `json:"metadata"`
-		}{&meta})
+		type withoutManagedFields struct {
+			*metav1.ObjectMeta
+			Skipped rawJSON `json:"managedFields"`
+		}
+		err = decodeJSON(b.data, &struct {
+			Metadata withoutManagedFields `json:"metadata"`
+		}{withoutManagedFields{ObjectMeta: &meta}})
 	}
 	if err != nil {
 		return &metav1.ObjectMeta{}
 	}
 	return &meta
+}
+
+// Deletes reports whether metadata shows an object that nothing holds back from
+// deletion. The server removes it in the same request, at a later version.
+func Deletes(metadata metav1.Object) bool {
+	grace := metadata.GetDeletionGracePeriodSeconds()
+	return metadata.GetDeletionTimestamp() != nil && len(metadata.GetFinalizers()) == 0 && (grace == nil || *grace == 0)
 }
 
 // FromContent encodes a decoded object.

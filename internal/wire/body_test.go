@@ -10,9 +10,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/truce-k8s/truce/internal/object"
 )
 
-func marshal(t *testing.T, m message) []byte {
+func marshal(t *testing.T, m object.Message) []byte {
 	t.Helper()
 	data, err := m.Marshal()
 	if err != nil {
@@ -48,8 +50,8 @@ func TestEventsAreFoundWhereverTheStreamIsCut(t *testing.T) {
 		want = append(want, kind+" m "+version)
 		streams[runtime.ContentTypeJSON] = fmt.Appendf(streams[runtime.ContentTypeJSON],
 			`{"type":%q,"object":{"data":{"metadata":"\n"},"metadata":{"name":"m","resourceVersion":%q}}}`+"\n", kind, version)
-		object := enveloped(t, marshal(t, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "m", ResourceVersion: version}}))
-		frame := marshal(t, &metav1.WatchEvent{Type: kind, Object: runtime.RawExtension{Raw: object}})
+		body := enveloped(t, marshal(t, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "m", ResourceVersion: version}}))
+		frame := marshal(t, &metav1.WatchEvent{Type: kind, Object: runtime.RawExtension{Raw: body}})
 		streams[runtime.ContentTypeProtobuf] = append(binary.BigEndian.AppendUint32(streams[runtime.ContentTypeProtobuf], uint32(len(frame))), frame...)
 	}
 	for contentType, stream := range streams {

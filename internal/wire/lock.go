@@ -13,9 +13,9 @@ import (
 // Lock returns the resourceVersion on which the write with this body is
 // conditional, or "" if there is none. The body can be an object, a patch of any
 // type, the options of a delete, or an eviction.
-func (o Body) Lock() string {
-	if preconditions := o.deleteOptions().Preconditions; preconditions != nil && preconditions.ResourceVersion != nil {
-		return cmp.Or(*preconditions.ResourceVersion, o.Version)
+func (b Body) Lock() string {
+	if preconditions := b.deleteOptions().Preconditions; preconditions != nil && preconditions.ResourceVersion != nil {
+		return cmp.Or(*preconditions.ResourceVersion, b.Version)
 	}
 	within := map[string][]string{
 		"/metadata/resourceVersion": {"value"},
@@ -23,19 +23,19 @@ func (o Body) Lock() string {
 		"":                          {"value", "metadata", "resourceVersion"},
 	}
 	var operations []map[string]any
-	_ = decodeJSON(o.data, &operations) // Only a JSON patch is a list.
+	_ = decodeJSON(b.data, &operations) // Only a JSON patch is a list.
 	for _, operation := range operations {
 		path, _ := operation["path"].(string)
 		if version, _, _ := unstructured.NestedString(operation, within[path]...); version != "" {
 			return version
 		}
 	}
-	return o.Version
+	return b.Version
 }
 
 // PatchedPaths returns the sorted paths that a patch of any type names. They
 // tell it from another patch, but not from its own retry with new values.
-func (o Body) PatchedPaths() []string {
+func (b Body) PatchedPaths() []string {
 	var paths []string
 	var walk func(string, any)
 	walk = func(path string, value any) {
@@ -51,33 +51,40 @@ func (o Body) PatchedPaths() []string {
 		Path  string `json:"path"`
 		Value any    `json:"value"`
 	}
-	if json.Unmarshal(o.data, &operations) == nil {
+	if json.Unmarshal(b.data, &operations) == nil {
 		for _, operation := range operations {
 			walk(operation.Path, operation.Value)
 		}
-	} else if content, err := o.decode(); err == nil {
+	} else if content, err := b.decode(); err == nil {
 		walk("", content)
 	}
 	slices.Sort(paths)
 	return paths
 }
 
-// DryRun reports whether the options of a delete, or of an eviction, ask for one.
-func (o Body) DryRun() bool { return len(o.deleteOptions().DryRun) > 0 }
+// IsDryRun reports whether a write with this target and body is a dry run. A delete
+// that has a body takes its options from there, and an eviction also does.
+func (t Target) IsDryRun(body func() Body) bool {
+	if t.Subresource != "eviction" && t.Verb != Delete && t.Verb != DeleteCollection {
+		return t.DryRun
+	}
+	sent := body()
+	return len(sent.deleteOptions().DryRun) > 0 || t.DryRun && (t.Subresource == "eviction" || sent.Size() == 0)
+}
 
-func (o Body) deleteOptions() *metav1.DeleteOptions {
+func (b Body) deleteOptions() *metav1.DeleteOptions {
 	// What the server cannot decode it refuses, so errors need no handling here.
 	options := &metav1.DeleteOptions{}
 	switch {
-	case !o.Protobuf:
-		_ = decodeJSON(o.data, &struct {
+	case !b.Protobuf:
+		_ = decodeJSON(b.data, &struct {
 			*metav1.DeleteOptions
 			InEviction *metav1.DeleteOptions `json:"deleteOptions"`
 		}{options, options})
-	case o.Kind.Kind == "DeleteOptions":
-		_ = options.Unmarshal(o.data)
-	case o.Kind.Kind == "Eviction":
-		_ = (&policyv1.Eviction{DeleteOptions: options}).Unmarshal(o.data)
+	case b.Kind.Kind == "DeleteOptions":
+		_ = options.Unmarshal(b.data)
+	case b.Kind.Kind == "Eviction":
+		_ = (&policyv1.Eviction{DeleteOptions: options}).Unmarshal(b.data)
 	}
 	return options
 }

@@ -97,3 +97,11 @@ func keeps(again, original []byte) bool {
 	}
 	return true
 }
+
+// envelop returns a message as it travels.
+func envelop(kind schema.GroupVersionKind, message []byte) []byte {
+	envelope := runtime.Unknown{Raw: message}
+	envelope.APIVersion, envelope.Kind = kind.ToAPIVersionAndKind()
+	data, _ := envelope.Marshal() // It holds only strings and bytes.
+	return append([]byte(protobufPrefix), data...)
+}

@@ -9,14 +9,14 @@ import (
 
 var statusKind = schema.GroupVersionKind{Version: "v1", Kind: "Status"}
 
-// Status decodes o if it is one.
-func (o Body) Status() (status metav1.Status, ok bool) {
+// Status decodes b if it is one.
+func (b Body) Status() (status metav1.Status, ok bool) {
 	switch {
-	case o.Kind != statusKind:
-	case o.Protobuf:
-		ok = status.Unmarshal(o.data) == nil
+	case b.Kind != statusKind:
+	case b.Protobuf:
+		ok = status.Unmarshal(b.data) == nil
 	default:
-		ok = json.Unmarshal(o.data, &status) == nil
+		ok = json.Unmarshal(b.data, &status) == nil
 	}
 	return status, ok
 }
@@ -29,8 +29,6 @@ func EncodeStatus(status metav1.Status, protobuf bool) (contentType string, data
 		data, _ = json.Marshal(status)
 		return runtime.ContentTypeJSON, append(data, '\n')
 	}
-	envelope := runtime.Unknown{TypeMeta: runtime.TypeMeta{APIVersion: status.APIVersion, Kind: status.Kind}}
-	envelope.Raw, _ = status.Marshal()
-	data, _ = envelope.Marshal()
-	return runtime.ContentTypeProtobuf, append([]byte(protobufPrefix), data...)
+	data, _ = status.Marshal()
+	return runtime.ContentTypeProtobuf, envelop(statusKind, data)
 }

@@ -74,10 +74,11 @@ func (i *Intent) Body() (*unstructured.Unstructured, error) {
 		delete(content, "status")
 	}
 	if i.kind == secretKind {
-		if err := checkSecret(content); err != nil {
+		// The server folds only after it has settled ownership, so it would overwrite
+		// another manager's key without a conflict, and never remove one of ours.
+		if err := object.FoldStringData(content); err != nil {
 			return nil, err
 		}
-		foldStringData(content)
 	}
 	for _, key := range serverSet {
 		delete(metadata, key)

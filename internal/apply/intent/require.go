@@ -3,7 +3,6 @@ package intent
 import (
 	"errors"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -32,11 +31,20 @@ func (i *Intent) Require(err error) bool {
 	}
 	status, before := api.Status(), i.required.Len()+i.tried.Len()
 	if apierrors.IsInvalid(err) && status.Details != nil {
+		a := answers{Intent: i, byPath: i.indexDropped(func(path string) string { return path }), byParent: i.indexDropped(parentOf), filled: sets.Set[string]{}}
+		for path := range i.required {
+			a.filled.Insert(parentOf(path))
+		}
 		for _, cause := range status.Details.Causes {
-			i.answer(cause)
+			a.take(cause)
 		}
 	}
+	handled := sets.Set[[2]string]{}
 	for _, omitted := range omittedKey.FindAllStringSubmatch(status.Message, -1) {
+		if handled.Has([2]string(omitted[1:])) {
+			continue // The server says it of each item.
+		}
+		handled.Insert([2]string(omitted[1:]))
 		i.required.Insert(i.droppedWhere(func(path string) bool {
 			field := itemField.FindStringSubmatch(path)
 			return field != nil && field[1] == omitted[1] && strings.Contains(omitted[2], strconv.Quote(field[2]))
@@ -45,12 +53,21 @@ func (i *Intent) Require(err error) bool {
 	return i.required.Len()+i.tried.Len() > before
 }
 
-func (i *Intent) answer(cause metav1.StatusCause) {
+// answers takes the causes of one rejection.
+type answers struct {
+	*Intent
+	byPath, byParent droppedIndex
+	// filled are the structs that have a required zero.
+	filled sets.Set[string]
+}
+
+func (i answers) take(cause metav1.StatusCause) {
 	parent := parentOf(cause.Field)
 	switch {
 	case cause.Type == metav1.CauseTypeFieldValueRequired:
-		for _, path := range i.droppedAt(cause.Field, func(path string) string { return path }) {
+		for _, path := range i.byPath.take(cause.Field) {
 			i.required.Insert(path)
+			i.filled.Insert(parentOf(path))
 			delete(i.fillers, parentOf(path))
 		}
 	case cause.Type == metav1.CauseTypeTypeInvalid && strings.HasSuffix(cause.Message, `: "null"`):
@@ -64,17 +81,13 @@ func (i *Intent) answer(cause metav1.StatusCause) {
 // fill tries another zero in a struct. When an apply removes the last field of a
 // struct that stays, the server makes it null, and a CRD's schema refuses that
 // without saying whether a field is required. With any field there, it does say.
-func (i *Intent) fill(field string) {
-	for _, path := range i.droppedAt(field, parentOf) {
-		if parent := parentOf(path); i.fillers[parent] == "" && !i.tried.Has(path) && !i.requiresUnder(parent) {
+func (i answers) fill(field string) {
+	for _, path := range i.byParent.at(field) {
+		if parent := parentOf(path); i.fillers[parent] == "" && !i.tried.Has(path) && !i.filled.Has(parent) {
 			i.fillers[parent] = path
 			i.tried.Insert(path)
 		}
 	}
-}
-
-func (i *Intent) requiresUnder(parent string) bool {
-	return slices.ContainsFunc(i.required.UnsortedList(), func(path string) bool { return parentOf(path) == parent })
 }
 
 // Supplies reports whether the zero at path, which is in the form of a validation
@@ -83,14 +96,38 @@ func (i *Intent) Supplies(path string) bool {
 	return i.required.Has(path) || i.fillers[parentOf(path)] == path
 }
 
-// droppedAt returns the dropped paths that locate maps to field.
-func (i *Intent) droppedAt(field string, locate func(path string) string) []string {
-	if exact := i.droppedWhere(func(path string) bool { return locate(path) == field }); exact != nil {
-		return exact
+// droppedIndex has the dropped paths by a field that the server may name, and by
+// that field without the positions of its items.
+type droppedIndex map[string][]string
+
+func (i *Intent) indexDropped(locate func(path string) string) droppedIndex {
+	index := droppedIndex{}
+	for _, path := range i.droppedWhere(func(string) bool { return true }) {
+		field := locate(path)
+		index[field] = append(index[field], path)
+		if general := listIndex.ReplaceAllString(field, "[]"); general != field {
+			index[general] = append(index[general], path)
+		}
 	}
-	// The server counts items in the merged list, where others' may come first.
-	field = listIndex.ReplaceAllString(field, "[]")
-	return i.droppedWhere(func(path string) bool { return listIndex.ReplaceAllString(locate(path), "[]") == field })
+	return index
+}
+
+// key allows for the server counting items in the merged list, where others' may come first.
+func (x droppedIndex) key(field string) string {
+	if _, exact := x[field]; exact {
+		return field
+	}
+	return listIndex.ReplaceAllString(field, "[]")
+}
+
+func (x droppedIndex) at(field string) []string { return x[x.key(field)] }
+
+// take is at for paths that need to be handled only once.
+func (x droppedIndex) take(field string) []string {
+	key := x.key(field)
+	paths := x[key]
+	x[key] = nil
+	return paths
 }
 
 func (i *Intent) droppedWhere(wanted func(path string) bool) []string {

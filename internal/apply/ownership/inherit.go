@@ -1,6 +1,9 @@
 package ownership
 
 import (
+	"bytes"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -52,7 +55,11 @@ func (h Heir) Inherit(entries []metav1.ManagedFieldsEntry) ([]metav1.ManagedFiel
 // split returns at most one entry for the heir's part, and one for the other.
 func (h Heir) split(entry metav1.ManagedFieldsEntry) (ours, rest []metav1.ManagedFieldsEntry, err error) {
 	all := fieldpath.NewSet()
-	if err := all.FromJSON(entry.FieldsV1.GetRawReader()); err != nil {
+	data, err := json.Marshal(entry.FieldsV1)
+	if err == nil {
+		err = all.FromJSON(bytes.NewReader(data))
+	}
+	if err != nil {
 		return nil, nil, err
 	}
 	part := all.RecursiveDifference(fieldpath.NewSet(fieldpath.MakePathOrDie("status")))
@@ -72,6 +79,6 @@ func entryOf(like metav1.ManagedFieldsEntry, fields *fieldpath.Set) ([]metav1.Ma
 	}
 	data, err := fields.ToJSON()
 	like.FieldsV1 = &metav1.FieldsV1{}
-	like.FieldsV1.SetRawBytes(data)
+	err = errors.Join(err, like.FieldsV1.UnmarshalJSON(data))
 	return []metav1.ManagedFieldsEntry{like}, err
 }

@@ -2,6 +2,7 @@
 package apply_test
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"slices"
@@ -169,7 +170,8 @@ func owned(t *testing.T, obj client.Object, manager string) []string {
 	for _, entry := range obj.GetManagedFields() {
 		if entry.Manager == manager {
 			set := fieldpath.NewSet()
-			must(t, set.FromJSON(entry.FieldsV1.GetRawReader()))
+			data, err := entry.FieldsV1.MarshalJSON()
+			must(t, errors.Join(err, set.FromJSON(bytes.NewReader(data))))
 			set.Leaves().Iterate(func(path fieldpath.Path) { paths = append(paths, path.String()) })
 		}
 	}

@@ -54,7 +54,8 @@ func TestTheSameIntentSendsNoRequest(t *testing.T) {
 
 			red.Status.Phase = "Up"
 			o.sends(1, func() { o.applyStatus(red) })
-			o.sends(1, func() { o.apply(red) })
+			// Only a whole copy shows that the status is all that has changed.
+			o.sends(map[string]int{"metadata": 1}[name], func() { o.apply(red) })
 			o.sends(0, func() { o.applyStatus(red); o.apply(red) })
 			var got Gadget
 			o.apply(red, truce.Into(&got))

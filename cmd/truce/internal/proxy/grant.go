@@ -16,6 +16,8 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/truce-k8s/truce/internal/transport"
 )
 
 // A Grant is one program's access to the proxy. Its watches, its own writes and
@@ -29,14 +31,17 @@ type Grant struct {
 	revoke context.CancelFunc
 
 	watches *watches
-	own     *ownWrites
-	locks   *locks
+	writer  *transport.Writer
 }
 
 // Grant returns a new token whose requests pass through middleware, the first
 // being nearest to the program.
 func (p *Proxy) Grant(middleware ...Middleware) *Grant {
-	g := &Grant{proxy: p, token: rand.Text(), watches: newWatches(), own: newOwnWrites(), locks: newLocks()}
+	g := &Grant{proxy: p, token: rand.Text(), watches: newWatches()}
+	g.writer = transport.NewWriter(transport.Options{
+		Send: p.upstream.send, Reader: p.upstream.reader, Known: p.versions, Trace: p.opts.Trace,
+		Shown: g.watches.showed, OnConflict: p.opts.OnConflict, OnLoss: p.opts.OnLoss,
+	})
 	g.ctx, g.revoke = context.WithCancel(context.Background())
 	g.handler = g.write
 	for _, m := range slices.Backward(slices.Concat([]Middleware{g.noteReads}, middleware)) {

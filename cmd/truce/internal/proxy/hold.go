@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/truce-k8s/truce/internal/overlay"
+	"github.com/truce-k8s/truce/internal/transport"
 	"github.com/truce-k8s/truce/internal/wire"
 )
 
@@ -130,7 +131,7 @@ func (h *hold) met(e expectation) bool {
 }
 
 func (h *hold) expect(answer wire.Body) []expectation {
-	req, key := h.req, h.req.key()
+	req, key := h.req, h.req.Key()
 	if req.Verb == wire.Create && req.Subresource == "" {
 		key.Name = answer.Name
 	}
@@ -149,10 +150,9 @@ func (h *hold) expect(answer wire.Body) []expectation {
 		return all
 	}
 	meta := answer.Metadata()
-	grace := meta.DeletionGracePeriodSeconds
 	switch {
 	case req.Verb == wire.Delete && meta.DeletionTimestamp == nil,
-		meta.DeletionTimestamp != nil && len(meta.Finalizers) == 0 && (grace == nil || *grace == 0),
+		wire.Deletes(meta),
 		req.Subresource == "eviction", req.Subresource == "binding":
 		return h.expectOf(taps, key, answer, "")
 	case overlay.Ordered(answer.Version):
@@ -168,7 +168,7 @@ func (h *hold) expectOf(taps []*tap, key Key, answer wire.Body, version string) 
 	if answer.Is(h.req.Resource) || answer.Kind.Kind == "PartialObjectMetadata" {
 		states = append(states, selectedBy(answer))
 	}
-	if before, ok := h.grant.proxy.versions.find(key, func(o wire.Body) bool { return version == "" || later(version, o.Version) }); ok {
+	if before, ok := h.grant.proxy.versions.Find(key, func(o wire.Body) bool { return version == "" || transport.Later(version, o.Version) }); ok {
 		states = append(states, selectedBy(before))
 	}
 	var expected []expectation

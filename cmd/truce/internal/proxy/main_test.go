@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/truce-k8s/truce/cmd/truce/internal/proxy"
+	"github.com/truce-k8s/truce/internal/transport"
 	"github.com/truce-k8s/truce/trucetest"
 )
 
@@ -40,7 +41,7 @@ type rig struct {
 	program client.WithWatch
 
 	mu        sync.Mutex
-	conflicts []proxy.Conflict
+	conflicts []transport.Conflict
 	writes    []proxy.Write
 }
 
@@ -55,7 +56,7 @@ func rigOn(t testing.TB, env *trucetest.Env, opts proxy.Options, middleware ...p
 	if opts.Upstream == nil {
 		opts.Upstream = env.Config
 	}
-	opts.OnConflict = func(c proxy.Conflict) {
+	opts.OnConflict = func(c transport.Conflict) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.conflicts = append(r.conflicts, c)
@@ -158,7 +159,7 @@ func (r *rig) lastWrite() proxy.Write {
 	return r.writes[len(r.writes)-1]
 }
 
-func (r *rig) lastConflict() proxy.Conflict {
+func (r *rig) lastConflict() transport.Conflict {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.conflicts[len(r.conflicts)-1]

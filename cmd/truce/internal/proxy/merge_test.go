@@ -20,6 +20,7 @@ import (
 
 	"github.com/truce-k8s/truce/cmd/truce/internal/proxy"
 	"github.com/truce-k8s/truce/internal/merge"
+	"github.com/truce-k8s/truce/internal/transport"
 	"github.com/truce-k8s/truce/trucetest"
 )
 
@@ -31,7 +32,7 @@ func TestWithoutMergingAConflictIsOnlyExplained(t *testing.T) {
 	wantConflict(t, err, "would have merged", `"kubectl-edit" changed metadata.labels[team]`)
 	r.wantStored(map[string]any{"status": nil})
 	r.AtMost(1, trucetest.Match{Verbs: trucetest.Writes})
-	if c := r.lastConflict(); c.Outcome != proxy.Refused || c.Rule != merge.ObserveOnly || c.Winner != r.read(r.Client).GetResourceVersion() {
+	if c := r.lastConflict(); c.Outcome != transport.Refused || c.Rule != merge.ObserveOnly || c.Winner != r.read(r.Client).GetResourceVersion() {
 		t.Errorf("reported %+v", c)
 	}
 }
@@ -139,7 +140,7 @@ func TestProtobufIsMerged(t *testing.T) {
 	wantConflict(t, r.program.Delete(t.Context(), ours, client.Preconditions{ResourceVersion: &ours.ResourceVersion}), "precondition")
 }
 
-func TestBytesThatOnlyProtobufCarriesAreNotMerged(t *testing.T) {
+func TestBytesThatOnlyProtobufCarriesSurviveAMerge(t *testing.T) {
 	const raw = "\xff\xfe"
 	for name, tc := range map[string]struct{ base, ours, theirs string }{
 		"in the base": {base: raw}, "in ours": {ours: raw}, "in theirs": {theirs: raw},
@@ -152,10 +153,10 @@ func TestBytesThatOnlyProtobufCarriesAreNotMerged(t *testing.T) {
 			theirs.Annotations = map[string]string{"note": tc.theirs}
 			must(t, connect(t, r.proxy.Grant().Config()).Update(t.Context(), theirs, client.FieldOwner("rival")))
 			m.Data["ours"] = tc.ours
-			wantConflict(t, r.program.Update(t.Context(), m), "hidden-field")
+			must(t, r.program.Update(t.Context(), m))
 
 			must(t, r.program.Get(t.Context(), client.ObjectKeyFromObject(m), m))
-			if m.Data["base"] != tc.base || m.Annotations["note"] != tc.theirs {
+			if m.Data["base"] != tc.base || m.Data["ours"] != tc.ours || m.Annotations["note"] != tc.theirs {
 				t.Errorf("stored %q and %q", m.Data, m.Annotations)
 			}
 		})
@@ -310,7 +311,6 @@ func TestWhatIsNeverMerged(t *testing.T) {
 	locked := client.MergeFromWithOptions(w.DeepCopy(), client.MergeFromWithOptimisticLock{})
 	set(w, "status.phase", "Ready")
 	wantConflict(t, r.program.Status().Patch(t.Context(), w, locked), "precondition", "kubectl-edit")
-	wantConflict(t, r.program.Status().Update(t.Context(), w, client.DryRunAll), "strict")
 
 	rounds := 0
 	r.Before(trucetest.Match{Verbs: trucetest.Update, Times: trucetest.Forever}, func() error {
@@ -386,7 +386,7 @@ func TestOtherConflictsAreExplained(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 	err = r.program.Apply(t.Context(), client.ApplyConfigurationFromUnstructured(set(r.blank(), "spec.color", "blue")), client.FieldOwner("operator"))
-	if c := r.lastConflict(); !apierrors.IsConflict(err) || c.Outcome != proxy.FieldOwnership || c.Detail != `"rival" owns .spec.color` {
+	if c := r.lastConflict(); !apierrors.IsConflict(err) || c.Outcome != transport.FieldOwnership || c.Detail != `"rival" owns .spec.color` {
 		t.Errorf("got %v, reported as %+v", err, c)
 	}
 }

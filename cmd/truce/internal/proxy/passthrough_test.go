@@ -209,7 +209,7 @@ func TestTheProxysOwnReadsImpersonateToo(t *testing.T) {
 	upstream := rest.CopyConfig(env.Config)
 	var asSelf atomic.Int32
 	upstream.Wrap(func(next http.RoundTripper) http.RoundTripper {
-		return transport(func(req *http.Request) (*http.Response, error) {
+		return transportFunc(func(req *http.Request) (*http.Response, error) {
 			if req.Header.Get("Impersonate-User") != "jane" {
 				asSelf.Add(1)
 			}
@@ -228,9 +228,9 @@ func TestTheProxysOwnReadsImpersonateToo(t *testing.T) {
 	}
 }
 
-type transport func(*http.Request) (*http.Response, error)
+type transportFunc func(*http.Request) (*http.Response, error)
 
-func (f transport) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
+func (f transportFunc) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
 
 func TestUpstreamLoss(t *testing.T) {
 	// A gateway with a path prefix, which can come and go.

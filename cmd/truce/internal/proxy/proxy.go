@@ -16,6 +16,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/rest"
 
+	"github.com/truce-k8s/truce/internal/transport"
 	"github.com/truce-k8s/truce/internal/wire"
 )
 
@@ -41,14 +42,16 @@ type Options struct {
 	// OnWrite is told of each write that succeeded, dry runs aside.
 	OnWrite func(Write)
 	// OnConflict is told of each 409, merged or not.
-	OnConflict func(Conflict)
+	OnConflict func(transport.Conflict)
+	// OnLoss is told of each guarded patch that met another's change to a list.
+	OnLoss func(transport.Loss)
 }
 
 // A Proxy is a running server. It is safe for concurrent use.
 type Proxy struct {
 	opts      Options
 	upstream  *upstream
-	versions  *versions
+	versions  *transport.Versions
 	server    *http.Server
 	address   string
 	authority []byte
@@ -76,7 +79,7 @@ func Start(opts Options) (*Proxy, error) {
 		return nil, err
 	}
 	p := &Proxy{
-		opts: opts, upstream: upstream, versions: newVersions(),
+		opts: opts, upstream: upstream, versions: transport.NewVersions(),
 		address: listener.Addr().String(), authority: authority,
 		grants: map[[sha256.Size]byte]*Grant{},
 	}
@@ -100,6 +103,9 @@ func newServer(handler http.HandlerFunc) *http.Server {
 
 // Address returns the host and port that the proxy listens on.
 func (p *Proxy) Address() string { return p.address }
+
+// History returns what the proxy still knows of an object, oldest first.
+func (p *Proxy) History(key Key) []transport.Step { return p.versions.History(key) }
 
 // Close revokes every grant and stops listening.
 func (p *Proxy) Close() error {

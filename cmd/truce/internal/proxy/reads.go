@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 
+	"github.com/truce-k8s/truce/internal/transport"
 	"github.com/truce-k8s/truce/internal/wire"
 )
 
@@ -14,19 +15,19 @@ func (g *Grant) noteReads(req *Request, next Handler) (*http.Response, error) {
 	if err != nil || resp.StatusCode != http.StatusOK || req.Stream || req.Verb == "" || req.Verb.IsWrite() {
 		return resp, err
 	}
-	g.locks.read(req.key())
+	g.writer.NoteRead(req.Key())
 	contentType := resp.Header.Get("Content-Type")
 	switch {
 	case req.Verb == wire.Watch:
 		resp.Body = g.tap(req, contentType, resp.Body)
-	case req.isWhole():
+	case req.IsWhole():
 		resp.Body = &copiedBody{ReadCloser: resp.Body, complete: func(data []byte) {
 			objects := []wire.Body{wire.ParseBody(contentType, data)}
 			if req.Verb == wire.List {
 				objects = objects[0].Items()
 			}
 			for _, object := range objects {
-				g.proxy.versions.add(req.Resource, object, "")
+				g.proxy.versions.Add(req.Resource, object)
 			}
 		}}
 	}
@@ -34,7 +35,7 @@ func (g *Grant) noteReads(req *Request, next Handler) (*http.Response, error) {
 }
 
 // A copiedBody passes a response on as it comes, and hands a copy to complete at
-// its end. One longer than maxResponse is only passed on.
+// its end. One longer than transport.MaxResponse is only passed on.
 type copiedBody struct {
 	io.ReadCloser
 	complete func([]byte)
@@ -50,7 +51,7 @@ func (b *copiedBody) Read(p []byte) (int, error) {
 	if errors.Is(err, io.EOF) {
 		b.complete(b.data)
 	}
-	if err != nil || len(b.data) > maxResponse {
+	if err != nil || len(b.data) > transport.MaxResponse {
 		b.complete, b.data = nil, nil
 	}
 	return n, err

@@ -83,13 +83,7 @@ func readRequest(w http.ResponseWriter, r *http.Request) (*Request, error) {
 	if err != nil {
 		return req, apierrors.NewBadRequest("reading the request: " + err.Error())
 	}
-	// A delete that has a body takes its options from there, and not from the query.
-	switch sent := func() bool { return wire.ParseBody(r.Header.Get("Content-Type"), req.Body).DryRun() }; {
-	case req.Subresource == "eviction":
-		req.DryRun = req.DryRun || sent()
-	case r.Method == http.MethodDelete && len(req.Body) > 0:
-		req.DryRun = sent()
-	}
+	req.DryRun = req.IsDryRun(func() wire.Body { return wire.ParseBody(r.Header.Get("Content-Type"), req.Body) })
 	return req, nil
 }
 

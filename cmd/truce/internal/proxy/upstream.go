@@ -7,8 +7,11 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"net/url"
+	"strings"
 
 	"k8s.io/client-go/rest"
+
+	"github.com/truce-k8s/truce/internal/live"
 )
 
 // upstream is the way to the API server. client-go's transports bring exec
@@ -55,4 +58,20 @@ func (u *upstream) send(req *Request) (*http.Response, error) {
 		return u.upgrades.RoundTrip(out)
 	}
 	return u.transport.RoundTrip(out)
+}
+
+// reader makes the proxy's own reads about one request's object. It impersonates
+// whoever the request does, so a conflict tells nobody what they may not read.
+func (u *upstream) reader(req *Request) (*live.Reader, error) {
+	client := &http.Client{Transport: roundTripper(func(out *http.Request) (*http.Response, error) {
+		out = out.Clone(out.Context())
+		out.Header.Set("User-Agent", "truce-proxy")
+		for key, values := range req.HTTP.Header {
+			if strings.HasPrefix(key, "Impersonate-") {
+				out.Header[key] = values
+			}
+		}
+		return u.transport.RoundTrip(out)
+	}), CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	return live.NewReader(&rest.Config{Host: u.url.String(), WarningHandlerWithContext: rest.NoWarnings{}}, client)
 }

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/truce-k8s/truce/internal/overlay"
+	"github.com/truce-k8s/truce/internal/transport"
 	"github.com/truce-k8s/truce/internal/wire"
 )
 
@@ -98,7 +99,7 @@ func (t *tap) found(e wire.Event) {
 	// A DELETED event has the object's last content under a later version, also
 	// when it has only left the watch's selector. That is no base.
 	if e.Type == watch.Added || e.Type == watch.Modified {
-		t.grant.proxy.versions.add(t.resource, e.Object, "")
+		t.grant.proxy.versions.Add(t.resource, e.Object)
 	}
 	t.inTransit = append(t.inTransit, passage{overlay.Key{Namespace: e.Object.Namespace, Name: e.Object.Name}, e.Object.Version, e.Type})
 }
@@ -117,7 +118,7 @@ func (w *watches) pass(t *tap, events []passage) {
 			t.passed = e.version
 		}
 	}
-	if t.owed != nil && !later(*t.owed, t.passed) {
+	if t.owed != nil && !transport.Later(*t.owed, t.passed) {
 		t.owed = nil
 	}
 	for _, h := range w.holds[t.resource.GroupResource()] {

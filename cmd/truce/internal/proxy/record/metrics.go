@@ -10,6 +10,7 @@ import (
 
 	"github.com/truce-k8s/truce/cmd/truce/internal/proxy"
 	"github.com/truce-k8s/truce/internal/safe"
+	"github.com/truce-k8s/truce/internal/transport"
 	"github.com/truce-k8s/truce/internal/wire"
 )
 
@@ -46,7 +47,7 @@ func (m *metrics) write(w proxy.Write) {
 	m.holds.WithLabelValues(string(w.Hold)).Observe(w.Held.Seconds())
 }
 
-func (m *metrics) conflict(c proxy.Conflict) {
+func (m *metrics) conflict(c transport.Conflict) {
 	m.conflicts.WithLabelValues(safe.Text(c.Key.Resource.String()), string(c.Outcome), string(c.Rule)).Inc()
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/truce-k8s/truce/internal/merge"
 	"github.com/truce-k8s/truce/internal/overlay"
 	"github.com/truce-k8s/truce/internal/safe"
+	"github.com/truce-k8s/truce/internal/transport"
 	"github.com/truce-k8s/truce/internal/wire"
 )
 
@@ -34,7 +35,7 @@ const (
 // A Recorder has a proxy's callbacks as its methods Request, Write and Conflict. It is
 // safe for concurrent use.
 type Recorder struct {
-	history func(proxy.Key) []proxy.Step
+	history func(proxy.Key) []transport.Step
 	metrics *metrics
 	started time.Time
 
@@ -58,7 +59,7 @@ type Summary struct {
 	Tallies []Tally
 }
 
-// A Tally counts one object's conflicts that have one [proxy.Conflict.Label].
+// A Tally counts one object's conflicts that have one [transport.Conflict.Label].
 type Tally struct {
 	Key    proxy.Key
 	Label  string
@@ -72,7 +73,7 @@ type tallyKey struct {
 }
 
 // New returns an empty recorder. With a nil history it keeps no timelines.
-func New(history func(proxy.Key) []proxy.Step) *Recorder {
+func New(history func(proxy.Key) []transport.Step) *Recorder {
 	return &Recorder{
 		history: history, metrics: newMetrics(), started: time.Now(),
 		tallies: map[tallyKey]*Tally{}, timelines: map[proxy.Key]*timeline{}, quiet: map[proxy.Key]bool{},
@@ -109,9 +110,9 @@ func (r *Recorder) Write(w proxy.Write) {
 }
 
 // Conflict counts a conflict, and keeps the writes around it while the proxy has them.
-func (r *Recorder) Conflict(c proxy.Conflict) {
+func (r *Recorder) Conflict(c transport.Conflict) {
 	r.metrics.conflict(c)
-	var steps []proxy.Step
+	var steps []transport.Step
 	if r.history != nil {
 		steps = r.history(c.Key)
 	}
@@ -140,9 +141,9 @@ func (r *Recorder) Conflict(c proxy.Conflict) {
 	}, c.Changes)
 }
 
-func (r *Recorder) tally(c proxy.Conflict) {
+func (r *Recorder) tally(c transport.Conflict) {
 	r.summary.Conflicts++
-	if c.Outcome == proxy.Merged {
+	if c.Outcome == transport.Merged {
 		r.summary.Merged++
 	}
 	key := tallyKey{c.Key, c.Label()}
@@ -201,7 +202,7 @@ type moment struct {
 type row struct{ Path, Before, After string }
 
 // extend adds the steps that t lacks. It needs mu.
-func (r *Recorder) extend(t *timeline, steps []proxy.Step) {
+func (r *Recorder) extend(t *timeline, steps []transport.Step) {
 	for _, step := range steps {
 		if !slices.ContainsFunc(t.moments, func(m moment) bool { return m.Label == "" && m.Version == step.Version }) {
 			r.insert(t, moment{Time: step.Seen, Version: step.Version, Writer: clip(safe.Text(step.Writer)), Own: step.Own, First: step.First}, step.Changes)

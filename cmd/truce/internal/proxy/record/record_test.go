@@ -12,6 +12,7 @@ import (
 	"github.com/truce-k8s/truce/cmd/truce/internal/proxy"
 	"github.com/truce-k8s/truce/internal/merge"
 	"github.com/truce-k8s/truce/internal/object"
+	"github.com/truce-k8s/truce/internal/transport"
 	"github.com/truce-k8s/truce/internal/wire"
 )
 
@@ -29,7 +30,7 @@ func TestRecordingIsBounded(t *testing.T) {
 	for i := range changes {
 		changes[i] = merge.Change{Path: object.Path{"spec", fmt.Sprint(i)}, Before: strings.Repeat("x", 2*maxValue), After: i}
 	}
-	r := New(func(proxy.Key) []proxy.Step { return nil })
+	r := New(func(proxy.Key) []transport.Step { return nil })
 	const conflicts = 4 * maxTallies
 	for i := range conflicts {
 		// Half go to a few objects, and half each to its own.
@@ -37,7 +38,7 @@ func TestRecordingIsBounded(t *testing.T) {
 		if i%2 == 0 {
 			name = fmt.Sprint("once", i)
 		}
-		r.Conflict(proxy.Conflict{Key: proxy.Key{Name: name}, Outcome: proxy.Refused, Rule: merge.ObserveOnly, Changes: changes})
+		r.Conflict(transport.Conflict{Key: proxy.Key{Name: name}, Outcome: transport.Refused, Rule: merge.ObserveOnly, Changes: changes})
 	}
 	s := r.Summary()
 	if s.Conflicts != conflicts || len(s.Tallies) != maxTallies || s.Tallies[0].Count != conflicts/20 {
@@ -51,10 +52,12 @@ func TestRecordingIsBounded(t *testing.T) {
 func TestTextStaysText(t *testing.T) {
 	const text = "\"><script>\x1b\u202e"
 	changes := []merge.Change{{Path: object.Path{"data", text}, Before: text, After: text}}
-	r := New(func(proxy.Key) []proxy.Step { return []proxy.Step{{Version: "2", Writer: text, Changes: changes}} })
-	r.Conflict(proxy.Conflict{
+	r := New(func(proxy.Key) []transport.Step {
+		return []transport.Step{{Version: "2", Writer: text, Changes: changes}}
+	})
+	r.Conflict(transport.Conflict{
 		Key: proxy.Key{Namespace: text, Name: text}, Subresource: text, Manager: text, Base: text, Newest: "2", Winner: "2",
-		Outcome: proxy.Refused, Rule: merge.ObserveOnly, Others: []string{text}, Detail: text, Changes: changes,
+		Outcome: transport.Refused, Rule: merge.ObserveOnly, Others: []string{text}, Detail: text, Changes: changes,
 	})
 	if page := render(t, r, text); strings.Contains(page, "<script") || strings.ContainsAny(page, "\x1b\u202e") || strings.Count(page, `class="join`) != 1 {
 		t.Error(page)
@@ -66,8 +69,8 @@ func TestMetrics(t *testing.T) {
 	key := proxy.Key{Resource: schema.GroupResource{Group: "apps", Resource: "deployments"}, Name: "web"}
 	r.Request(wire.Update, http.StatusConflict)
 	r.Write(proxy.Write{Key: key, Hold: proxy.Delivered})
-	r.Conflict(proxy.Conflict{Key: key, Outcome: proxy.Merged})
-	r.Conflict(proxy.Conflict{Key: key, Outcome: proxy.Refused, Rule: merge.ObserveOnly})
+	r.Conflict(transport.Conflict{Key: key, Outcome: transport.Merged})
+	r.Conflict(transport.Conflict{Key: key, Outcome: transport.Refused, Rule: merge.ObserveOnly})
 	scrape := httptest.NewRecorder()
 	r.Metrics().ServeHTTP(scrape, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/metrics", nil))
 	for _, series := range []string{

@@ -1,0 +1,232 @@
+package bases
+
+import (
+	"slices"
+	"sync"
+
+	"github.com/truce-k8s/truce/internal/overlay"
+)
+
+// A reconcile that goes on reading for ever must not hold all that it has read.
+const (
+	reconcileBytes = 32 << 20
+	// objectBytes is about what the note on one object costs, without its copies.
+	objectBytes = 320
+	// Of one object, the first version and the latest ones are remembered.
+	versionsPerObject = 8
+	ownPerObject      = 256
+	// Reads are first only logged, which is cheaper than indexing them. A log that
+	// is longer than shortLog is indexed before it is searched.
+	shortLog, longLog = 32, 1 << 14
+)
+
+// Origin is how a reconcile came by a version.
+type Origin uint8
+
+const (
+	// Read is from an informer or the server, and ReadAhead from the overlay, before
+	// the informer had it.
+	Read Origin = iota
+	ReadAhead
+	// Written is the answer to a write that changed only what its author did, and
+	// WrittenOver that to a merged or unlocked one, which can hold others' changes.
+	Written
+	WrittenOver
+)
+
+// Held is a version that a reconcile was given.
+type Held struct {
+	ID      ID
+	Version string
+	Origin  Origin
+}
+
+// Reconcile knows which versions one reconcile was given, and keeps them until it
+// ends, however slow it is and whatever others read. The methods of nil do nothing.
+type Reconcile struct {
+	store *Store
+
+	mu      sync.Mutex
+	ended   bool
+	log     []Held
+	objects map[ID]*history
+	bytes   int
+}
+
+// history is what a reconcile has had of one object.
+type history struct {
+	versions []heldVersion
+	// own are the versions that the reconcile's writes made.
+	own []string
+}
+
+type heldVersion struct {
+	version string
+	// first is how it came first, and lastRead how it was last read, if read is set.
+	first, lastRead Origin
+	read            bool
+	copies          []Copy
+	size            int
+}
+
+// Begin returns the record of a new reconcile. Call End on it.
+func (s *Store) Begin() *Reconcile {
+	r := &Reconcile{store: s}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.reconciles = append(s.reconciles, r)
+	return r
+}
+
+// End lets go of everything. A context can outlive its reconcile.
+func (r *Reconcile) End() {
+	r.store.mu.Lock()
+	r.store.reconciles = slices.DeleteFunc(r.store.reconciles, func(other *Reconcile) bool { return other == r })
+	r.store.mu.Unlock()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.ended, r.log, r.objects = true, nil, nil
+}
+
+// Note records versions that the reconcile has just been given.
+func (r *Reconcile) Note(held ...Held) {
+	if r == nil || len(held) == 0 {
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.ended || len(held) == 1 && len(r.log) > 0 && r.log[len(r.log)-1] == held[0] {
+		return
+	}
+	if len(r.log) > longLog {
+		r.index()
+	}
+	r.log = append(r.log, held...)
+}
+
+// index moves the log into the histories.
+func (r *Reconcile) index() {
+	if r.objects == nil && len(r.log) > 0 {
+		r.objects = map[ID]*history{}
+	}
+	for _, held := range r.log {
+		h := r.objects[held.ID]
+		if h == nil && r.bytes+objectBytes <= reconcileBytes {
+			h = &history{}
+			r.objects[held.ID], r.bytes = h, r.bytes+objectBytes
+		}
+		if h != nil {
+			r.bytes -= h.add(held)
+		}
+	}
+	r.log = r.log[:0]
+}
+
+// add returns the bytes that it has freed.
+func (h *history) add(held Held) (freed int) {
+	at := h.find(held.Version)
+	if at < 0 {
+		if len(h.versions) == versionsPerObject {
+			freed = h.versions[1].size
+			h.versions = slices.Delete(h.versions, 1, 2)
+		}
+		at, h.versions = len(h.versions), append(h.versions, heldVersion{version: held.Version, first: held.Origin})
+		if held.Origin >= Written {
+			h.own = append(h.own[max(0, len(h.own)-ownPerObject):], held.Version)
+		}
+	}
+	if held.Origin < Written {
+		h.versions[at].read, h.versions[at].lastRead = true, held.Origin
+	}
+	return freed
+}
+
+func (h *history) find(version string) int {
+	return slices.IndexFunc(h.versions, func(v heldVersion) bool { return v.version == version })
+}
+
+// historyOf returns the history of id, or nil. It needs mu.
+func (r *Reconcile) historyOf(id ID) *history {
+	if len(r.log) > shortLog || slices.ContainsFunc(r.log, func(held Held) bool { return held.ID == id }) {
+		r.index()
+	}
+	return r.objects[id]
+}
+
+func (r *Reconcile) holds(id ID) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.historyOf(id) != nil
+}
+
+// keep holds on to c if the reconcile was given its version, and has room.
+func (r *Reconcile) keep(id ID, c Copy, size int) bool {
+	if r == nil {
+		return false
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	h := r.historyOf(id)
+	if h == nil || r.bytes+size > reconcileBytes {
+		return false
+	}
+	at := h.find(c.Object.GetResourceVersion())
+	if at < 0 {
+		return false
+	}
+	v := &h.versions[at]
+	// A version that is read live again and again is kept once.
+	if !slices.ContainsFunc(v.copies, func(other Copy) bool {
+		return SameForm(other.Object, c.Object) && (other.Transform == nil) == (c.Transform == nil)
+	}) {
+		v.copies, v.size, r.bytes = append(v.copies, c), v.size+size, r.bytes+size
+	}
+	return true
+}
+
+func (r *Reconcile) copies(id ID) (all []Copy) {
+	if r == nil {
+		return nil
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if h := r.historyOf(id); h != nil {
+		for _, v := range h.versions {
+			all = append(all, v.copies...)
+		}
+	}
+	return all
+}
+
+// Reread describes a read that brought a reconcile changes of others.
+type Reread struct {
+	// Earlier are the versions that it had held before, and Own those that its writes made.
+	Earlier, Own []string
+	// Ahead means that the informer did not have the version that was read.
+	Ahead bool
+}
+
+// Reread returns the last such read on the way to the given version. Earlier is empty if there is none.
+func (r *Reconcile) Reread(id ID, version string) (found Reread) {
+	if r == nil {
+		return found
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	h := r.historyOf(id)
+	if h == nil {
+		return found
+	}
+	for at := h.find(version); at > 0; at-- {
+		if v := h.versions[at]; v.read && v.first != Written {
+			for _, earlier := range h.versions[:at] {
+				if overlay.Reached(v.version, earlier.version) {
+					found.Earlier = append(found.Earlier, earlier.version)
+				}
+			}
+			found.Own, found.Ahead = slices.Clone(h.own), v.lastRead == ReadAhead
+			break
+		}
+	}
+	return found
+}

@@ -1,0 +1,144 @@
+// Package bases remembers the versions of objects that callers were given, since
+// a merge needs the exact version that its write began from, and this process's
+// own writes. Everything here is bounded in bytes. Forgetting is safe: the merge
+// asks the server, or refuses.
+//
+// A version that a cache still holds costs nothing, and is not kept here. The
+// cache hands it over with [Store.Replaced] when it lets go of it.
+package bases
+
+import (
+	"reflect"
+	"slices"
+	"sync"
+	"unique"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/truce-k8s/truce/internal/object"
+	"github.com/truce-k8s/truce/internal/overlay"
+)
+
+// ID names an object in any API version and Go type.
+type ID struct {
+	Kind unique.Handle[schema.GroupKind]
+	Key  types.NamespacedName
+}
+
+// Copy is one version of an object, as a caller got it.
+type Copy struct {
+	// Object must not be changed.
+	Object object.Object
+	// Transform is the cache transform that it has been through, or nil if it is whole.
+	Transform cache.TransformFunc
+}
+
+// Store holds what no running reconcile does, and knows those reconciles.
+type Store struct {
+	mu sync.Mutex
+	// The two are apart so that a busy cache cannot push out the answers to writes.
+	fetched, replaced fifo[ID, Copy]
+	reconciles        []*Reconcile
+}
+
+// NewStore returns a store that holds at most about limit bytes of its own.
+func NewStore(limit int) *Store {
+	return &Store{fetched: fifo[ID, Copy]{limit: limit * 2 / 3}, replaced: fifo[ID, Copy]{limit: limit / 3}}
+}
+
+// Keep takes a whole copy that came from the server, and must not change afterwards.
+// in is the caller's reconcile, or nil.
+func (s *Store) Keep(in *Reconcile, id ID, obj object.Object) {
+	c, size := Copy{Object: obj}, sizeOf(obj)
+	if in.keep(id, c, size) {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.fetched.push(id, c, size)
+}
+
+// Replaced takes a version that a cache has let go of. Each reconcile that has read it keeps it too.
+func (s *Store) Replaced(id ID, c Copy) {
+	size := sizeOf(c.Object)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.replaced.push(id, c, size)
+	for _, r := range s.reconciles {
+		r.keep(id, c, size)
+	}
+}
+
+// inUse reports whether a running reconcile has held the object.
+func (s *Store) inUse(id ID) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.ContainsFunc(s.reconciles, func(r *Reconcile) bool { return r.holds(id) })
+}
+
+// Find returns the copies of one version, in any Go type.
+func (s *Store) Find(in *Reconcile, id ID, version string) []Copy {
+	found := in.copies(id)
+	found = slices.DeleteFunc(found, func(c Copy) bool { return c.Object.GetResourceVersion() != version })
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, copies := range [...][]Copy{s.fetched.of(id), s.replaced.of(id)} {
+		// A busy object has many, and the wanted one is most often among the last.
+		for _, c := range slices.Backward(copies) {
+			if c.Object.GetResourceVersion() == version {
+				found = append(found, c)
+			} else if len(found) > 0 {
+				break
+			}
+		}
+	}
+	return found
+}
+
+// Newest returns the newest whole copy that is wanted, or nil.
+func (s *Store) Newest(in *Reconcile, id ID, wanted func(object.Object) bool) (newest object.Object) {
+	consider := func(copies []Copy) {
+		for _, c := range slices.Backward(copies) {
+			if c.Transform == nil && wanted(c.Object) {
+				if newest == nil || overlay.Reached(c.Object.GetResourceVersion(), newest.GetResourceVersion()) {
+					newest = c.Object
+				}
+				return
+			}
+		}
+	}
+	consider(in.copies(id))
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	consider(s.fetched.of(id))
+	return newest
+}
+
+// SameForm reports whether two objects have one Go type, or are unstructured and of one API version.
+func SameForm(a, b object.Object) bool {
+	_, untyped := a.(runtime.Unstructured)
+	if _, other := b.(runtime.Unstructured); untyped && other {
+		return a.GetObjectKind().GroupVersionKind() == b.GetObjectKind().GroupVersionKind()
+	}
+	return reflect.TypeOf(a) == reflect.TypeOf(b)
+}
+
+// Choose returns, of the copies of ours' version, the one to compare ours with.
+// They differ if a transform made some of them, and certain is false if the
+// choice is such a one although ours may have been read whole.
+func Choose(found []Copy, ours object.Object) (chosen Copy, certain bool) {
+	for _, c := range found {
+		switch {
+		case !SameForm(c.Object, ours):
+		case object.VersionAddress(c.Object.GetResourceVersion()) == object.VersionAddress(ours.GetResourceVersion()):
+			return c, true
+		case chosen.Object == nil || c.Transform == nil:
+			// Against a whole copy, the write means what it would without a merge.
+			chosen = c
+		}
+	}
+	return chosen, chosen.Object != nil && chosen.Transform == nil
+}

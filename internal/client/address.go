@@ -1,0 +1,134 @@
+package client
+
+import (
+	"context"
+	"slices"
+	"unique"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/truce-k8s/truce/internal/bases"
+	"github.com/truce-k8s/truce/internal/live"
+	"github.com/truce-k8s/truce/internal/object"
+	"github.com/truce-k8s/truce/internal/views"
+	"github.com/truce-k8s/truce/internal/wire"
+)
+
+// Address is one object in one form, and the way to all that a client knows of it.
+type Address struct {
+	views.Form
+	Resource schema.GroupVersionResource
+	Key      client.ObjectKey
+
+	client *Client
+	kind   unique.Handle[schema.GroupKind]
+	// protobuf means that the caller's Go type travels in that encoding.
+	protobuf bool
+}
+
+func (c *Client) locate(obj client.Object, key client.ObjectKey) (Address, error) {
+	form, err := c.registry.FormOf(obj, c.Scheme())
+	if err != nil {
+		return Address{}, err
+	}
+	mapping, err := c.mapper.RESTMapping(form.Kind.GroupKind(), form.Kind.Version)
+	if err != nil {
+		return Address{}, err
+	}
+	if mapping.Scope.Name() == meta.RESTScopeNameRoot {
+		key.Namespace = ""
+	}
+	return Address{
+		Form: form, Resource: mapping.Resource, Key: key,
+		client: c, kind: unique.Make(form.Kind.GroupKind()), protobuf: c.protobuf && object.IsBuiltIn(obj),
+	}, nil
+}
+
+func (at Address) id() bases.ID { return bases.ID{Kind: at.kind, Key: at.Key} }
+
+func (at Address) kindName() string { return at.Kind.GroupKind().String() }
+
+// view returns the informer that would hold the object in its form, or nil. One whose
+// objects a caller may have changed is of no use here.
+func (at Address) view() *views.View {
+	if view := at.client.registry.View(at.Form, at.Key); view != nil && !view.Shared() {
+		return view
+	}
+	return nil
+}
+
+func (at Address) query(reason readReason) live.Query {
+	return live.Query{Resource: at.Resource, Key: at.Key, Protobuf: at.protobuf, OnRequest: func() { countRead(at.Kind.GroupKind(), reason) }}
+}
+
+// read returns the stored object. What it learns also enters the overlays, so
+// that a retry does not begin from the same stale copy.
+func (at Address) read(ctx context.Context, reason readReason) (wire.Body, error) {
+	registry := at.client.registry
+	asked := registry.Now()
+	body, err := at.client.live.Newest(ctx, at.query(reason))
+	if err == nil || apierrors.IsNotFound(err) {
+		registry.Learn(at.Resource, at.Key, body, asked)
+	}
+	return body, err
+}
+
+// HasStatus reports whether the resource has a status subresource.
+func (at Address) HasStatus(ctx context.Context) (bool, error) {
+	return at.client.live.HasStatus(ctx, at.Resource)
+}
+
+// Cached is an object as the informers of its kind show it.
+type Cached struct {
+	// Object is nil if no synced informer shows it for certain. It must not be changed.
+	Object object.Object
+	// Whole means that no cache transform or metadata informer has left anything out.
+	Whole bool
+}
+
+// Cached returns the object in like's form if an informer has that, and else in the fullest.
+func (at Address) Cached(like client.Object) (found Cached) {
+	for _, shape := range [...]views.Shape{views.Metadata, views.Typed, views.Unstructured} {
+		view := at.client.registry.View(views.Form{Kind: at.Kind, Shape: shape}, at.Key)
+		if view == nil || !view.Synced() {
+			continue
+		}
+		obj, _ := view.Lookup(at.Key).(object.Object)
+		if view.Doubted(at.Key) || view.Shared() || obj == nil || obj.GetResourceVersion() == "" ||
+			found.Object != nil && found.Object.GetResourceVersion() != obj.GetResourceVersion() {
+			return Cached{}
+		}
+		if found.Object == nil || like == nil || !bases.SameForm(found.Object, like) {
+			found = Cached{Object: obj, Whole: view.Transform() == nil && shape != views.Metadata}
+		}
+	}
+	return found
+}
+
+// holds reports whether obj is in the address's API version.
+func (at Address) holds(obj object.Object) bool {
+	form, err := at.client.registry.FormOf(obj, at.client.Scheme())
+	return err == nil && form.Kind == at.Kind
+}
+
+// copies returns what this process still has of one version, in any form.
+func (at Address) copies(s *session, version string) []bases.Copy {
+	found := slices.DeleteFunc(at.client.bases.Find(s.held(at.client), at.id(), version), func(c bases.Copy) bool { return !at.holds(c.Object) })
+	for _, shape := range [...]views.Shape{views.Typed, views.Unstructured} {
+		view := at.client.registry.View(views.Form{Kind: at.Kind, Shape: shape}, at.Key)
+		if view == nil || view.Shared() {
+			continue
+		}
+		newest, _ := view.Lookup(at.Key).(object.Object)
+		stored, _ := view.Stored(at.Key).(object.Object)
+		for _, obj := range [...]object.Object{newest, stored} {
+			if obj != nil && obj.GetResourceVersion() == version {
+				found = append(found, bases.Copy{Object: obj, Transform: view.Transform()})
+			}
+		}
+	}
+	return found
+}

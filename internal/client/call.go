@@ -1,0 +1,113 @@
+package client
+
+import (
+	"context"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/truce-k8s/truce/internal/bases"
+	"github.com/truce-k8s/truce/internal/object"
+	"github.com/truce-k8s/truce/internal/views"
+)
+
+// call is the context of one call of the client, or of one reconcile. Users wrap
+// the client from above and build it from below with code that passes on nothing
+// but the context, so this is how Truce's layers reach each other.
+type call struct {
+	context.Context
+	// session is that of the reconcile that makes the call, or nil.
+	session *session
+
+	// These are set above the user's wrappers, by Mutate and Apply.
+
+	// found, if set, is called by Truce's client in place of a Get.
+	found func(*Client, client.ObjectKey)
+	// asIs means that the write has a lock of Truce's own, so that its conflict is
+	// nothing to merge, explain, count or requeue.
+	asIs bool
+	// onApply, if set, is shown an apply before it is sent, and can skip it.
+	onApply func(ApplyRequest) (skip bool)
+
+	// These are set below the client, by the cache and the transport.
+
+	mu     sync.Mutex
+	source views.Source
+	// exchange is that of the last attempt, if seen is set. It is uncertain if any attempt was.
+	exchange views.Exchange
+	seen     bool
+}
+
+type callKey struct{}
+
+// Value implements [context.Context].
+func (c *call) Value(key any) any {
+	if key == (callKey{}) {
+		return c
+	}
+	return c.Context.Value(key)
+}
+
+// callOf returns the innermost call of ctx, or nil.
+func callOf(ctx context.Context) *call {
+	c, _ := ctx.Value(callKey{}).(*call)
+	return c
+}
+
+// newCall returns a call that belongs to the reconcile of ctx, if any.
+func newCall(ctx context.Context) *call { return &call{Context: ctx, session: sessionOf(ctx)} }
+
+// sessionOf returns the session of ctx, or nil.
+func sessionOf(ctx context.Context) *session {
+	if c := callOf(ctx); c != nil {
+		return c.session
+	}
+	return nil
+}
+
+// AsIs returns a context for a write whose lock is Truce's own.
+func AsIs(ctx context.Context) context.Context {
+	c := newCall(ctx)
+	c.asIs = true
+	return c
+}
+
+func (c *call) served() views.Source {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.source
+}
+
+// wrote returns what the transport saw, and false if no request passed it.
+func (c *call) wrote() (views.Exchange, bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.exchange, c.seen
+}
+
+// observer passes on what the views see.
+type observer struct{ bases *bases.Store }
+
+func (observer) Served(ctx context.Context, from views.Source) {
+	if c := callOf(ctx); c != nil {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.source = from
+	}
+}
+
+func (observer) Wrote(ctx context.Context, exchange views.Exchange) {
+	if c := callOf(ctx); c != nil {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		exchange.Uncertain = exchange.Uncertain || c.exchange.Uncertain
+		c.exchange, c.seen = exchange, true
+	}
+}
+
+func (o observer) Replaced(v *views.View, old object.Object) {
+	o.bases.Replaced(bases.ID{Kind: v.Kind(), Key: client.ObjectKeyFromObject(old)}, bases.Copy{Object: old, Transform: v.Transform()})
+}
+
+func (observer) Listed(kind schema.GroupKind) { countRead(kind, readForUnknownEffect) }

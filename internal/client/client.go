@@ -1,0 +1,189 @@
+package client
+
+import (
+	"context"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/truce-k8s/truce/internal/apply/ownership"
+	"github.com/truce-k8s/truce/internal/bases"
+	"github.com/truce-k8s/truce/internal/commit"
+	"github.com/truce-k8s/truce/internal/live"
+	"github.com/truce-k8s/truce/internal/object"
+	"github.com/truce-k8s/truce/internal/views"
+	"github.com/truce-k8s/truce/internal/wire"
+)
+
+// Client decorates the client that the manager would have had. Its methods only
+// put each call in the terms of [write].
+type Client struct {
+	client.Client
+	settings Settings
+	mapper   meta.RESTMapper
+	// stock means that client and cache are controller-runtime's own, and protobuf
+	// that they use that encoding for built-in types.
+	stock, protobuf bool
+
+	registry *views.Registry
+	live     *live.Reader
+	bases    *bases.Store
+	own      *bases.OwnWrites
+	marks    *marks
+	queues   *commit.Queues
+	noOps    *noOps
+	fights   *ownership.Fights
+	reports  *reports
+	// direct maps a reflect.Type that the cache has served as a copy to its views.Form.
+	direct sync.Map
+}
+
+// Get implements [client.Reader].
+func (c *Client) Get(ctx context.Context, key client.ObjectKey, obj client.Object, opts ...client.GetOption) error {
+	var s *session
+	if outer := callOf(ctx); outer != nil && outer.found != nil {
+		outer.found(c, key)
+		return nil
+	} else if outer != nil {
+		s = outer.session
+	}
+	if len(opts) == 0 && c.getDirect(ctx, s, key, obj) {
+		return nil
+	}
+	return reader{inner: c.Client, client: c}.Get(ctx, key, obj, opts...)
+}
+
+// List implements [client.Reader].
+func (c *Client) List(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
+	return reader{inner: c.Client, client: c}.List(ctx, list, opts...)
+}
+
+// Create implements [client.Writer].
+func (c *Client) Create(ctx context.Context, obj client.Object, opts ...client.CreateOption) error {
+	return c.do(ctx, &write{verb: wire.Create, obj: obj, answers: true, send: func(ctx context.Context, obj client.Object, _ client.Patch) error {
+		return c.Client.Create(ctx, obj, opts...)
+	}})
+}
+
+// Update implements [client.Writer].
+func (c *Client) Update(ctx context.Context, obj client.Object, opts ...client.UpdateOption) error {
+	w := &write{verb: wire.Update, obj: obj, answers: true, send: func(ctx context.Context, obj client.Object, _ client.Patch) error {
+		return c.Client.Update(ctx, obj, opts...)
+	}}
+	for _, opt := range opts {
+		var options client.UpdateOptions
+		opt.ApplyToUpdate(&options)
+		w.noteUpdateOptions(&options)
+	}
+	return c.do(ctx, w)
+}
+
+// Patch implements [client.Writer].
+func (c *Client) Patch(ctx context.Context, obj client.Object, patch client.Patch, opts ...client.PatchOption) error {
+	w := &write{verb: wire.Patch, obj: obj, patch: patch, answers: true, send: func(ctx context.Context, obj client.Object, patch client.Patch) error {
+		return c.Client.Patch(ctx, obj, patch, opts...)
+	}}
+	for _, opt := range opts {
+		var options client.PatchOptions
+		opt.ApplyToPatch(&options)
+		w.notePatchOptions(&options)
+	}
+	return c.do(ctx, w)
+}
+
+// Apply implements [client.Writer].
+func (c *Client) Apply(ctx context.Context, config runtime.ApplyConfiguration, opts ...client.ApplyOption) error {
+	return c.apply(ctx, config, "", (&client.ApplyOptions{}).ApplyOptions(opts), func(ctx context.Context) error {
+		return c.Client.Apply(ctx, config, opts...)
+	})
+}
+
+// Delete implements [client.Writer].
+func (c *Client) Delete(ctx context.Context, obj client.Object, opts ...client.DeleteOption) error {
+	w := &write{verb: wire.Delete, obj: obj, send: func(ctx context.Context, obj client.Object, _ client.Patch) error {
+		return c.Client.Delete(ctx, obj, opts...)
+	}}
+	if preconditions := (&client.DeleteOptions{}).ApplyOptions(opts).AsDeleteOptions().Preconditions; preconditions != nil {
+		w.lock = ptr.Deref(preconditions.ResourceVersion, "")
+	}
+	return c.do(ctx, w)
+}
+
+// DeleteAllOf implements [client.Writer].
+func (c *Client) DeleteAllOf(ctx context.Context, obj client.Object, opts ...client.DeleteAllOfOption) error {
+	record := newCall(ctx)
+	err := c.Client.DeleteAllOf(record, obj, opts...)
+	if _, seen := record.wrote(); err == nil && !seen {
+		// A custom NewClient has sent it by a way of its own.
+		if at, err := c.locate(obj, client.ObjectKey{Namespace: (&client.DeleteAllOfOptions{}).ApplyOptions(opts).Namespace}); err == nil {
+			c.registry.Doubt(at.Resource, at.Key)
+		}
+	}
+	return err
+}
+
+// Status implements [client.StatusClient].
+func (c *Client) Status() client.SubResourceWriter {
+	return &subResourceWriter{client: c, name: "status", inner: c.Client.Status()}
+}
+
+// SubResource implements [client.SubResourceClientConstructor].
+func (c *Client) SubResource(name string) client.SubResourceClient {
+	inner := c.Client.SubResource(name)
+	return struct {
+		client.SubResourceReader
+		client.SubResourceWriter
+	}{inner, &subResourceWriter{client: c, name: name, inner: inner}}
+}
+
+type subResourceWriter struct {
+	client *Client
+	name   string
+	inner  client.SubResourceWriter
+}
+
+func (s *subResourceWriter) Create(ctx context.Context, obj, body client.Object, opts ...client.SubResourceCreateOption) error {
+	w := &write{verb: wire.Create, obj: obj, subresource: s.name, send: func(ctx context.Context, obj client.Object, _ client.Patch) error {
+		return s.inner.Create(ctx, obj, body, opts...)
+	}}
+	if s.name == "eviction" {
+		content, _ := object.Normalize(body) // What cannot be encoded is not sent either.
+		w.lock = wire.FromContent(content).Lock()
+	}
+	return s.client.do(ctx, w)
+}
+
+func (s *subResourceWriter) Update(ctx context.Context, obj client.Object, opts ...client.SubResourceUpdateOption) error {
+	w := &write{verb: wire.Update, obj: obj, subresource: s.name, answers: true, send: func(ctx context.Context, obj client.Object, _ client.Patch) error {
+		return s.inner.Update(ctx, obj, opts...)
+	}}
+	for _, opt := range opts {
+		var options client.SubResourceUpdateOptions
+		opt.ApplyToSubResourceUpdate(&options)
+		w.noteUpdateOptions(&options.UpdateOptions)
+		w.noteBody(options.SubResourceBody)
+	}
+	return s.client.do(ctx, w)
+}
+
+func (s *subResourceWriter) Patch(ctx context.Context, obj client.Object, patch client.Patch, opts ...client.SubResourcePatchOption) error {
+	w := &write{verb: wire.Patch, obj: obj, patch: patch, subresource: s.name, answers: true, send: func(ctx context.Context, obj client.Object, patch client.Patch) error {
+		return s.inner.Patch(ctx, obj, patch, opts...)
+	}}
+	for _, opt := range opts {
+		var options client.SubResourcePatchOptions
+		opt.ApplyToSubResourcePatch(&options)
+		w.notePatchOptions(&options.PatchOptions)
+		w.noteBody(options.SubResourceBody)
+	}
+	return s.client.do(ctx, w)
+}
+
+func (s *subResourceWriter) Apply(ctx context.Context, config runtime.ApplyConfiguration, opts ...client.SubResourceApplyOption) error {
+	return s.client.apply(ctx, config, s.name, &(&client.SubResourceApplyOptions{}).ApplyOpts(opts).ApplyOptions, func(ctx context.Context) error {
+		return s.inner.Apply(ctx, config, opts...)
+	})
+}

@@ -1,0 +1,214 @@
+package client
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"reflect"
+	"slices"
+	"sync"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/truce-k8s/truce/internal/bases"
+	"github.com/truce-k8s/truce/internal/merge"
+	"github.com/truce-k8s/truce/internal/object"
+	"github.com/truce-k8s/truce/internal/resolve"
+	"github.com/truce-k8s/truce/internal/wire"
+)
+
+// StrictMark in the Kind of a write's raw options asks for strictness. That field is
+// never sent, and survives wrappers that fold a list of options into one.
+const StrictMark = "truce/strict"
+
+// write is one call of a writing method, on one object.
+type write struct {
+	verb        wire.Verb
+	obj         client.Object
+	subresource string
+	patch       client.Patch
+	// send makes the call with the caller's options.
+	send func(context.Context, client.Object, client.Patch) error
+	// answers means that send leaves the stored object in obj.
+	answers bool
+	// body is what a write of a subresource sends, if that is not obj.
+	body client.Object
+	// transient means that obj stands in for an apply configuration.
+	transient bool
+	// lock is the resourceVersion that the write is conditional on, or "".
+	lock                  string
+	strict, dryRun, force bool
+	manager               string
+
+	at      Address
+	session *session
+	// read is the version that obj had when the call began.
+	read string
+	// data is the patch, or nil if it could not be made.
+	data []byte
+	// asIs is the call of Mutate or Apply, if the write is to be sent as it is.
+	asIs *call
+	// mark is what earlier merges and Mutates put into obj.
+	mark
+	// stored is the last attempt, if that is known to have been stored.
+	stored *bases.OwnWrite
+}
+
+// The options are looked at one by one, as a later one can replace Raw.
+
+func (w *write) noteUpdateOptions(options *client.UpdateOptions) {
+	raw := ptr.Deref(options.Raw, metav1.UpdateOptions{})
+	w.strict = w.strict || raw.Kind == StrictMark
+	w.dryRun = w.dryRun || len(options.DryRun)+len(raw.DryRun) > 0
+}
+
+func (w *write) notePatchOptions(options *client.PatchOptions) {
+	raw := ptr.Deref(options.Raw, metav1.PatchOptions{})
+	w.strict = w.strict || raw.Kind == StrictMark
+	w.dryRun = w.dryRun || len(options.DryRun)+len(raw.DryRun) > 0
+	w.force = w.force || ptr.Deref(options.Force, false)
+	w.manager = cmp.Or(options.FieldManager, raw.FieldManager, w.manager)
+}
+
+func (w *write) noteBody(body client.Object) {
+	if body != nil {
+		w.body, w.answers = body, false
+	}
+}
+
+// isWhole reports whether the write sends the object itself, or a patch of it, and gets it back.
+func (w *write) isWhole() bool {
+	return w.answers && (w.subresource == "" || w.subresource == "status")
+}
+
+func (w *write) isUpdate() bool { return w.verb == wire.Update && w.isWhole() }
+
+// do is the path of every write of one object.
+func (c *Client) do(ctx context.Context, w *write) (err error) {
+	if !object.IsNil(w.obj) {
+		w.at, err = c.locate(w.obj, client.ObjectKeyFromObject(w.obj))
+	}
+	if w.at.client == nil || w.verb == wire.Patch && w.patch == nil {
+		return w.send(ctx, w.obj, w.patch) // It fails alike, in the words that callers know.
+	}
+	outer := callOf(ctx)
+	if outer != nil {
+		w.session = outer.session
+	}
+	w.read = w.obj.GetResourceVersion()
+	w.findLock()
+	rules := w.describe()
+	if outer != nil && outer.asIs {
+		w.asIs = outer
+		return resolve.SendAsIs(ctx, rules, w)
+	}
+	w.recall(ctx, &rules)
+
+	skippable := w.skippable(rules)
+	if skippable.skip(w) {
+		w.session.noteOutcome(writeID{w.at.id(), w.subresource}, false, nil)
+		return nil
+	}
+	outcome := resolve.Do(ctx, rules, w)
+	err = w.conclude(ctx, outcome)
+	if w.stored != nil && outcome.Merged == nil {
+		skippable.learn(w)
+	}
+	return err
+}
+
+// findLock sets w.lock, for the writes that carry it in their body.
+func (w *write) findLock() {
+	sent := cmp.Or(w.body, w.obj)
+	switch w.verb {
+	case wire.Update:
+		w.lock = sent.GetResourceVersion()
+	case wire.Patch:
+		// A patch that cannot be made fails when it is sent.
+		if w.data, _ = w.patch.Data(sent); bytes.Contains(w.data, []byte("resourceVersion")) {
+			w.lock = w.patchBody().Lock()
+		}
+		if w.lock == sent.GetResourceVersion() {
+			w.lock = sent.GetResourceVersion() // This string may have a mark.
+		}
+	default:
+	}
+}
+
+func (w *write) patchBody() wire.Body {
+	if bytes.HasPrefix(w.data, []byte("{")) {
+		return wire.ParseBody("", w.data) // An apply is most often JSON, whatever its type says.
+	}
+	return wire.ParseBody(string(w.patch.Type()), w.data)
+}
+
+// describe puts w in the terms of package resolve.
+func (w *write) describe() resolve.Write {
+	rules := resolve.Write{
+		Policy: w.at.client.settings.Policy(w.at.Kind), Resource: w.at.Resource.GroupResource(), Name: w.at.Key.Name, Subresource: w.subresource,
+		Create: w.verb == wire.Create && w.lock == "", Update: w.isUpdate(), Lock: w.lock, UID: w.obj.GetUID(),
+	}
+	rules.Strict = rules.Strict || w.strict
+	if w.data == nil || !w.isWhole() || w.obj.GetResourceVersion() == "" {
+		return rules
+	}
+	if kind := w.patch.Type(); kind == types.MergePatchType || kind == types.StrategicMergePatchType {
+		rules.Patch = &resolve.Patch{
+			Data: w.data, Kind: w.at.Kind, Strategic: kind == types.StrategicMergePatchType, Version: w.obj.GetResourceVersion(),
+			Literal: reflect.TypeOf(w.patch) == rawPatchType,
+			Holds:   sync.OnceValue(func() object.Map { return contentOrNil(w.obj) }),
+			Cached:  w.cachedLater,
+		}
+	}
+	return rules
+}
+
+var rawPatchType = reflect.TypeOf(client.RawPatch("", nil))
+
+// recall adds to rules what is known of the caller's earlier reads and writes.
+func (w *write) recall(ctx context.Context, rules *resolve.Write) {
+	c, id := w.at.client, w.at.id()
+	if w.mark = c.marks.of(cmp.Or(w.lock, w.obj.GetResourceVersion())); w.unseen == nil {
+		w.unseen = c.marks.reconcile(ctx, w.session, false).unseen(id)
+	}
+	if w.verb == wire.Create && w.subresource == "" {
+		w.mark = mark{}
+	}
+	rules.Unseen, rules.Recreated = w.unseen, w.session.isRecreated(id)
+	if !rules.Update {
+		return
+	}
+	reread := w.session.held(c).Reread(id, w.lock)
+	var earlier []object.Map
+	for _, version := range reread.Earlier {
+		if content := w.earlierVersion(version); content != nil {
+			earlier = append(earlier, content)
+		}
+	}
+	if len(earlier) > 0 {
+		own := c.own.Fingerprints(id, func(version string) bool { return slices.Contains(reread.Own, version) })
+		rules.Reread = &resolve.Reread{Earlier: earlier, Own: own, AheadOfCache: reread.Ahead}
+	}
+}
+
+// conclude records and reports the outcome, and returns the caller's error.
+func (w *write) conclude(ctx context.Context, outcome resolve.Outcome) error {
+	c, err := w.at.client, outcome.Err
+	if refusal := outcome.Refusal; refusal != nil {
+		status, _ := wire.StaleStatus(err)
+		err = c.settings.Refused(status, refusal)
+		refusalsTotal.WithLabelValues(w.at.kindName(), string(refusal.Rule)).Inc()
+		if refusal.Rule == merge.Recreated && w.lock != "" {
+			w.session.setRecreated(w.at.id())
+		}
+	}
+	if outcome.Merged != nil && w.stored != nil {
+		mergesTotal.WithLabelValues(w.at.kindName()).Inc()
+	}
+	c.reports.outcome(ctx, w, outcome)
+	w.session.noteOutcome(writeID{w.at.id(), w.subresource}, w.lock != "" || outcome.Unsent, err)
+	return err
+}

@@ -1,0 +1,42 @@
+package merge
+
+import (
+	"slices"
+
+	"k8s.io/apimachinery/pkg/util/json"
+)
+
+// compact returns what is needed of changes to judge later writes against them:
+// one change for each path, without the values that are never compared. So a
+// writer that is merged again and again does not pile them up.
+func compact(changes []Change) []Change {
+	var kept []Change
+	place := map[string]int{}
+	for _, c := range changes {
+		if c.Before = nil; c.Area != Conditions && c.Area != Links {
+			c.After = nil
+		}
+		at, known := place[pathID(c.Path)]
+		if !known {
+			place[pathID(c.Path)], kept = len(kept), append(kept, c)
+			continue
+		}
+		c.lostReadiness = c.lostReadiness || kept[at].lostReadiness
+		if len(c.Managers) == 0 {
+			c.Managers = kept[at].Managers
+		}
+		kept[at] = c
+	}
+	return slices.Clip(kept)
+}
+
+// Size estimates the memory that the Unseen of a [Result] holds.
+func Size(unseen []Change) int {
+	const overhead, decodedPerByte = 256, 4
+	size := overhead
+	for _, c := range unseen {
+		data, _ := json.Marshal(c.After) // Decoded JSON always encodes.
+		size += overhead + len(pathID(c.Path)) + decodedPerByte*len(data)
+	}
+	return size
+}

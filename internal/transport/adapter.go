@@ -1,0 +1,201 @@
+package transport
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/truce-k8s/truce/internal/live"
+	"github.com/truce-k8s/truce/internal/merge"
+	"github.com/truce-k8s/truce/internal/object"
+	"github.com/truce-k8s/truce/internal/resolve"
+	"github.com/truce-k8s/truce/internal/wire"
+)
+
+// readLimit bounds each of the writer's own reads.
+const readLimit = 10 * time.Second
+
+// write is one request. It implements [resolve.Adapter].
+type write struct {
+	*Writer
+	req  *Request
+	sent wire.Body
+	// unseen is what earlier merges kept from the write's author, or nil.
+	unseen   *unseen
+	conflict Conflict
+
+	reader *live.Reader
+	// asked is when the newest version was last asked for.
+	asked time.Time
+
+	// first is the body of the first 409.
+	first wire.Body
+	// These are of the last attempt.
+	resp    *http.Response
+	answer  wire.Body
+	failure error
+}
+
+// isUpdate reports whether the merge table applies to the write.
+func (w *write) isUpdate() bool { return w.req.Mergeable || w.req.IsUpdate() }
+
+// Send sends the write once and records what it did.
+func (w *write) Send(_ context.Context, replacement *resolve.Replacement) resolve.Answer {
+	req, hidden := w.req, w.unseen
+	if replacement != nil {
+		var err error
+		if req, err = rewrite(req, replacement); err != nil {
+			return resolve.Answer{Err: resolve.ErrHidden}
+		}
+	}
+	if replacement != nil && replacement.Unseen != nil {
+		hidden = &unseen{Unseen: replacement.Unseen, winner: w.Known.after(w.conflict.Key, w.conflict.Base), size: merge.Size(replacement.Unseen.Changes)}
+		if w.unseen != nil {
+			hidden.winner = w.unseen.winner
+		}
+	}
+	defer w.own.Begin(req.Key())()
+	err := w.exchange(req)
+	switch key := req.KeyOf(w.answer); {
+	case req.Subresource == "token", req.DryRun && (err != nil || hidden == w.unseen):
+	case req.DryRun:
+		// The answer has a current version, which its author has not seen.
+		w.locks.wrote(key, w.answer.Version, hidden)
+	case err == nil:
+		// What is not stored, such as a TokenReview, has no version. After a
+		// delete, nothing is merged by the rules on UIDs and deletion.
+		if w.answer.Version != "" || req.Name != "" && req.Verb != wire.Delete {
+			w.own.record(key, w.answer.Version)
+		}
+		w.locks.wrote(key, w.answer.Version, hidden)
+		if req.IsWhole() && req.Verb != wire.Delete {
+			w.Known.add(req.Resource, w.answer, w.conflict.Manager)
+		}
+	case req.Name != "" && wire.MayHaveCommitted(err):
+		w.own.record(req.Key(), "")
+	}
+	return resolve.Answer{Err: err, Manager: w.conflict.Manager}
+}
+
+// exchange makes a round trip, and returns the failure or the server's Status.
+func (w *write) exchange(req *Request) error {
+	w.answer = wire.Body{}
+	if w.resp, w.failure = w.Options.Send(req); w.failure != nil {
+		return w.failure
+	}
+	data, err := ReadBody(w.resp)
+	if err != nil && !errors.Is(err, errLongResponse) {
+		_ = w.resp.Body.Close()
+		w.resp, w.failure = nil, err
+		return err
+	}
+	w.answer = wire.ParseBody(w.resp.Header.Get("Content-Type"), data)
+	if w.resp.StatusCode < http.StatusMultipleChoices {
+		return nil
+	}
+	status, isStatus := w.answer.Status()
+	if status.Code = int32(w.resp.StatusCode); !isStatus { //nolint:gosec // Three digits.
+		status.Reason = metav1.StatusReasonInternalError // It is not the server's, and so no conflict to resolve.
+	}
+	if w.resp.StatusCode == http.StatusConflict && w.first.Size() == 0 {
+		w.first = w.answer
+	}
+	return &apierrors.StatusError{ErrStatus: status}
+}
+
+// read runs one of the writer's own reads.
+func read[T any](ctx context.Context, w *write, do func(context.Context, live.Query) (T, error)) (result T, err error) {
+	if w.reader == nil {
+		if w.reader, err = w.Reader(w.req); err != nil {
+			return result, err
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, readLimit)
+	defer cancel()
+	key := w.conflict.Key
+	return do(ctx, live.Query{Resource: w.req.Resource, Key: types.NamespacedName{Namespace: key.Namespace, Name: key.Name}, Protobuf: w.protobuf()})
+}
+
+// protobuf reports whether versions are compared in that encoding: that of an update, or else of the base.
+func (w *write) protobuf() bool {
+	if w.isUpdate() {
+		return w.sent.Protobuf
+	}
+	base, _ := w.knownBase(w.baseVersion())
+	return base.Protobuf
+}
+
+func (w *write) baseVersion() string { return cmp.Or(w.conflict.Base, w.req.ReadVersion) }
+
+func (w *write) knownBase(version string) (wire.Body, bool) {
+	return w.Known.Find(w.conflict.Key, func(b wire.Body) bool { return b.Version == version && b.Is(w.req.Resource) })
+}
+
+func (w *write) Newest(ctx context.Context) (object.Map, error) {
+	w.asked = time.Now()
+	body, err := read(ctx, w, func(ctx context.Context, q live.Query) (wire.Body, error) {
+		body, err := w.reader.Newest(ctx, q)
+		if err == nil && w.Trace && w.conflict.Newest == "" {
+			for earlier := range w.reader.Between(ctx, q, w.conflict.Base, body.Version) {
+				w.Known.Add(w.req.Resource, earlier)
+			}
+		}
+		return body, err
+	})
+	if err != nil {
+		return nil, err
+	}
+	w.Known.Add(w.req.Resource, body)
+	w.conflict.Newest = body.Version
+	content, err := body.Content()
+	if err != nil {
+		return nil, resolve.ErrHidden
+	}
+	return content, nil
+}
+
+func (w *write) HasStatus(ctx context.Context) (bool, error) {
+	return read(ctx, w, func(ctx context.Context, q live.Query) (bool, error) { return w.reader.HasStatus(ctx, q.Resource) })
+}
+
+func (w *write) OwnWrites(ctx context.Context, _ bool) resolve.OwnWrites {
+	rule := w.own.between(ctx, w.conflict.Key, w.conflict.Base, w.conflict.Newest, w.asked)
+	if rule == "" && !w.locks.hasRoom() {
+		rule = merge.Contended
+	}
+	return resolve.OwnWrites{Forbids: rule}
+}
+
+func (w *write) Versions(ctx context.Context, search resolve.Search) (resolve.Versions, merge.Rule) {
+	base, known := w.knownBase(w.baseVersion())
+	// A conflict is worth a request even if it is only to be explained.
+	if (!known || base.Protobuf != w.protobuf()) && (search.Server || w.conflict.Newest != "") {
+		base, _ = read(ctx, w, func(ctx context.Context, q live.Query) (wire.Body, error) {
+			base, known = w.reader.Version(ctx, q, w.baseVersion(), w.conflict.Newest)
+			return base, nil
+		})
+		w.Known.Add(w.req.Resource, base)
+	}
+	if !known || base.Size() == 0 {
+		return resolve.Versions{}, merge.NoBase
+	}
+	versions := resolve.Versions{View: func(stored object.Map) (seen, whole object.Map, err error) { return stored, stored, nil }}
+	var err error
+	if versions.Base, err = base.Content(); err == nil && w.isUpdate() {
+		if versions.Ours, err = w.sent.Content(); err == nil && w.req.Verb == wire.Patch {
+			versions.Ours, err = patched(versions.Base, w.req.Body)
+		}
+	}
+	if err != nil || w.isUpdate() && (&unstructured.Unstructured{Object: versions.Ours}).GetResourceVersion() != base.Version {
+		return resolve.Versions{}, merge.HiddenField
+	}
+	respellTimes(versions.Ours, versions.Base)
+	return versions, ""
+}

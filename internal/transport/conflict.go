@@ -1,0 +1,77 @@
+package transport
+
+import (
+	"cmp"
+	"path"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/truce-k8s/truce/internal/merge"
+	"github.com/truce-k8s/truce/internal/wire"
+)
+
+// A Key names an object in all versions of its API.
+type Key struct {
+	Resource        schema.GroupResource
+	Namespace, Name string
+}
+
+// String gives the form "deployments.apps default/web".
+func (k Key) String() string { return k.Resource.String() + " " + path.Join(k.Namespace, k.Name) }
+
+// contains reports whether k is other, or a collection that holds it.
+func (k Key) contains(other Key) bool {
+	return k.Resource == other.Resource && (k.Namespace == "" || k.Namespace == other.Namespace) && (k.Name == "" || k.Name == other.Name)
+}
+
+// Outcome is what became of a conflict. Its values label metrics.
+type Outcome string
+
+// The last three are no matter for a merge, and have the names that truce explain gives them.
+const (
+	Merged         Outcome = "merged"
+	Refused        Outcome = "refused"
+	AlreadyExists  Outcome = "already-exists"
+	FieldOwnership Outcome = "field-ownership"
+	// OtherConflict is not about the object's version, or its merged write failed.
+	OtherConflict Outcome = "other"
+)
+
+// A Conflict is a 409, from the server or from the proxy in its stead.
+type Conflict struct {
+	Time        time.Time
+	Key         Key
+	Verb        wire.Verb
+	Subresource string
+	// Manager is the field manager of the write that met the conflict.
+	Manager string
+	// Base is the version that it was locked on, if any.
+	Base string
+	// Newest is the object's version at the time, if that was learned.
+	Newest string
+	// Winner is the first known version that the writer had not seen.
+	Winner string
+
+	Outcome Outcome
+	// Rule is set if the Outcome is Refused.
+	Rule merge.Rule
+	// Others are the other writers' field managers, as far as is known.
+	Others []string
+	// Detail is one line that names writers and fields, and holds no value.
+	Detail string
+	// Changes are what the write meant to change, if known, with Secrets redacted.
+	Changes []merge.Change
+}
+
+// Label sums the conflict up in a word: the rule of a refusal, or else the outcome.
+func (c Conflict) Label() string { return cmp.Or(string(c.Rule), string(c.Outcome)) }
+
+// A Loss is a patch that met changes of others in a list that it replaces.
+type Loss struct {
+	Key Key
+	// Prevented means that the changes were kept.
+	Prevented bool
+	// Theirs names them, and their managers.
+	Theirs *merge.Refusal
+}

@@ -1,0 +1,150 @@
+package transport
+
+import (
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/truce-k8s/truce/internal/resolve"
+)
+
+const (
+	// Past this, nothing more is merged until there is room.
+	maxUnseenBytes = 32 << 20
+	// unseenLifetime is how long an entry is safe from being dropped for room.
+	unseenLifetime = time.Hour
+	// maxRefusals ends the refusals for a program whose retry differs each time.
+	maxRefusals = 8
+)
+
+// locks keeps a merge from defeating a later lock.
+//
+// A merged write is answered with a current version, though its author never saw
+// the changes that the merge passed. A write locked on that version would
+// succeed, where without the merge its author would have had a conflict. So it
+// is judged against those changes.
+//
+// A copy that the program read afterwards has the same version, and the proxy
+// cannot tell the two apart. It refuses both. The same write passes when it comes
+// again after a read, as a correct retry would. A read of the program's own cache
+// cannot be seen, so one is assumed once a watch has been passed the version.
+//
+// One entry for each object is enough: a write locked on an earlier version
+// conflicts at the server, and is not merged past the program's own later write.
+type locks struct {
+	mu     sync.Mutex
+	unseen map[Key]*unseen
+	bytes  int
+	// refused are the entries with a refusal that no read has followed.
+	refused map[Key]*unseen
+}
+
+// unseen is what a version holds behind its writer's back.
+type unseen struct {
+	// These never change.
+	version string
+	*resolve.Unseen
+	// winner is the first version that the writer did not see.
+	winner string
+	size   int
+	made   time.Time
+
+	// refusals has the writes that were refused, by fingerprint, with true once
+	// a read has followed. locks.mu guards it.
+	refusals map[string]bool
+}
+
+func newLocks() *locks { return &locks{unseen: map[Key]*unseen{}, refused: map[Key]*unseen{}} }
+
+func (l *locks) of(key Key) *unseen {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.unseen[key]
+}
+
+// within finds the object of a collection that is at version with changes unseen.
+// There is at most one, as no two objects of a resource share a version.
+func (l *locks) within(collection Key, version string) (Key, *unseen) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for key, u := range l.unseen {
+		if u.version == version && collection.contains(key) {
+			return key, u
+		}
+	}
+	return Key{}, nil
+}
+
+// hasRoom reports whether another merge can be remembered.
+func (l *locks) hasRoom() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.bytes > maxUnseenBytes {
+		for key, old := range l.unseen {
+			if time.Since(old.made) > unseenLifetime {
+				l.drop(key)
+			}
+		}
+	}
+	return l.bytes <= maxUnseenBytes
+}
+
+// wrote notes that a write was answered with version. from is what its author
+// had not seen, or nil.
+func (l *locks) wrote(key Key, version string, from *unseen) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	old := l.unseen[key]
+	if version == "" || old != nil && (Later(old.version, version) || old.version == version && (from == nil || from == old)) {
+		return
+	}
+	l.drop(key)
+	if from != nil {
+		l.unseen[key] = &unseen{version: version, Unseen: from.Unseen, winner: from.winner, size: from.size, made: time.Now()}
+		l.bytes += from.size
+	}
+}
+
+// drop needs mu.
+func (l *locks) drop(key Key) {
+	if old := l.unseen[key]; old != nil {
+		l.bytes -= old.size
+		delete(l.unseen, key)
+		delete(l.refused, key)
+	}
+}
+
+// isRetry reports whether a write that meets u is the retry of one that was
+// refused. If not, it notes the refusal. cached means that the program has
+// been sent u's version on a watch, and so needs no request to read it.
+func (l *locks) isRetry(key Key, u *unseen, fingerprint string, cached bool) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if _, known := u.refusals[fingerprint]; !known && len(u.refusals) >= maxRefusals {
+		fingerprint = ""
+	}
+	if read, refused := u.refusals[fingerprint]; read || refused && cached {
+		return true
+	}
+	if u.refusals == nil {
+		u.refusals = map[string]bool{}
+	}
+	u.refusals[fingerprint] = false
+	if l.unseen[key] == u {
+		l.refused[key] = u
+	}
+	return false
+}
+
+// read notes that the program has read an object, or a collection.
+func (l *locks) read(scope Key) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	maps.DeleteFunc(l.refused, func(key Key, u *unseen) bool {
+		within := scope.contains(key)
+		for fingerprint := range u.refusals {
+			u.refusals[fingerprint] = u.refusals[fingerprint] || within
+		}
+		return within
+	})
+}

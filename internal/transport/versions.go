@@ -1,0 +1,154 @@
+package transport
+
+import (
+	"container/list"
+	"slices"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/truce-k8s/truce/internal/overlay"
+	"github.com/truce-k8s/truce/internal/wire"
+)
+
+const (
+	// The newest version of each object has a budget of its own, so that a few
+	// busy objects cannot push out the base of every quiet one.
+	newestBytes     = 32 << 20
+	supersededBytes = 16 << 20
+	versionsPerKey  = 64
+	versionOverhead = 512
+)
+
+// Versions keeps the objects that passed through, still encoded, in bounded
+// memory. Losing one costs a request to the server, and never correctness.
+type Versions struct {
+	mu sync.Mutex
+	// byKey is in the order of resourceVersions, and has no empty slice.
+	byKey              map[Key][]*version
+	newest, superseded queue
+}
+
+type version struct {
+	wire.Body
+	key  Key
+	seen time.Time
+	// manager is set if this was the answer to a write through the proxy.
+	manager string
+
+	queue *queue
+	place *list.Element
+}
+
+// A queue lists versions, oldest first.
+type queue struct {
+	list.List
+	bytes, limit int
+}
+
+// NewVersions returns an empty store.
+func NewVersions() *Versions {
+	return &Versions{byKey: map[Key][]*version{}, newest: queue{limit: newestBytes}, superseded: queue{limit: supersededBytes}}
+}
+
+func (s *queue) put(v *version) {
+	v.queue, v.place = s, s.PushBack(v)
+	s.bytes += v.Size() + versionOverhead
+}
+
+func (v *version) dequeue() {
+	v.queue.Remove(v.place)
+	v.queue.bytes -= v.Size() + versionOverhead
+}
+
+// Add keeps a copy of object if it is a whole one of resource.
+func (s *Versions) Add(resource schema.GroupVersionResource, object wire.Body) {
+	s.add(resource, object, "")
+}
+
+// add is also given the field manager, if object is the answer to a write.
+func (s *Versions) add(resource schema.GroupVersionResource, object wire.Body, manager string) {
+	if !object.Is(resource) || !overlay.Ordered(object.Version) {
+		return
+	}
+	key := Key{Resource: resource.GroupResource(), Namespace: object.Namespace, Name: object.Name}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	known := s.byKey[key]
+	at := len(known)
+	for ; at > 0 && overlay.Reached(known[at-1].Version, object.Version); at-- {
+		if same := known[at-1]; same.Version == object.Version && same.Kind == object.Kind {
+			if same.manager == "" {
+				same.manager = manager
+			}
+			return
+		}
+	}
+	v := &version{Body: object.Clone(), key: key, seen: time.Now(), manager: manager}
+	if at < len(known) {
+		s.superseded.put(v)
+	} else {
+		if at > 0 {
+			known[at-1].dequeue()
+			s.superseded.put(known[at-1])
+		}
+		s.newest.put(v)
+	}
+	s.byKey[key] = slices.Insert(known, at, v)
+
+	if len(s.byKey[key]) > versionsPerKey {
+		s.drop(s.byKey[key][0])
+	}
+	for _, queue := range []*queue{&s.newest, &s.superseded} {
+		for queue.bytes > queue.limit {
+			s.drop(queue.Front().Value.(*version))
+		}
+	}
+}
+
+func (s *Versions) drop(v *version) {
+	v.dequeue()
+	s.byKey[v.key] = slices.DeleteFunc(s.byKey[v.key], func(other *version) bool { return other == v })
+	if len(s.byKey[v.key]) == 0 {
+		delete(s.byKey, v.key)
+	}
+}
+
+// of returns the known versions of an object, oldest first.
+func (s *Versions) of(key Key) []version {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	all := make([]version, len(s.byKey[key]))
+	for i, v := range s.byKey[key] {
+		all[i] = *v
+	}
+	return all
+}
+
+// Find returns the newest known version of an object that is wanted.
+func (s *Versions) Find(key Key, wanted func(wire.Body) bool) (wire.Body, bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, v := range slices.Backward(s.byKey[key]) {
+		if wanted(v.Body) {
+			return v.Body, true
+		}
+	}
+	return wire.Body{}, false
+}
+
+// after returns the first known version of an object that is later than base, or "".
+func (s *Versions) after(key Key, base string) string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, v := range s.byKey[key] {
+		if Later(v.Version, base) {
+			return v.Version
+		}
+	}
+	return ""
+}
+
+// Later reports whether version is known to come after other.
+func Later(version, other string) bool { return version != other && overlay.Reached(version, other) }

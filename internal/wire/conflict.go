@@ -1,0 +1,38 @@
+package wire
+
+import (
+	"errors"
+	"regexp"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// Modified is how the API server ends its message on a stale resourceVersion.
+const Modified = "the object has been modified; please apply your changes to the latest version and try again"
+
+var admissionDenial = regexp.MustCompile(`admission webhook \\?".*" denied the request|ValidatingAdmissionPolicy '.*denied request`)
+
+// IsDenial reports whether text has the words with which the server passes on
+// the answer of a webhook or an admission policy. Those choose their own status
+// code, so a denial can look like a conflict or a missing object.
+func IsDenial(text string) bool { return admissionDenial.MatchString(text) }
+
+// StaleStatus returns the status of a conflict that a fresh read can end. A
+// conflict over who owns a field is not one, nor is a webhook's denial.
+func StaleStatus(err error) (metav1.Status, bool) {
+	var api apierrors.APIStatus
+	if !apierrors.IsConflict(err) || !errors.As(err, &api) {
+		return metav1.Status{}, false
+	}
+	status := api.Status()
+	ownership := apierrors.HasStatusCause(err, metav1.CauseTypeFieldManagerConflict) || strings.HasPrefix(status.Message, "Apply failed with")
+	return status, !ownership && !IsDenial(status.Message)
+}
+
+// IsStale is [StaleStatus] without the status.
+func IsStale(err error) bool {
+	_, stale := StaleStatus(err)
+	return stale
+}
