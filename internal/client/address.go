@@ -97,7 +97,7 @@ func (at Address) Cached(like client.Object) (found Cached) {
 			continue
 		}
 		obj, _ := view.Lookup(at.Key).(object.Object)
-		if view.Doubted(at.Key) || view.Shared() || obj == nil || obj.GetResourceVersion() == "" ||
+		if view.Invalidated(at.Key) || view.Shared() || obj == nil || obj.GetResourceVersion() == "" ||
 			found.Object != nil && found.Object.GetResourceVersion() != obj.GetResourceVersion() {
 			return Cached{}
 		}

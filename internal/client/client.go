@@ -119,7 +119,7 @@ func (c *Client) DeleteAllOf(ctx context.Context, obj client.Object, opts ...cli
 	if _, seen := record.wrote(); err == nil && !seen {
 		// A custom NewClient has sent it by a way of its own.
 		if at, err := c.locate(obj, client.ObjectKey{Namespace: (&client.DeleteAllOfOptions{}).ApplyOptions(opts).Namespace}); err == nil {
-			c.registry.Doubt(at.Resource, at.Key)
+			c.registry.Invalidate(at.Resource, at.Key)
 		}
 	}
 	return err

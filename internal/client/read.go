@@ -128,7 +128,7 @@ func (c *Client) getDirect(ctx context.Context, s *session, key client.ObjectKey
 	}
 	form, _ := known.(views.Form)
 	view := c.registry.View(form, key)
-	if view == nil || !view.Synced() || view.Doubted(key) {
+	if view == nil || !view.Synced() || view.Invalidated(key) {
 		return false
 	}
 	original, _ := view.Lookup(key).(client.Object)

@@ -57,7 +57,7 @@ func (w *write) Send(ctx context.Context, replacement *resolve.Replacement) reso
 	w.at.Key.Name = cmp.Or(w.at.Key.Name, obj.GetName())
 	if !seen {
 		// A custom NewClient has sent it by a way of its own.
-		c.registry.Doubt(w.at.Resource, w.at.Key)
+		c.registry.Invalidate(w.at.Resource, w.at.Key)
 	}
 	if !w.answers || !w.handOver(ctx, obj, unseen) || !seen || exchange.DryRun {
 		return answer

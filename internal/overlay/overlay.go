@@ -3,8 +3,8 @@
 // reads no clock, and never writes to the store.
 //
 // It holds three things. An entry is an object, or its absence, as of a version.
-// A sweep is the set of objects that a namespace had at a version. A doubt says
-// that a write's effect is unknown, so a reader has to ask the server first.
+// A listing is the set of keys that a namespace had at a version. An invalidation
+// says that a write's effect is unknown, so a reader has to ask the server first.
 package overlay
 
 import (
@@ -22,8 +22,8 @@ import (
 // name nor namespace for everything.
 type Key = types.NamespacedName
 
-// Ticket orders events in this process: a later event has a greater ticket.
-type Ticket uint64
+// Seq is a sequence number that orders events in this process.
+type Seq uint64
 
 // Overlay is an informer's indexer with newer knowledge laid over GetByKey, List
 // and ByIndex, which are the methods that controller-runtime reads through.
@@ -35,17 +35,17 @@ type Overlay struct {
 	// watermark returns a version up to which the store has applied every
 	// event, or "" if there is none. It never goes back.
 	watermark func() string
-	// busy means that there is an entry, a sweep or a doubt, and doubtful that
-	// there is a doubt. They spare readers the lock.
-	busy, doubtful atomic.Bool
+	// busy means that there is an entry, a listing or an invalidation, and hasInvalidations that
+	// there is an invalidation. They spare readers the lock.
+	busy, hasInvalidations atomic.Bool
 
 	// mu is held across reads of the store, so that nothing is evicted between
 	// a reader's look at the overlay and its look at the store.
-	mu      sync.RWMutex
-	entries map[Key]*entry
-	sweeps  map[string]*sweep // by namespace; "" is all of them
-	doubts  map[Key]*doubt
-	indexes map[string]*index // over entries; each is built when first used
+	mu            sync.RWMutex
+	entries       map[Key]*entry
+	listings      map[string]*listing // by namespace; "" is all of them
+	invalidations map[Key]*invalidation
+	indexes       map[string]*index // over entries; each is built when first used
 }
 
 // entry is the state of one key. It hides the store until the store reaches
@@ -53,17 +53,17 @@ type Overlay struct {
 type entry struct {
 	object  metav1.Object // nil if absent
 	version string
-	asked   Ticket
+	started Seq
 	// passed is set once a reader was given the store's newer copy. The entry
 	// must not come back if that copy goes before the watermark moves.
 	passed atomic.Bool
 }
 
-// sweep hides what the store still holds of objects that were gone at version.
-type sweep struct {
+// listing hides what the store still holds of objects that were gone at version.
+type listing struct {
 	present sets.Set[Key]
 	version string
-	asked   Ticket
+	started Seq
 }
 
 // New returns an empty overlay on store.
@@ -71,28 +71,28 @@ func New(store cache.Indexer, watermark func() string) *Overlay {
 	return &Overlay{Indexer: store, watermark: watermark}
 }
 
-// Put records the answer to a request that was sent at asked: at version, key
+// Put records the answer to a request that was sent at started: at version, key
 // held object. A nil object is one that the informer would not show. The overlay
 // keeps object, which must not change afterwards.
-func (o *Overlay) Put(key Key, object metav1.Object, version string, asked Ticket) {
+func (o *Overlay) Put(key Key, object metav1.Object, version string, started Seq) {
 	o.mu.Lock()
 	defer o.unlock()
 	if !Ordered(version) {
-		o.raise(key, Doubt{Asked: asked, Raised: asked})
+		o.invalidate(key, Invalidation{Started: started, Ended: started})
 		return
 	}
-	o.put(key, &entry{object: object, version: version, asked: asked})
-	o.vouch(key, asked)
+	o.put(key, &entry{object: object, version: version, started: started})
+	o.clearKey(key, started)
 }
 
 func (o *Overlay) put(key Key, e *entry) {
 	mark := o.watermark()
 	old := o.entries[key]
 	switch {
-	case old != nil && supersedes(old.version, old.asked, e.version, e.asked):
+	case old != nil && supersedes(old.version, old.started, e.version, e.started):
 	case Reached(mark, e.version):
 		o.remove(key)
-	case o.sweptAway(key, e.version, mark) && Ordered(e.version):
+	case o.unlisted(key, e.version, mark) && Ordered(e.version):
 	default:
 		if old != nil && old.object != nil && o.OnReplace != nil {
 			o.OnReplace(old.object)
@@ -130,21 +130,21 @@ func (o *Overlay) Evict() bool {
 			o.remove(key)
 		}
 	}
-	for namespace, s := range o.sweeps {
+	for namespace, s := range o.listings {
 		if Reached(mark, s.version) {
-			delete(o.sweeps, namespace)
+			delete(o.listings, namespace)
 		}
 	}
-	for key, d := range o.doubts {
-		if o.settled(key, d, mark) {
-			delete(o.doubts, key)
+	for key, d := range o.invalidations {
+		if o.caughtUp(key, d, mark) {
+			delete(o.invalidations, key)
 		}
 	}
 	return !o.empty()
 }
 
 // Size returns how many objects the overlay holds, and how many marks: absences,
-// sweeps and doubts, each a few words long.
+// listings and invalidations, each a few words long.
 func (o *Overlay) Size() (objects, marks int) {
 	o.Evict()
 	o.mu.RLock()
@@ -154,21 +154,21 @@ func (o *Overlay) Size() (objects, marks int) {
 			objects++
 		}
 	}
-	return objects, len(o.entries) - objects + len(o.sweeps) + len(o.doubts)
+	return objects, len(o.entries) - objects + len(o.listings) + len(o.invalidations)
 }
 
 // Busy reports whether the overlay holds anything.
 func (o *Overlay) Busy() bool { return o.busy.Load() }
 
-func (o *Overlay) empty() bool { return len(o.entries)+len(o.sweeps)+len(o.doubts) == 0 }
+func (o *Overlay) empty() bool { return len(o.entries)+len(o.listings)+len(o.invalidations) == 0 }
 
 func (o *Overlay) unlock() {
 	if o.empty() {
 		// Go's maps do not shrink.
-		o.entries, o.sweeps, o.doubts, o.indexes = nil, nil, nil, nil
+		o.entries, o.listings, o.invalidations, o.indexes = nil, nil, nil, nil
 	}
 	o.busy.Store(!o.empty())
-	o.doubtful.Store(len(o.doubts) > 0)
+	o.hasInvalidations.Store(len(o.invalidations) > 0)
 	o.mu.Unlock()
 }
 
@@ -184,12 +184,12 @@ func Reached(version, want string) bool {
 // Ordered reports whether version can be compared with others.
 func Ordered(version string) bool { return Reached(version, version) }
 
-// supersedes orders two answers by version, or failing that by when they were asked for.
-func supersedes(version string, asked Ticket, otherVersion string, otherAsked Ticket) bool {
+// supersedes orders two answers by version, or failing that by when they were requested.
+func supersedes(version string, started Seq, otherVersion string, otherStarted Seq) bool {
 	if Ordered(version) && Ordered(otherVersion) {
 		return Reached(version, otherVersion)
 	}
-	return asked > otherAsked
+	return started > otherStarted
 }
 
 func keyOf(object metav1.Object) Key {

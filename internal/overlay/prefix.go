@@ -28,7 +28,7 @@ func (o *Overlay) storeOnly(indexValue string) ([]any, error) {
 func (o *Overlay) Behind(namespace string) func() bool {
 	o.mu.RLock()
 	defer o.mu.RUnlock()
-	then := &Overlay{Indexer: o.Indexer, entries: maps.Clone(o.entries), sweeps: maps.Clone(o.sweeps)}
+	then := &Overlay{Indexer: o.Indexer, entries: maps.Clone(o.entries), listings: maps.Clone(o.listings)}
 	return func() bool {
 		mark := o.watermark()
 		for key, e := range then.entries {
@@ -37,9 +37,9 @@ func (o *Overlay) Behind(namespace string) func() bool {
 				return true
 			}
 		}
-		return len(then.sweeps) > 0 && slices.ContainsFunc(then.Stored(namespace), func(item any) bool {
+		return len(then.listings) > 0 && slices.ContainsFunc(then.Stored(namespace), func(item any) bool {
 			stored, _ := item.(metav1.Object)
-			return then.sweptAway(keyOf(stored), stored.GetResourceVersion(), mark)
+			return then.unlisted(keyOf(stored), stored.GetResourceVersion(), mark)
 		})
 	}
 }

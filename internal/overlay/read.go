@@ -119,18 +119,18 @@ func (o *Overlay) newest(key Key, e *entry, stored metav1.Object, mark string) m
 			return e.object
 		}
 	}
-	if stored == nil || o.sweptAway(key, stored.GetResourceVersion(), mark) {
+	if stored == nil || o.unlisted(key, stored.GetResourceVersion(), mark) {
 		return nil
 	}
 	return stored
 }
 
-// sweptAway reports whether a sweep shows that key's copy at version is gone.
-func (o *Overlay) sweptAway(key Key, version, mark string) bool {
-	if len(o.sweeps) == 0 {
+// unlisted reports whether a listing shows that key's copy at version is gone.
+func (o *Overlay) unlisted(key Key, version, mark string) bool {
+	if len(o.listings) == 0 {
 		return false
 	}
-	for _, s := range [...]*sweep{o.sweeps[key.Namespace], o.sweeps[""]} {
+	for _, s := range [...]*listing{o.listings[key.Namespace], o.listings[""]} {
 		if s == nil || s.present.Has(key) || Reached(mark, s.version) {
 			continue
 		}

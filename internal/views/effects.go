@@ -11,7 +11,7 @@ import (
 // write is one request, on its way into the overlays.
 type write struct {
 	wire.Target
-	asked, ended overlay.Ticket
+	started, ended overlay.Seq
 	// prior is a copy of the object from before a delete, if a view had one.
 	prior metav1.Object
 }
@@ -36,12 +36,12 @@ func (w *write) answered(views []*View, answer *answer) {
 	}
 	for _, v := range views {
 		if v.scope.MayHold(w.key()) && !w.put(v, answer) {
-			w.doubt(v, w.proof(v, answer))
+			w.invalidate(v, w.invalidation(v, answer))
 		}
 	}
 }
 
-// put reports whether the answer settled what v is to show.
+// put reports whether the answer was enough to tell what v is to show.
 func (w *write) put(v *View, answer *answer) bool {
 	removed := wire.Deletes(answer.meta) || w.Verb == wire.Delete && answer.meta.DeletionTimestamp == nil
 	if w.Name == "" || removed {
@@ -67,28 +67,28 @@ func (w *write) put(v *View, answer *answer) bool {
 		// The store may have had the object, and its deletion too.
 		return false
 	}
-	v.overlay.Put(w.key(), object, version, w.asked)
-	v.nudge()
+	v.overlay.Put(w.key(), object, version, w.started)
+	v.wakeEvictor()
 	return true
 }
 
-// proof returns what would show, without a request, that v's store has the
+// invalidation says how to tell, without a request, that v's store has the
 // effect of the write.
-func (w *write) proof(v *View, answer *answer) overlay.Doubt {
+func (w *write) invalidation(v *View, answer *answer) overlay.Invalidation {
 	switch {
 	case w.Name == "" || w.Verb == wire.Create && w.Subresource != "":
-		return overlay.Doubt{}
+		return overlay.Invalidation{}
 	case w.Verb != wire.Delete && !wire.Deletes(answer.meta):
-		return overlay.Doubt{Until: answer.meta.ResourceVersion}
+		return overlay.Invalidation{Until: answer.meta.ResourceVersion}
 	case v.scope.Filtered():
 		// An object that is missing here may yet come back into the scope.
-		return overlay.Doubt{}
+		return overlay.Invalidation{}
 	case answer.meta.UID != "":
-		return overlay.Doubt{Until: answer.meta.ResourceVersion, Gone: answer.meta.UID}
+		return overlay.Invalidation{Until: answer.meta.ResourceVersion, Gone: answer.meta.UID}
 	case w.prior != nil && answer.status.Details != nil && answer.status.Details.UID == w.prior.GetUID():
-		return overlay.Doubt{Until: w.prior.GetResourceVersion(), Gone: w.prior.GetUID()}
+		return overlay.Invalidation{Until: w.prior.GetResourceVersion(), Gone: w.prior.GetUID()}
 	}
-	return overlay.Doubt{}
+	return overlay.Invalidation{}
 }
 
 // unanswered handles a write that may or may not have been committed.
@@ -96,37 +96,37 @@ func (w *write) unanswered(views []*View, sent wire.Body) {
 	if w.Verb == wire.Create && w.Subresource == "" {
 		w.Name = sent.Name
 	}
-	w.doubtAll(views)
+	w.invalidateAll(views)
 }
 
-func (w *write) doubtAll(views []*View) {
+func (w *write) invalidateAll(views []*View) {
 	for _, v := range views {
 		if v.scope.MayHold(w.key()) {
-			w.doubt(v, overlay.Doubt{})
+			w.invalidate(v, overlay.Invalidation{})
 		}
 	}
 }
 
 // notFound keeps a view from showing what the server has just denied having.
-// The 404 may be about a subresource, so it is only a doubt.
+// The 404 may be about a subresource, so the key is only invalidated.
 func (w *write) notFound(views []*View) {
 	for _, v := range views {
 		if w.Name != "" && v.scope.MayHold(w.key()) && v.Lookup(w.key()) != nil {
-			w.doubt(v, overlay.Doubt{})
+			w.invalidate(v, overlay.Invalidation{})
 		}
 	}
 }
 
-func (w *write) doubt(v *View, d overlay.Doubt) {
-	d.Asked, d.Raised = w.asked, w.ended
-	v.overlay.Raise(w.key(), d)
-	v.nudge()
+func (w *write) invalidate(v *View, d overlay.Invalidation) {
+	d.Started, d.Ended = w.started, w.ended
+	v.overlay.Invalidate(w.key(), d)
+	v.wakeEvictor()
 }
 
 // Learn takes an object into the views of its resource. It was read from the server
-// by a request sent at asked. An empty body means that there was none.
-func (r *Registry) Learn(resource schema.GroupVersionResource, key overlay.Key, body wire.Body, asked overlay.Ticket) {
-	w := &write{Target: wire.Target{Verb: wire.Get, Resource: resource, Namespace: key.Namespace, Name: key.Name}, asked: asked, ended: r.Now()}
+// by a request sent at started. An empty body means that there was none.
+func (r *Registry) Learn(resource schema.GroupVersionResource, key overlay.Key, body wire.Body, started overlay.Seq) {
+	w := &write{Target: wire.Target{Verb: wire.Get, Resource: resource, Namespace: key.Namespace, Name: key.Name}, started: started, ended: r.Now()}
 	if views := r.writing(resource.GroupResource()); body.Size() == 0 {
 		w.notFound(views)
 	} else if len(views) > 0 {
@@ -134,9 +134,9 @@ func (r *Registry) Learn(resource schema.GroupVersionResource, key overlay.Key, 
 	}
 }
 
-// Doubt tells the views of a write that did not pass the transport.
-func (r *Registry) Doubt(resource schema.GroupVersionResource, scope overlay.Key) {
+// Invalidate tells the views of a write that did not pass the transport.
+func (r *Registry) Invalidate(resource schema.GroupVersionResource, scope overlay.Key) {
 	now := r.Now()
-	w := &write{Target: wire.Target{Namespace: scope.Namespace, Name: scope.Name}, asked: now, ended: now}
-	w.doubtAll(r.writing(resource.GroupResource()))
+	w := &write{Target: wire.Target{Namespace: scope.Namespace, Name: scope.Name}, started: now, ended: now}
+	w.invalidateAll(r.writing(resource.GroupResource()))
 }

@@ -47,8 +47,8 @@ type View struct {
 	scope    wire.Scope
 	protobuf bool
 
-	wake     chan struct{} // tells tidy that the overlay has content
-	sweeping chan struct{} // a lock that a context can give up on
+	wake    chan struct{} // tells runEvictor that the overlay has content
+	listing chan struct{} // a lock that a context can give up on
 }
 
 // Lookup returns the view's copy of key, or nil. It must not be changed.
@@ -97,8 +97,8 @@ func (v *View) Synced() bool {
 	return v.synced.Load()
 }
 
-// Doubted reports whether a write of unknown effect bears on key.
-func (v *View) Doubted(key overlay.Key) bool { return len(v.overlay.Doubts(key)) > 0 }
+// Invalidated reports whether a write of unknown effect may have changed key.
+func (v *View) Invalidated(key overlay.Key) bool { return len(v.overlay.InvalidScopes(key)) > 0 }
 
 // CacheOptions returns the arguments for a cache whose informers are views.
 func (r *Registry) CacheOptions(config *rest.Config, options cache.Options) (*rest.Config, cache.Options) {
@@ -122,7 +122,7 @@ func (r *Registry) CacheOptions(config *rest.Config, options cache.Options) (*re
 			itemType: reflect.TypeOf(example).Elem(),
 			source:   toolscache.ToListerWatcherWithContext(source),
 			wake:     make(chan struct{}, 1),
-			sweeping: make(chan struct{}, 1),
+			listing:  make(chan struct{}, 1),
 		}
 		inner := newInformer(v.listWatch(), example, resync, indexers)
 		v.progress = newProgress(inner)
@@ -173,10 +173,10 @@ func (i *informer) SetTransform(transform toolscache.TransformFunc) error {
 func (i *informer) Run(stop <-chan struct{}) { i.RunWithContext(wait.ContextForChannel(stop)) }
 
 func (i *informer) RunWithContext(ctx context.Context) {
-	var tidying sync.WaitGroup
-	tidying.Go(func() { i.view.tidy(ctx) })
+	var evictor sync.WaitGroup
+	evictor.Go(func() { i.view.runEvictor(ctx) })
 	i.SharedIndexInformer.RunWithContext(ctx)
-	tidying.Wait()
+	evictor.Wait()
 	// A request that is still on its way must not register the view after this.
 	i.view.learn.Do(func() {})
 	i.view.registry.remove(i.view)

@@ -31,17 +31,17 @@ func isWait(opt client.ListOption) bool {
 }
 
 // Reader returns inner, a cache made with [Registry.CacheOptions], with each
-// read preceded by the resolution of the doubts that bear on it.
+// read preceded by a LIST of whatever is invalidated in its scope.
 func (r *Registry) Reader(inner client.Reader, scheme *runtime.Scheme, mapper meta.RESTMapper) client.Reader {
-	settling := &reader{registry: r, inner: inner, scheme: scheme, mapper: mapper}
+	refreshing := &reader{registry: r, inner: inner, scheme: scheme, mapper: mapper}
 	if informers, ok := inner.(cache.Informers); ok {
 		// A custom NewClient may expect a whole cache.
 		return struct {
 			client.Reader
 			cache.Informers
-		}{settling, informers}
+		}{refreshing, informers}
 	}
-	return settling
+	return refreshing
 }
 
 type reader struct {
@@ -59,7 +59,7 @@ func (r *reader) Get(ctx context.Context, key client.ObjectKey, obj client.Objec
 	}
 	views := r.registry.viewsOf(form)
 	if key.Name != "" {
-		if err := r.settle(ctx, views, key); err != nil {
+		if err := r.refresh(ctx, views, key); err != nil {
 			return err
 		}
 	}
@@ -83,11 +83,11 @@ func (r *reader) List(ctx context.Context, list client.ObjectList, opts ...clien
 		return err
 	}
 	r.served(ctx, form, views)
-	if !slices.ContainsFunc(views, func(v *View) bool { return v.overlay.HasDoubts() }) && !slices.ContainsFunc(opts, isWait) {
+	if !slices.ContainsFunc(views, func(v *View) bool { return v.overlay.HasInvalidations() }) && !slices.ContainsFunc(opts, isWait) {
 		return r.inner.List(ctx, list, opts...)
 	}
 	options := (&client.ListOptions{}).ApplyOptions(opts)
-	if err := r.settle(ctx, views, overlay.Key{Namespace: options.Namespace}); err != nil {
+	if err := r.refresh(ctx, views, overlay.Key{Namespace: options.Namespace}); err != nil {
 		return err
 	}
 	for _, opt := range opts {
@@ -98,9 +98,9 @@ func (r *reader) List(ctx context.Context, list client.ObjectList, opts ...clien
 	return r.inner.List(ctx, list, opts...)
 }
 
-func (r *reader) settle(ctx context.Context, views []*View, scope overlay.Key) error {
+func (r *reader) refresh(ctx context.Context, views []*View, scope overlay.Key) error {
 	for _, v := range views {
-		if !v.overlay.HasDoubts() {
+		if !v.overlay.HasInvalidations() {
 			continue
 		}
 		scope := scope
@@ -108,7 +108,7 @@ func (r *reader) settle(ctx context.Context, views []*View, scope overlay.Key) e
 		if mapping, err := r.mapper.RESTMapping(v.form.Kind.GroupKind(), v.form.Kind.Version); err == nil && mapping.Scope.Name() == meta.RESTScopeNameRoot {
 			scope.Namespace = ""
 		}
-		if err := v.settle(ctx, scope); err != nil {
+		if err := v.refresh(ctx, scope); err != nil {
 			return err
 		}
 	}

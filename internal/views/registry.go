@@ -83,8 +83,8 @@ func NewRegistry(observer Observer) *Registry {
 	}
 }
 
-// Now returns a ticket that is later than all before it.
-func (r *Registry) Now() overlay.Ticket { return overlay.Ticket(r.clock.Add(1)) }
+// Now returns a sequence number that is greater than all before it.
+func (r *Registry) Now() overlay.Seq { return overlay.Seq(r.clock.Add(1)) }
 
 // FormOf returns the form of an object, or of a list's items.
 func (r *Registry) FormOf(obj runtime.Object, scheme *runtime.Scheme) (Form, error) {

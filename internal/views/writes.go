@@ -46,7 +46,7 @@ func (t writeTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	sent := func() wire.Body { return requestBody(req) }
 	target.DryRun = target.IsDryRun(sent)
-	w := &write{Target: target, asked: t.registry.Now()}
+	w := &write{Target: target, started: t.registry.Now()}
 	w.notePrior(t.registry.writing(target.Resource.GroupResource()))
 
 	resp, err := t.next.RoundTrip(req)

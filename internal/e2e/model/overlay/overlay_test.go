@@ -41,7 +41,7 @@ type world struct {
 	applied int
 	store   cache.Indexer
 	overlay *overlay.Overlay
-	clock   overlay.Ticket
+	clock   overlay.Seq
 	// arrivals deliver the answers that are on their way.
 	arrivals []func()
 	// floor is raised by each write that returns, and by each read.
@@ -58,7 +58,7 @@ func newWorld() *world {
 	return w
 }
 
-func (w *world) now() overlay.Ticket { w.clock++; return w.clock }
+func (w *world) now() overlay.Seq { w.clock++; return w.clock }
 
 func (w *world) version() int { return len(w.states) - 1 }
 
@@ -90,27 +90,27 @@ func within(scope overlay.Key) []overlay.Key {
 }
 
 func (w *world) write(t *rapid.T) {
-	key, asked := rapid.SampledFrom(keys).Draw(t, "key"), w.now()
+	key, started := rapid.SampledFrom(keys).Draw(t, "key"), w.now()
 	w.commit(key, rapid.SampledFrom(colors).Draw(t, "color"))
 	version, partial := w.version(), rapid.IntRange(0, 3).Draw(t, "partial") == 0
 	w.arrivals = append(w.arrivals, func() {
 		if partial {
-			w.overlay.Raise(key, overlay.Doubt{Asked: asked, Raised: w.now(), Until: strconv.Itoa(version)})
+			w.overlay.Invalidate(key, overlay.Invalidation{Started: started, Ended: w.now(), Until: strconv.Itoa(version)})
 		} else {
-			w.overlay.Put(key, w.visible(key, version), strconv.Itoa(version), asked)
+			w.overlay.Put(key, w.visible(key, version), strconv.Itoa(version), started)
 		}
 		w.floor[key] = max(w.floor[key], version)
 	})
 }
 
 func (w *world) remove(t *rapid.T) {
-	scope, asked := rapid.SampledFrom(slices.Concat(keys, scopes)).Draw(t, "scope"), w.now()
+	scope, started := rapid.SampledFrom(slices.Concat(keys, scopes)).Draw(t, "scope"), w.now()
 	for _, key := range within(scope) {
 		w.commit(key, "")
 	}
 	version := w.version()
 	w.arrivals = append(w.arrivals, func() {
-		w.overlay.Raise(scope, overlay.Doubt{Asked: asked, Raised: w.now()})
+		w.overlay.Invalidate(scope, overlay.Invalidation{Started: started, Ended: w.now()})
 		for _, key := range within(scope) {
 			w.floor[key] = max(w.floor[key], version)
 		}
@@ -119,14 +119,14 @@ func (w *world) remove(t *rapid.T) {
 
 // ask lists scope, and returns the arrival of the answer.
 func (w *world) ask(scope overlay.Key) func() {
-	asked, version := w.now(), w.version()
+	started, version := w.now(), w.version()
 	var objects []metav1.Object
 	for _, key := range within(scope) {
 		if obj := w.visible(key, version); obj != nil {
 			objects = append(objects, obj)
 		}
 	}
-	return func() { w.overlay.Resolve(scope, objects, strconv.Itoa(version), asked) }
+	return func() { w.overlay.PutList(scope, objects, strconv.Itoa(version), started) }
 }
 
 func (w *world) arrive(t *rapid.T) {
@@ -153,8 +153,8 @@ func (w *world) advance(t *rapid.T, to int) {
 
 func (w *world) read(t *rapid.T) {
 	scope := rapid.SampledFrom(slices.Concat(keys, scopes)).Draw(t, "scope")
-	for _, doubt := range w.overlay.Doubts(scope) {
-		w.ask(doubt)()
+	for _, invalidation := range w.overlay.InvalidScopes(scope) {
+		w.ask(invalidation)()
 	}
 	listed := w.overlay.List()
 	for _, key := range within(scope) {
@@ -204,15 +204,15 @@ func TestReadsAgreeWithANaiveModel(t *testing.T) {
 			},
 			"watch": func(t *rapid.T) { w.advance(t, min(w.version(), w.applied+rapid.IntRange(1, 3).Draw(t, "events"))) },
 			"evict": func(*rapid.T) { w.overlay.Evict() },
-			"bound": func(*rapid.T) { w.overlay.Bound(strconv.Itoa(w.version()), w.now()) },
+			"probe": func(*rapid.T) { w.overlay.SetEndVersion(strconv.Itoa(w.version()), w.now()) },
 		})
 
 		for len(w.arrivals) > 0 {
 			w.arrive(t)
 		}
-		w.overlay.Bound(strconv.Itoa(w.version()), w.now())
+		w.overlay.SetEndVersion(strconv.Itoa(w.version()), w.now())
 		w.advance(t, w.version())
-		if objects, marks := w.overlay.Size(); objects+marks > 0 || w.overlay.Unbounded(w.now()) {
+		if objects, marks := w.overlay.Size(); objects+marks > 0 || w.overlay.NeedsEndVersion(w.now()) {
 			t.Fatalf("%d objects and %d marks are left after the store has caught up", objects, marks)
 		}
 	})

@@ -1,0 +1,245 @@
+package overlay
+
+import (
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+)
+
+// Invalidation describes a write whose answer did not show what is stored.
+type Invalidation struct {
+	// Started and Ended are when the write was sent and when it ended.
+	Started, Ended Seq
+	// Until, if set, ends the invalidation once the store reaches that version and,
+	// if Gone is set too, holds no object of that UID.
+	Until string
+	Gone  types.UID
+}
+
+type invalidation struct {
+	Invalidation
+	// except holds the keys, within an invalidated namespace, that later writes showed.
+	except sets.Set[Key]
+	// unordered means that the server's versions do not parse. Then every read
+	// asks again, until the store shows what the server does.
+	unordered bool
+}
+
+// Invalidate marks scope as unknown: one object, a namespace, or everything.
+func (o *Overlay) Invalidate(scope Key, d Invalidation) {
+	o.mu.Lock()
+	defer o.unlock()
+	o.invalidate(scope, d)
+}
+
+func (o *Overlay) invalidate(scope Key, d Invalidation) {
+	mark := o.watermark()
+	old := o.invalidations[scope]
+	if old != nil && old.Ended > d.Started && !o.caughtUp(scope, old, mark) {
+		// The two writes raced, so the end of one says nothing about the other.
+		d = Invalidation{Started: d.Started, Ended: max(d.Ended, old.Ended)}
+	}
+	if o.invalidations == nil {
+		o.invalidations = map[Key]*invalidation{}
+	}
+	o.invalidations[scope] = &invalidation{Invalidation: d}
+	if old != nil && old.unordered {
+		o.invalidations[scope] = &invalidation{Invalidation: Invalidation{Started: d.Started, Ended: d.Ended}, unordered: true}
+	}
+}
+
+// clearKey ends, for key alone, the invalidations of writes that ended before started.
+func (o *Overlay) clearKey(key Key, started Seq) {
+	if d := o.invalidations[key]; d != nil && d.Ended < started {
+		delete(o.invalidations, key)
+	}
+	for _, scope := range [...]Key{{Namespace: key.Namespace}, {}} {
+		if d := o.invalidations[scope]; d != nil && d.Ended < started && !d.unordered {
+			if d.except == nil {
+				d.except = sets.Set[Key]{}
+			}
+			d.except.Insert(key)
+		}
+	}
+}
+
+func (o *Overlay) caughtUp(scope Key, d *invalidation, mark string) bool {
+	if !Reached(mark, d.Until) {
+		return false
+	}
+	stored := o.FromStore(scope)
+	return d.Gone == "" || stored == nil || stored.GetUID() != d.Gone
+}
+
+// InvalidScopes returns what has to be listed before scope can be read.
+func (o *Overlay) InvalidScopes(scope Key) []Key {
+	if !o.HasInvalidations() {
+		return nil
+	}
+	o.mu.RLock()
+	defer o.mu.RUnlock()
+	mark := o.watermark()
+	var open []Key
+	consider := func(key Key) {
+		if d := o.invalidations[key]; d != nil && !d.except.Has(scope) && !o.caughtUp(key, d, mark) && !slices.Contains(open, key) {
+			open = append(open, key)
+		}
+	}
+	if scope.Name != "" {
+		consider(scope)
+		consider(Key{Namespace: scope.Namespace})
+		consider(Key{})
+		return open
+	}
+	for key, d := range o.invalidations {
+		if (covers(scope, key) || covers(key, scope)) && !o.caughtUp(key, d, mark) {
+			open = append(open, key)
+		}
+	}
+	return open
+}
+
+// PutList records the answer to a consistent LIST of scope that was sent at
+// started, and ends the invalidations that it answers.
+func (o *Overlay) PutList(scope Key, objects []metav1.Object, version string, started Seq) {
+	o.mu.Lock()
+	defer o.unlock()
+	ordered := Ordered(version) && !slices.ContainsFunc(objects, func(object metav1.Object) bool {
+		return !Ordered(object.GetResourceVersion())
+	})
+	if !ordered {
+		o.putUnordered(scope, objects, started)
+		return
+	}
+	o.dropUnordered(scope)
+	o.record(scope, objects, version, started)
+	o.clearScope(scope, started)
+}
+
+func (o *Overlay) record(scope Key, objects []metav1.Object, version string, started Seq) {
+	present := make(sets.Set[Key], len(objects))
+	for _, object := range objects {
+		present.Insert(keyOf(object))
+	}
+	if scope.Name == "" {
+		o.putListing(scope, &listing{present: present, version: version, started: started})
+	} else if !present.Has(scope) {
+		o.put(scope, &entry{version: version, started: started})
+	}
+	for _, object := range objects {
+		e := &entry{object: object, started: started}
+		if version != "" {
+			// The store agrees as soon as it has the object's own version.
+			e.version = object.GetResourceVersion()
+		}
+		o.put(keyOf(object), e)
+	}
+}
+
+func (o *Overlay) putListing(scope Key, s *listing) {
+	if old := o.listings[scope.Namespace]; old != nil && supersedes(old.version, old.started, s.version, s.started) {
+		return
+	}
+	if o.listings == nil {
+		o.listings = map[string]*listing{}
+	}
+	o.listings[scope.Namespace] = s
+	for key, e := range o.entries {
+		if covers(scope, key) && !s.present.Has(key) && supersedes(s.version, s.started, e.version, e.started) {
+			o.remove(key)
+		}
+	}
+}
+
+func (o *Overlay) clearScope(scope Key, started Seq) {
+	if scope.Name != "" {
+		o.clearKey(scope, started)
+		return
+	}
+	for key, d := range o.invalidations {
+		if covers(scope, key) && d.Ended < started {
+			delete(o.invalidations, key)
+		}
+	}
+}
+
+// putUnordered lays the answer over the store outright, and keeps the invalidation
+// so that the next read asks again, until the store shows the same.
+func (o *Overlay) putUnordered(scope Key, objects []metav1.Object, started Seq) {
+	newer := false
+	for key, d := range o.invalidations {
+		newer = newer || covers(scope, key) && d.Ended > started
+	}
+	if !newer && o.storeShows(scope, objects) {
+		o.dropUnordered(scope)
+		o.clearScope(scope, started)
+		return
+	}
+	o.record(scope, objects, "", started)
+	if o.invalidations[scope] == nil {
+		o.invalidate(scope, Invalidation{Started: started, Ended: started})
+	}
+	d := o.invalidations[scope]
+	d.unordered, d.Until, d.except = true, "", nil
+}
+
+func (o *Overlay) storeShows(scope Key, objects []metav1.Object) bool {
+	for _, object := range objects {
+		if !sameVersion(object, o.FromStore(keyOf(object))) {
+			return false
+		}
+	}
+	if scope.Name != "" {
+		return len(objects) > 0 || o.FromStore(scope) == nil
+	}
+	return len(o.Stored(scope.Namespace)) == len(objects)
+}
+
+func (o *Overlay) dropUnordered(scope Key) {
+	if e := o.entries[scope]; e != nil && e.version == "" {
+		o.remove(scope)
+	}
+	if scope.Name != "" {
+		return
+	}
+	for key, e := range o.entries {
+		if covers(scope, key) && e.version == "" {
+			o.remove(key)
+		}
+	}
+	for namespace, s := range o.listings {
+		if covers(scope, Key{Namespace: namespace}) && s.version == "" {
+			delete(o.listings, namespace)
+		}
+	}
+}
+
+// NeedsEndVersion reports whether an invalidation from before the given moment
+// could stay for ever, since no version is known to end it.
+func (o *Overlay) NeedsEndVersion(before Seq) bool {
+	o.mu.RLock()
+	defer o.mu.RUnlock()
+	for _, d := range o.invalidations {
+		if d.Ended < before && (d.Until == "" || d.Gone != "") {
+			return true
+		}
+	}
+	return false
+}
+
+// SetEndVersion makes the invalidations from before started end once the store reaches
+// version, which the server had when it answered a request sent then.
+func (o *Overlay) SetEndVersion(version string, started Seq) {
+	o.mu.Lock()
+	defer o.unlock()
+	for _, d := range o.invalidations {
+		if d.Ended < started && !d.unordered && (d.Until == "" || d.Gone != "") {
+			d.Until, d.Gone = version, ""
+		}
+	}
+}
+
+// HasInvalidations is a quick test of whether [Overlay.InvalidScopes] could return anything.
+func (o *Overlay) HasInvalidations() bool { return o.hasInvalidations.Load() }
