@@ -50,7 +50,7 @@ func TestAssetsThatSetupEnvtestStored(t *testing.T) {
 			t.Fatal(err)
 		}
 		for _, p := range programs {
-			if err := os.WriteFile(p.in(dir), nil, 0o500); err != nil { //nolint:gosec // It must be executable.
+			if err := os.WriteFile(p.in(dir), nil, 0o500); err != nil {
 				t.Fatal(err)
 			}
 		}

@@ -42,7 +42,7 @@ func RunInScratchNamespace(ctx context.Context, cfg *rest.Config, scenarios []Sc
 	uninterrupted := context.WithoutCancel(ctx)
 	defer func() {
 		if failure := s.remove(uninterrupted); failure != nil {
-			err = errors.Join(err, fmt.Errorf("clean up: %w\nTo finish, run: %s", failure, removal))
+			err = errors.Join(err, fmt.Errorf("clean up: %w\nTo finish, run this against that cluster: %s", failure, removal))
 		} else if s.namespace != nil {
 			fmt.Fprintf(progress, "Deleted namespace %s and the demo's CRDs.\n\n", s.namespace.Name)
 		}
@@ -75,7 +75,7 @@ func (s *scratch) create(ctx context.Context) error {
 		crd.Labels = labels()
 		switch err := s.client.Create(ctx, crd); {
 		case apierrors.IsAlreadyExists(err):
-			return fmt.Errorf("the cluster already has the CRD %s: another demo is running there, or one was killed. If none is running, run: %s", crd.Name, removal)
+			return fmt.Errorf("the cluster already has the CRD %s: another demo is running there, or one was killed. If none is running, run this against that cluster: %s", crd.Name, removal)
 		case err != nil:
 			return fmt.Errorf("create the CRD %s: %w", crd.Name, err)
 		}
