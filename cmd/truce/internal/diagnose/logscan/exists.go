@@ -26,7 +26,7 @@ func isResource(s string) bool {
 // readExists reads backwards from "already exists".
 func (m *match) readExists(c *cursor) bool {
 	before := strings.TrimRight(c.text[max(0, m.offset-3*maxName):m.offset], " \t\r\n")
-	if before == "" || !isSpace(c.text[m.offset-1]) || before[len(before)-1] != '"' && before[len(before)-1] != '\'' {
+	if before == "" || !isSpace(c.text[m.offset-1]) || !strings.ContainsAny(before[len(before)-1:], `"'`) {
 		return false
 	}
 	mark := before[len(before)-1:]

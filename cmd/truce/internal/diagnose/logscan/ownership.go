@@ -79,9 +79,6 @@ func (c *cursor) seekItem() bool {
 	return false
 }
 
-// unwrapManager mends a name, which may have spaces where a soft wrap breaks it.
-var unwrapManager = strings.NewReplacer("\r", "", "\n", " ")
-
 // ownerVersion is an API version, which old servers followed with a time.
 var ownerVersion = regexp.MustCompile(`^[^:]*(?::\d\d:\d\dZ)?`)
 
@@ -93,7 +90,7 @@ func readOwner(c *cursor) (owner Owner, quote string, ok bool) {
 	if !ok {
 		return Owner{}, "", false
 	}
-	owner = Owner{Manager: strings.Clone(unwrapManager.Replace(name)), Fields: []string{}}
+	owner = Owner{Manager: strings.Clone(strings.ReplaceAll(rejoin(name), "\n", " ")), Fields: []string{}}
 	if c.accept("with subresource") {
 		name, _, _ = c.quoted()
 		owner.Subresource = unbreak(name)

@@ -78,8 +78,7 @@ var reasons = []struct {
 	kind    Type
 	variant Variant
 }{
-	{"the object has been modified", StaleVersion, ""},
-	{"the object has", StaleVersion, ""}, // cut short, as in a narrow table
+	{"the object has", StaleVersion, ""}, // "been modified" may be cut off
 	{"object was modified", StaleVersion, ""},
 	{"StorageError: resource version conflicts", StaleVersion, ""},
 	{"there is a meaningful conflict", StaleVersion, ""},
