@@ -5,29 +5,23 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"encoding/pem"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
-	"net/http/httptest"
 	"regexp"
 	"strings"
 	"sync/atomic"
 	"testing"
 
 	"github.com/go-logr/logr/funcr"
-	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
-	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	clientfeatures "k8s.io/client-go/features"
 	clientfeaturestesting "k8s.io/client-go/features/testing"
 	"k8s.io/client-go/rest"
 	toolscache "k8s.io/client-go/tools/cache"
-	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -255,25 +249,8 @@ func (sizeDefaulter) Default(_ context.Context, w *widget) error {
 func TestAMutatingWebhook(t *testing.T) {
 	t.Parallel()
 	o := start(t)
-	server := httptest.NewTLSServer(admission.WithDefaulter[*widget](cluster.Scheme, sizeDefaulter{}))
-	defer server.Close()
-	hook := &admissionregistrationv1.MutatingWebhookConfiguration{
-		ObjectMeta: metav1.ObjectMeta{Name: o.Namespace},
-		Webhooks: []admissionregistrationv1.MutatingWebhook{{
-			Name: "size.test.truce.example", SideEffects: ptr.To(admissionregistrationv1.SideEffectClassNone), AdmissionReviewVersions: []string{"v1"},
-			ClientConfig:      admissionregistrationv1.WebhookClientConfig{URL: &server.URL, CABundle: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})},
-			NamespaceSelector: &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelMetadataName: o.Namespace}},
-			Rules: []admissionregistrationv1.RuleWithOperations{{
-				Operations: []admissionregistrationv1.OperationType{admissionregistrationv1.OperationAll},
-				Rule:       admissionregistrationv1.Rule{APIGroups: []string{widgetKind.Group}, APIVersions: []string{"v1"}, Resources: []string{"widgets"}},
-			}},
-		}},
-	}
-	o.Create(hook)
-	defer func() { must(t, o.Client.Delete(t.Context(), hook)) }()
-	o.Eventually(func() error {
-		probe := o.widget("probe")
-		return errors.Join(o.Client.Create(t.Context(), probe, client.DryRunAll), is(probe.Spec.Size, 3))
+	o.admit(admission.WithDefaulter[*widget](cluster.Scheme, sizeDefaulter{}), o.widget("probe"), func(probe *widget, err error) error {
+		return errors.Join(err, is(probe.Spec.Size, 3))
 	})
 
 	w := o.frozenWidget()
