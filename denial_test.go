@@ -99,6 +99,17 @@ func TestAWebhooks404IsNoMissingObject(t *testing.T) {
 	o.wantRequests(writes, 2)
 }
 
+func TestCreateOrMutateTakesAGoInt(t *testing.T) {
+	t.Parallel()
+	o, w := start(t), untypedWidget()
+	w.SetNamespace(o.Namespace)
+	w.SetName("w")
+	w.Object["spec"] = map[string]any{"size": 1}
+	_, err := truce.CreateOrMutate(t.Context(), o.c, w, func(*untyped) error { return nil })
+	must(t, err)
+	equal(t, "the size", o.stored("w").Spec.Size, 1)
+}
+
 func TestABatchKeepsEachCallsStringData(t *testing.T) {
 	t.Parallel()
 	o := start(t)
@@ -155,6 +166,20 @@ func TestWhatAReconcileComesTo(t *testing.T) {
 			equal(o.t, "it is a conflict", apierrors.IsConflict(o.c.Delete(ctx, w, client.Preconditions{UID: ptr.To(types.UID("other"))})), true)
 			return nil
 		}, "done"},
+		"the same in Apply": {func(ctx context.Context, o *operator, _ *widget) error {
+			gone := o.widget("gone")
+			gone.UID = "old"
+			equal(o.t, "it is a conflict", apierrors.IsConflict(truce.Apply(ctx, o.c, gone, client.FieldOwner("applier"))), true)
+			return nil
+		}, "done"},
+		"an error that is printed after a conflict": {func(ctx context.Context, o *operator, w *widget) error {
+			return fmt.Errorf("%w: %s", conflict(ctx, o, w), errOther.Error())
+		}, "error"},
+		"that name in another namespace": {func(ctx context.Context, o *operator, w *widget) error {
+			finalize(ctx, o, w)
+			w.Namespace = "default"
+			return o.c.Delete(ctx, w)
+		}, "error"},
 		"a conflict that Mutate made good": {func(ctx context.Context, o *operator, w *widget) error {
 			_ = conflict(ctx, o, w)
 			return truce.Mutate(ctx, o.c, w, always(increment))

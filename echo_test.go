@@ -86,6 +86,24 @@ func TestWhichEventsAreEchoes(t *testing.T) {
 			equal(t, "it passes a sibling's filter", truce.NewEchoFilter().Update(e), true)
 		})
 	}
+	t.Run("not a child of the controller's own kind", func(t *testing.T) {
+		o, filter := start(t), truce.NewEchoFilter()
+		child := &widget{ObjectMeta: childOf(o.frozenWidget()).ObjectMeta}
+		_, err := o.echoing(filter, func(ctx context.Context, _ *widget) error { return o.c.Create(ctx, child) })
+		must(t, err)
+		equal(t, "the event passes", filter.Create(event.CreateEvent{Object: child}), true)
+	})
+	t.Run("not a write after the reconcile has ended", func(t *testing.T) {
+		o, filter := start(t), truce.NewEchoFilter()
+		old := o.frozenWidget()
+		var later func() error
+		_, err := o.echoing(filter, func(ctx context.Context, w *widget) error {
+			later = func() error { return status(ctx, o, w) }
+			return nil
+		})
+		must(t, errors.Join(err, later()))
+		equal(t, "the event passes", filter.Update(event.UpdateEvent{ObjectOld: old, ObjectNew: o.stored("w")}), true)
+	})
 	t.Run("a child, but no other object", func(t *testing.T) {
 		o, filter := start(t), truce.NewEchoFilter()
 		child, other := childOf(o.frozenWidget()), &corev1.ConfigMap{ObjectMeta: o.meta("w")}

@@ -20,7 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/intstr"
-	"k8s.io/client-go/kubernetes/scheme"
+	builtin "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -87,7 +87,7 @@ func (s *oneObject) RoundTrip(req *http.Request) (*http.Response, error) {
 	if req.Method == http.MethodPut {
 		data, err := io.ReadAll(req.Body)
 		must(s.t, err)
-		decoded, _, err := scheme.Codecs.UniversalDeserializer().Decode(data, nil, nil)
+		decoded, _, err := builtin.Codecs.UniversalDeserializer().Decode(data, nil, nil)
 		must(s.t, err)
 		if sent := decoded.(client.Object); sent.GetResourceVersion() == s.stored.GetResourceVersion() {
 			s.stored, answer = sent, sent
@@ -103,7 +103,7 @@ func (s *oneObject) RoundTrip(req *http.Request) (*http.Response, error) {
 }
 
 func encode(t *testing.T, mediaType string, obj runtime.Object) []byte {
-	info, _ := runtime.SerializerInfoForMediaType(scheme.Codecs.SupportedMediaTypes(), mediaType)
+	info, _ := runtime.SerializerInfoForMediaType(builtin.Codecs.SupportedMediaTypes(), mediaType)
 	data, err := runtime.Encode(info.Serializer, obj)
 	must(t, err)
 	return data
@@ -113,8 +113,8 @@ func TestARivalsLabelIsTheOnlyDifferenceInEveryBuiltInKind(t *testing.T) {
 	t.Parallel()
 	mapper := meta.NewDefaultRESTMapper(nil)
 	var kinds []schema.GroupVersionKind
-	for kind := range maps.Keys(scheme.Scheme.AllKnownTypes()) {
-		blank, _ := scheme.Scheme.New(kind)
+	for kind := range maps.Keys(builtin.Scheme.AllKnownTypes()) {
+		blank, _ := builtin.Scheme.New(kind)
 		if _, isObject := blank.(client.Object); isObject {
 			kinds = append(kinds, kind)
 			mapper.Add(kind, meta.RESTScopeRoot)
@@ -142,7 +142,7 @@ func TestARivalsLabelIsTheOnlyDifferenceInEveryBuiltInKind(t *testing.T) {
 		})
 		must(t, err)
 		for i, kind := range slices.Repeat(kinds, 2) {
-			blank := func() client.Object { obj, _ := scheme.Scheme.New(kind); return obj.(client.Object) }
+			blank := func() client.Object { obj, _ := builtin.Scheme.New(kind); return obj.(client.Object) }
 			server.stored = blank()
 			filler.Fill(server.stored)
 			server.stored.GetObjectKind().SetGroupVersionKind(kind)

@@ -1,6 +1,7 @@
 package truce_test
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"testing"
@@ -8,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
@@ -184,6 +186,33 @@ func TestWhereAPatchIsStoredAsOnStock(t *testing.T) {
 		must(t, o.c.Status().Patch(ctx, w, patch))
 		equal(t, "the conditions", w.Status.Conditions, []metav1.Condition{condition("Ready", "False"), condition("Theirs", "True")})
 		equal(t, "the reports", found.summary(), []string{"prevented-lost-update [status.conditions[Theirs]] [rival]", "lost-update [status.conditions[Ready]] [rival]"})
+	})
+}
+
+func TestAGuardedPatchStoresAllThatItsAuthorMeant(t *testing.T) {
+	t.Parallel()
+	t.Run("a field that is set to zero", func(t *testing.T) {
+		o := start(t)
+		w := o.frozenWidget(controlledBy("a"))
+		o.rival(w, func(w *widget) {
+			w.OwnerReferences = append(w.OwnerReferences, metav1.OwnerReference{APIVersion: "v1", Kind: "Node", Name: "b", UID: "b"})
+		})
+		must(t, o.patch(w, func(w *widget) { w.OwnerReferences[0].BlockOwnerDeletion = ptr.To(false) }))
+		equal(t, "the owners", len(w.OwnerReferences), 2)
+		equal(t, "the field", w.OwnerReferences[0].BlockOwnerDeletion, ptr.To(false))
+	})
+	t.Run("over the reconcile's own earlier patch from that version", func(t *testing.T) {
+		o := start(t)
+		o.rivalStatus(o.frozenWidget(), addCondition("Theirs"))
+		reconciling(t, func(ctx context.Context) {
+			read := o.read(ctx)
+			for _, name := range []string{"Reconciling", "Synced"} {
+				w := read.DeepCopy()
+				addCondition(name)(w)
+				must(t, o.c.Status().Patch(ctx, w, client.MergeFrom(read)))
+			}
+		})
+		equal(t, "the conditions", conditionTypes(o.stored("w")), []string{"Synced", "Theirs"})
 	})
 }
 

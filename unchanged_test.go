@@ -96,6 +96,32 @@ func TestAWriteIsSentWhereTheCacheCannotTell(t *testing.T) {
 		w.Spec.Color = "blue"
 		_, _ = reconcileOnce(t.Context(), func(ctx context.Context) error { refused(t, o.c.Update(ctx, w), "spec-changed"); return nil })
 	})
+	t.Run("if the caller's copy is newer", func(t *testing.T) {
+		o := start(t, truce.SkipUnchanged())
+		w := o.frozenWidget()
+		o.rival(w, color("blue"))
+		equal(t, "the writes", o.sent(func(ctx context.Context) error {
+			return o.c.Patch(ctx, o.stored("w"), mergePatch(`{"spec":{"color":"red"}}`))
+		}), 1)
+	})
+	t.Run("if the caller's copy has more", func(t *testing.T) {
+		o := startWith(t, cacheBy(&widget{}, cache.ByObject{Transform: dropPayload}), truce.SkipUnchanged())
+		o.frozenWidget(func(w *widget) { w.Spec.Payload = "large" })
+		whole := o.stored("w")
+		o.sent(func(ctx context.Context) error { return o.c.Patch(ctx, whole, mergePatch(`{}`)) })
+		equal(t, "the payload", whole.Spec.Payload, "large")
+	})
+	t.Run("if the same patch changed nothing only as it was guarded", func(t *testing.T) {
+		o := start(t, truce.SkipUnchanged())
+		stale := o.frozenWidget(finalizers("example.com/a"))
+		must(t, o.update(o.get("w"), func(w *widget) { w.Finalizers = []string{"example.com/b"} }))
+		for _, w := range []*widget{stale, o.get("w")} {
+			patch := client.MergeFrom(w.DeepCopy())
+			w.Finalizers = nil
+			o.sent(func(ctx context.Context) error { return o.c.Patch(ctx, w, patch) })
+		}
+		equal(t, "the finalizers", o.stored("w").Finalizers, nil)
+	})
 	t.Run("behind a transform, until it has been seen to change nothing", func(t *testing.T) {
 		o := startWith(t, cacheBy(&widget{}, cache.ByObject{Transform: cache.TransformStripManagedFields()}), truce.SkipUnchanged())
 		o.frozenWidget()

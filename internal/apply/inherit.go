@@ -56,7 +56,9 @@ func (a *applier) moveFields(ctx context.Context) error {
 	moved := stored.DeepCopy()
 	moved.SetManagedFields(entries)
 	// A subresource ignores a change of managedFields.
-	if err := a.Client.Patch(adapter.AsIs(ctx), moved, adapter.LockedFrom(stored), &client.PatchOptions{DryRun: a.Options.DryRun}); err != nil {
+	if err := a.Client.Patch(adapter.AsIs(ctx), moved, adapter.LockedFrom(stored), &client.PatchOptions{DryRun: a.Options.DryRun}); wire.IsStale(err) {
+		return err
+	} else if err != nil {
 		return fmt.Errorf("%w (inheriting the fields of %q)", err, a.Rules.Inherit)
 	}
 	if a.version != "" {

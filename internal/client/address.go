@@ -43,7 +43,7 @@ func (c *Client) locate(obj client.Object, key client.ObjectKey) (Address, error
 	}
 	return Address{
 		Form: form, Resource: mapping.Resource, Key: key,
-		client: c, kind: unique.Make(form.Kind.GroupKind()), protobuf: c.protobuf && object.IsBuiltIn(obj),
+		client: c, kind: unique.Make(form.Kind.GroupKind()), protobuf: object.TravelsAsProtobuf(obj, c.contentType),
 	}, nil
 }
 

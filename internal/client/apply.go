@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -109,7 +110,9 @@ func (r ApplyRequest) Read(ctx context.Context) (*unstructured.Unstructured, err
 // Ended tells the reconcile of ctx how a call of Apply ended. It has not heard of the
 // writes that were sent as they were.
 func (r ApplyRequest) Ended(ctx context.Context, subresource string, err error) {
-	sessionOf(ctx).noteOutcome(writeID{r.At.id(), subresource}, true, err)
+	// The other conflict that an apply can meet is over its UID, which no fresh read ends.
+	overVersion := err != nil && strings.Contains(err.Error(), wire.Modified)
+	sessionOf(ctx).noteOutcome(writeID{r.At.id(), subresource}, overVersion, err)
 }
 
 // Took notes that manager has taken fields of stored, and reports a fight that this shows.

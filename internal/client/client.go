@@ -24,9 +24,9 @@ type Client struct {
 	client.Client
 	settings Settings
 	mapper   meta.RESTMapper
-	// stock means that client and cache are controller-runtime's own, and protobuf
-	// that they use that encoding for built-in types.
-	stock, protobuf bool
+	// stock means that client and cache are controller-runtime's own.
+	stock       bool
+	contentType string
 
 	registry *views.Registry
 	live     *live.Reader
@@ -151,7 +151,7 @@ func (s *subResourceWriter) Create(ctx context.Context, obj, body client.Object,
 	}}
 	if s.name == "eviction" {
 		content, _ := object.Normalize(body) // What cannot be encoded is not sent either.
-		w.lock = wire.FromContent(content).Lock()
+		w.setLock(wire.FromContent(content).Lock())
 	}
 	return s.client.do(ctx, w)
 }

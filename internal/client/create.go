@@ -6,6 +6,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
@@ -57,7 +58,14 @@ func CreateOrMutate(ctx context.Context, c client.Client, obj client.Object, m M
 }
 
 func create(ctx context.Context, c client.Client, obj client.Object, m Mutation) (result controllerutil.OperationResult, taken bool, err error) {
-	wanted := object.Clone(obj)
+	// DeepCopy would panic on an int in an unstructured object, which Create takes.
+	wanted := object.EmptyLike(obj)
+	object.Overwrite(wanted, obj)
+	if _, untyped := obj.(runtime.Unstructured); !untyped {
+		wanted = object.Clone(obj)
+	} else if err := commit.Normalize(wanted); err != nil {
+		return controllerutil.OperationResultNone, false, err
+	}
 	wanted.SetUID("")
 	wanted.SetResourceVersion("")
 	if err := m.Change(wanted, 0); err != nil {

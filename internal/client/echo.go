@@ -65,8 +65,8 @@ type echoRun struct {
 	uid  types.UID
 	// awaitsEvent means that a finalizer was added, and no other object written since.
 	awaitsEvent bool
-	// needed means that the reconcile has ended, and its events must pass.
-	needed, dropped bool
+	// needed means that the way that the reconcile ended calls for its events.
+	needed, dropped, ended bool
 }
 
 // NewEchoes returns a filter that knows no write.
@@ -124,6 +124,7 @@ func (e *Echoes) Reconciler(r reconcile.Reconciler) reconcile.Reconciler {
 		defer func() {
 			run.mu.Lock()
 			defer run.mu.Unlock()
+			run.ended = true
 			if run.needed = failed || run.awaitsEvent; !run.needed || !run.dropped {
 				return
 			}
@@ -172,15 +173,16 @@ func (s *session) noteEcho(w *write, from string, exact bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	owner := metav1.GetControllerOfNoCopy(result)
-	mine := r.uid != "" && owner != nil && owner.UID == r.uid
+	// A child of the same kind is reconciled by this controller too, and needs the event.
+	mine := r.uid != "" && owner != nil && owner.UID == r.uid && w.at.kind != r.kind
 	if r.uid == result.GetUID() {
 		r.awaitsEvent = r.awaitsEvent || w.addedFinalizer()
-		// An owner of the same kind is reconciled by this controller too, and needs the event.
+		// So does an owner of the same kind.
 		mine = owner == nil || owner.Kind != r.kind.Value().Kind
 	} else {
 		r.awaitsEvent = false
 	}
-	if mine && exact && result.GetDeletionTimestamp() == nil {
+	if mine && exact && !r.ended && result.GetDeletionTimestamp() == nil {
 		r.filter.expected.Add(echoKey{w.at.Key, result.GetResourceVersion()}, expected)
 	}
 }

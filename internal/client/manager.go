@@ -5,7 +5,6 @@ import (
 	"reflect"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/ptr"
@@ -70,8 +69,7 @@ func (c *Client) connect(config *rest.Config, options client.Options, newClient 
 	if c.live, err = live.NewReader(config, options.HTTPClient); err != nil {
 		return fmt.Errorf("truce: %w", err)
 	}
-	c.protobuf = config.ContentType == "" || config.ContentType == runtime.ContentTypeProtobuf
-	c.mapper = options.Mapper
+	c.contentType, c.mapper = config.ContentType, options.Mapper
 
 	cacheOptions := *options.Cache
 	cacheOptions.Reader = c.registry.Reader(cacheOptions.Reader, options.Scheme, options.Mapper)

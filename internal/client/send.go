@@ -103,6 +103,12 @@ func (w *write) record(from string, exact bool) {
 	if result.GetResourceVersion() != from {
 		c.own.Record(id, *w.stored)
 	}
+	switch data := w.data; {
+	case data != nil:
+		w.session.noteWritten(id, w.read, func() object.Map { patch, _ := object.Decode(data); return patch })
+	case exact && w.isUpdate():
+		w.session.noteWritten(id, w.read, func() object.Map { return contentOrNil(result) })
+	}
 	held := bases.Held{ID: id, Version: result.GetResourceVersion(), Origin: bases.WrittenOver}
 	if exact {
 		held.Origin = bases.Written

@@ -12,13 +12,14 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/truce-k8s/truce/internal/bases"
+	"github.com/truce-k8s/truce/internal/object"
 	"github.com/truce-k8s/truce/internal/overlay"
 	"github.com/truce-k8s/truce/internal/resolve"
 	"github.com/truce-k8s/truce/internal/wire"
 )
 
-// maxTexts bounds each list of errors that a session remembers.
-const maxTexts = 64
+// maxRemembered bounds each list of errors or writes in a session.
+const maxRemembered = 32
 
 // session is what is remembered for the length of one reconcile. The methods of nil do nothing.
 type session struct {
@@ -34,6 +35,10 @@ type session struct {
 	merged map[bases.ID]mergedVersion
 	// recreated has the objects whose write was refused as they had been replaced.
 	recreated map[bases.ID]bool
+	// finalized has the objects whose last finalizer the reconcile has removed.
+	finalized map[bases.ID]bool
+	// written has its latest updates and patches, as their author meant them.
+	written []writtenContent
 	// standing holds the conflicts that no later write has made good.
 	standing map[writeID]error
 	known    resolve.Known
@@ -42,6 +47,12 @@ type session struct {
 type clientReads struct {
 	client *Client
 	held   *bases.Reconcile
+}
+
+type writtenContent struct {
+	id      bases.ID
+	from    string
+	content func() object.Map
 }
 
 type mergedVersion struct {
@@ -112,6 +123,22 @@ func (s *session) isRecreated(id bases.ID) (recreated bool) {
 
 func (s *session) setRecreated(id bases.ID) { s.with(func() { set(&s.recreated, id, true) }) }
 
+func (s *session) noteWritten(id bases.ID, from string, content func() object.Map) {
+	s.with(func() { remember(&s.written, writtenContent{id, from, content}) })
+}
+
+// writtenFrom returns what the reconcile has written from one version of an object.
+func (s *session) writtenFrom(id bases.ID, version string) (contents []object.Map) {
+	s.with(func() {
+		for _, w := range s.written {
+			if w.id == id && w.from == version {
+				contents = append(contents, w.content())
+			}
+		}
+	})
+	return contents
+}
+
 // created forgets what was known of an earlier object of that name.
 func (s *session) created(id bases.ID) {
 	s.with(func() {
@@ -120,13 +147,14 @@ func (s *session) created(id bases.ID) {
 	})
 }
 
-// noteOutcome records how a write ended. locked means that it had a version as its
+// noteOutcome records how a call ended. locked means that it had a version as its
 // precondition: only then does a fresh read end its conflict.
 func (s *session) noteOutcome(id writeID, locked bool, err error) {
 	s.with(func() {
 		switch {
 		case err == nil:
 			delete(s.standing, id)
+		case s.finalized[id.ID] && apierrors.IsNotFound(err):
 		case !wire.IsStale(err):
 			remember(&s.known.Failures, err.Error())
 		case locked:
@@ -142,6 +170,7 @@ func (s *session) noteOutcome(id writeID, locked bool, err error) {
 // so that it is no news if the object is not found.
 func (s *session) noteFinalized(at Address) {
 	s.with(func() {
+		set(&s.finalized, at.id(), true)
 		// The server names the resource, and the cache the kind.
 		for _, name := range [...]string{at.Resource.Resource, at.Kind.Kind} {
 			remember(&s.known.Harmless, apierrors.NewNotFound(schema.GroupResource{Group: at.Kind.Group, Resource: name}, at.Key.Name).Error())
@@ -156,8 +185,9 @@ func (s *session) end() (standing []error, known resolve.Known) {
 			r.held.End()
 		}
 		standing, known = slices.Collect(maps.Values(s.standing)), s.known
-		known.Failures = slices.DeleteFunc(known.Failures, func(text string) bool { return slices.Contains(known.Harmless, text) })
-		s.ended, s.reads, s.merged, s.recreated, s.standing = true, nil, nil, nil, nil
+		// The text does not name the namespace, so it may also have been about another object.
+		known.Harmless = slices.DeleteFunc(known.Harmless, func(text string) bool { return slices.Contains(known.Failures, text) })
+		s.ended, s.reads, s.merged, s.recreated, s.standing, s.written = true, nil, nil, nil, nil, nil
 	})
 	return standing, known
 }
@@ -169,6 +199,6 @@ func set[K comparable, V any](m *map[K]V, key K, value V) {
 	(*m)[key] = value
 }
 
-func remember(texts *[]string, text string) {
-	*texts = append((*texts)[max(0, len(*texts)+1-maxTexts):], text)
+func remember[T any](list *[]T, item T) {
+	*list = append(slices.Delete(*list, 0, max(0, len(*list)+1-maxRemembered)), item)
 }

@@ -8,11 +8,13 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/lru"
 
 	"github.com/truce-k8s/truce/internal/bases"
 	"github.com/truce-k8s/truce/internal/object"
+	"github.com/truce-k8s/truce/internal/overlay"
 	"github.com/truce-k8s/truce/internal/resolve"
 	"github.com/truce-k8s/truce/internal/wire"
 )
@@ -137,8 +139,9 @@ func (w *write) skippable(rules resolve.Write) *candidate {
 	}
 	c := &candidate{cached: w.at.Cached(w.obj), Intent: Intent{at: w.at, status: w.subresource != ""}}
 	current := c.cached.Object
-	// The caller must be left with the stored object, and only the server can refuse a stale lock.
-	if current == nil || !bases.SameForm(current, w.obj) && !c.cached.Whole || w.lock != "" && w.lock != current.GetResourceVersion() {
+	// Only the server can refuse a stale lock, and a cache that is behind the caller tells nothing.
+	if current == nil || w.lock != "" && w.lock != current.GetResourceVersion() ||
+		w.read != "" && !overlay.Reached(current.GetResourceVersion(), w.read) || !w.canBeGiven(c.cached) {
 		return nil
 	}
 	content := contentOrNil(current)
@@ -165,6 +168,16 @@ func (w *write) skippable(rules resolve.Write) *candidate {
 	}
 	c.key = digestOf(w.at.Kind.String(), w.at.Key.String(), w.subresource, w.patchType(), intent)
 	return c
+}
+
+// canBeGiven reports whether cached can stand in for the answer: it is whole in the caller's
+// Go type, or it is the very copy that the caller has read.
+func (w *write) canBeGiven(cached Cached) bool {
+	_, untyped := cached.Object.(*unstructured.Unstructured)
+	if bases.SameForm(cached.Object, w.obj) && object.VersionAddress(cached.Object.GetResourceVersion()) == object.VersionAddress(w.read) {
+		return true
+	}
+	return cached.Whole && (untyped || w.transient || bases.SameForm(cached.Object, w.obj))
 }
 
 func (w *write) patchType() types.PatchType {

@@ -114,7 +114,7 @@ func (c *Client) do(ctx context.Context, w *write) (err error) {
 	}
 	outcome := resolve.Do(ctx, rules, w)
 	err = w.conclude(ctx, outcome)
-	if w.stored != nil && outcome.Merged == nil {
+	if w.stored != nil && outcome.Merged == nil && outcome.Prevented == nil {
 		skippable.learn(w)
 	}
 	return err
@@ -129,12 +129,16 @@ func (w *write) findLock() {
 	case wire.Patch:
 		// A patch that cannot be made fails when it is sent.
 		if w.data, _ = w.patch.Data(sent); bytes.Contains(w.data, []byte("resourceVersion")) {
-			w.lock = w.patchBody().Lock()
-		}
-		if w.lock == sent.GetResourceVersion() {
-			w.lock = sent.GetResourceVersion() // This string may have a mark.
+			w.setLock(w.patchBody().Lock())
 		}
 	default:
+	}
+}
+
+// setLock takes a version that was found in a body. Only the object's own string can have a mark.
+func (w *write) setLock(version string) {
+	if w.lock = version; !object.IsNil(w.obj) && version == w.obj.GetResourceVersion() {
+		w.lock = w.obj.GetResourceVersion()
 	}
 }
 
@@ -161,6 +165,7 @@ func (w *write) describe() resolve.Write {
 			Literal: reflect.TypeOf(w.patch) == rawPatchType,
 			Holds:   sync.OnceValue(func() object.Map { return contentOrNil(w.obj) }),
 			Cached:  w.cachedLater,
+			Earlier: sync.OnceValue(func() []object.Map { return w.session.writtenFrom(w.at.id(), w.read) }),
 		}
 	}
 	return rules

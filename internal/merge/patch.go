@@ -58,10 +58,19 @@ type RebasedList struct {
 }
 
 // Rebase puts the changes from base's list to l onto the list of theirs, item by item.
-func (l PatchedList) Rebase(base, theirs object.Map) RebasedList {
+//
+// earlier are what the same author has already written from base, as patches or objects.
+// An item that one of them left is no other writer's, and l replaces it.
+func (l PatchedList) Rebase(base, theirs object.Map, earlier []object.Map) RebasedList {
 	was, _ := l.In(base)
 	is, _ := l.In(theirs)
-	if SameItems(was, is) || SameItems(l.Items, is) {
+	var written [][]any
+	for _, write := range earlier {
+		if list := (finder{}).lookup(write, l.Path); list.present {
+			written = append(written, list.items())
+		}
+	}
+	if slices.ContainsFunc(append([][]any{was, l.Items}, written...), func(known []any) bool { return SameItems(known, is) }) {
 		return RebasedList{Items: l.Items}
 	}
 	whole := []Change{{Path: l.Path, Area: areaOf(l.Path), Before: was, After: is}}
@@ -71,7 +80,7 @@ func (l PatchedList) Rebase(base, theirs object.Map) RebasedList {
 	ours, ok2 := key.index(l.Items)
 	now, ok3 := key.index(is)
 	if !keyed || !ok1 || !ok2 || !ok3 {
-		if SameItems(was, l.Items) {
+		if reflect.DeepEqual(was, l.Items) {
 			return RebasedList{Items: is, Kept: whole}
 		}
 		return RebasedList{Items: l.Items, Lost: whole}
@@ -79,6 +88,11 @@ func (l PatchedList) Rebase(base, theirs object.Map) RebasedList {
 
 	var result RebasedList
 	var edits []edit
+	var own []object.Map
+	for _, items := range written {
+		index, _ := key.index(items)
+		own = append(own, index)
+	}
 	done := map[string]bool{}
 	for _, item := range slices.Concat(was, l.Items, is) {
 		id := key.of(item)
@@ -87,11 +101,15 @@ func (l PatchedList) Rebase(base, theirs object.Map) RebasedList {
 		}
 		done[id] = true
 		old, our, their := some(before).field(id), some(ours).field(id), some(now).field(id)
-		weChanged := !sameItem(old.data, our.data)
+		// Ours is compared exactly, as a field that is set to zero is a change.
+		weChanged, theyChanged := !our.equal(old), !sameItem(old.data, their.data)
+		if theyChanged && slices.ContainsFunc(own, func(index object.Map) bool { return sameItem(index[id], their.data) }) {
+			weChanged, theyChanged = true, false
+		}
 		if weChanged {
 			edits = append(edits, edit{id, our})
 		}
-		if sameItem(old.data, their.data) || sameItem(withoutTimes(our.data), withoutTimes(their.data)) {
+		if !theyChanged || sameItem(withoutTimes(our.data), withoutTimes(their.data)) {
 			continue
 		}
 		change := Change{Path: l.Path.Child(key.name(l.Path, item)), Area: whole[0].Area, Managers: whole[0].Managers}

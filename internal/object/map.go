@@ -80,14 +80,15 @@ func Fill(stored, typed Map) Map {
 	return filled
 }
 
-// PatchKeeps reports whether a JSON merge patch would leave content as it is.
+// PatchKeeps reports whether a JSON merge patch only says what content holds. A null never
+// does, as it may remove a field that content's Go type lacks.
 func PatchKeeps(content, patch Map) bool {
 	for key, value := range patch {
-		current, present := content[key]
+		current := content[key]
 		fields, isMap := current.(Map)
 		switch inner, patchesMap := value.(Map); {
 		case patchesMap && isMap && PatchKeeps(fields, inner):
-		case patchesMap, value == nil && present, !reflect.DeepEqual(current, value):
+		case patchesMap, value == nil, !reflect.DeepEqual(current, value):
 			return false
 		}
 	}

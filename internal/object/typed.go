@@ -24,14 +24,20 @@ func IsNil(obj Object) bool {
 	return v.Kind() != reflect.Pointer || v.IsNil()
 }
 
-// IsBuiltIn reports whether obj has one of the Go types of k8s.io/api, which can
-// travel as protobuf.
+// IsBuiltIn reports whether obj has the Go type of a kind that kube-apiserver itself
+// serves. Those can travel as protobuf.
 func IsBuiltIn(obj runtime.Object) bool {
-	if _, untyped := obj.(runtime.Unstructured); untyped {
-		return false
-	}
 	// Programs add their own types to client-go's scheme, so the package decides.
-	return strings.HasPrefix(dereference(reflect.TypeOf(obj)).PkgPath(), "k8s.io/api/")
+	return inModule(obj, "k8s.io/api/") || inModule(obj, "k8s.io/apiextensions-apiserver/pkg/apis/") || inModule(obj, "k8s.io/kube-aggregator/pkg/apis/")
+}
+
+// TravelsAsProtobuf reports whether controller-runtime sends obj in that encoding, given its config's content type.
+func TravelsAsProtobuf(obj runtime.Object, contentType string) bool {
+	return contentType == "" && inModule(obj, "k8s.io/api/") || contentType == runtime.ContentTypeProtobuf && IsBuiltIn(obj)
+}
+
+func inModule(obj runtime.Object, prefix string) bool {
+	return strings.HasPrefix(dereference(reflect.TypeOf(obj)).PkgPath(), prefix)
 }
 
 // ToMap returns the content of obj, and shares no memory with it. A built-in type

@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
@@ -60,7 +61,7 @@ func CausesOf(err error, known Known) Causes {
 			return causesInText(err.Error(), known)
 		}
 		found := CausesOf(cause, known)
-		if words := strings.Replace(err.Error(), cause.Error(), "", 1); words != err.Error() && known.holdsError(words) {
+		if before, after, ok := strings.Cut(err.Error(), cause.Error()); ok && (known.holdsError(before) || strings.ContainsFunc(after, unicode.IsLetter)) {
 			found.Others++
 		}
 		return found

@@ -34,6 +34,8 @@ type Patch struct {
 	Holds func() object.Map
 	// Cached, if set, returns a version after Version that is known without a request, or nil.
 	Cached func() object.Map
+	// Earlier, if set, returns what the same reconcile has already written from Version.
+	Earlier func() []object.Map
 }
 
 // guardLists sends a patch so that it erases no item that its author never saw. It
@@ -107,7 +109,7 @@ func (r *resolver) listsToGuard(ctx context.Context) (object.Map, []merge.Patche
 }
 
 // firstVersion returns the version to send the patch under, or "" if that is known to fail.
-// A later version with the same lists spares a conflict, as after the author's own write.
+// A later version with no other writer's items spares a conflict, as after the author's own write.
 func (r *resolver) firstVersion(ctx context.Context, lists []merge.PatchedList) string {
 	var cached object.Map
 	if r.Patch.Cached != nil {
@@ -118,19 +120,26 @@ func (r *resolver) firstVersion(ctx context.Context, lists []merge.PatchedList) 
 	}
 	versions, rule := r.adapter.Versions(ctx, Search{})
 	if rule != "" || slices.ContainsFunc(lists, func(list merge.PatchedList) bool {
-		was, _ := list.In(versions.Base)
-		is, _ := list.In(cached)
-		return !merge.SameItems(was, is) && !merge.SameItems(list.Items, is)
+		result := r.rebaseList(list, versions.Base, cached)
+		return len(result.Kept)+len(result.Lost) > 0
 	}) {
 		return ""
 	}
 	return (&unstructured.Unstructured{Object: cached}).GetResourceVersion()
 }
 
+func (r *resolver) rebaseList(list merge.PatchedList, base, stored object.Map) merge.RebasedList {
+	var earlier []object.Map
+	if r.Patch.Earlier != nil {
+		earlier = r.Patch.Earlier()
+	}
+	return list.Rebase(base, stored, earlier)
+}
+
 func (r *resolver) rebasePatch(patch object.Map, lists []merge.PatchedList, base, stored object.Map) (rebased object.Map, kept, lost []merge.Change, err error) {
 	rebased = runtime.DeepCopyJSON(patch)
 	for _, list := range lists {
-		result := list.Rebase(base, stored)
+		result := r.rebaseList(list, base, stored)
 		kept, lost = append(kept, result.Kept...), append(lost, result.Lost...)
 		if len(result.Kept) == 0 || err != nil {
 			continue
