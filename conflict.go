@@ -7,9 +7,9 @@ import (
 	"github.com/truce-k8s/truce/internal/merge"
 )
 
-// ConflictError is a write that met a newer version and was not merged. It
-// satisfies apierrors.IsConflict, and its text begins with the server's. It holds
-// no field's value.
+// ConflictError is a write that met a newer version and was not merged, or a failed
+// [Confirm]. It satisfies apierrors.IsConflict, and its text begins with the server's.
+// It holds no field's value.
 type ConflictError struct {
 	// Rule is why, such as "spec-changed". It is also the label of the metric
 	// truce_refusals_total.

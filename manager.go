@@ -13,6 +13,9 @@ import (
 // NewManager is ctrl.NewManager with a client whose reads show its own writes,
 // and whose updates are merged where they do not meet another writer's.
 //
+// With leader election, no read returns anything from before the election, and writes
+// stop once the Lease has lapsed: see [ErrLeaseLapsed].
+//
 // NewClient and NewCache in options keep working, if they build on the config
 // and options that they are given. A cache that is built without those, or set
 // as Client.Cache.Reader, reads as it would without Truce, and a log line says so.
@@ -31,5 +34,6 @@ func NewManager(config *rest.Config, options manager.Options, opts ...Option) (m
 	}
 	return adapter.NewManager(config, options, adapter.Settings{
 		Policy: settings.policy, SkipUnchanged: settings.skipUnchanged, BaseMemory: settings.baseMemory, Refused: newConflictError,
+		ConfirmBeforeActing: settings.confirmBeforeActing, Unconfirmed: newUnconfirmedError,
 	})
 }

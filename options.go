@@ -38,6 +38,7 @@ type settings struct {
 	independent                map[schema.GroupVersionKind][]object.Path
 	dependsOn                  map[schema.GroupVersionKind][]object.Path
 	observeOnly, skipUnchanged bool
+	confirmBeforeActing        bool
 	baseMemory                 int
 }
 

@@ -3,7 +3,6 @@ package truce_test
 import (
 	"net/http"
 	"strings"
-	"sync"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -11,8 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
-	clientfeatures "k8s.io/client-go/features"
-	clientfeaturestesting "k8s.io/client-go/features/testing"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -154,31 +151,6 @@ func dropPayload(obj any) (any, error) {
 type roundTripFunc func(*http.Request) (*http.Response, error)
 
 func (f roundTripFunc) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
-
-// The server may answer a list at resourceVersion 0 from any point in the past.
-func TestALaterInformerDoesNotListFromThePast(t *testing.T) {
-	clientfeaturestesting.SetFeatureDuringTest(t, clientfeatures.WatchListClient, false)
-	env := cluster.Env(t)
-	var versions sync.Map
-	env.Config.Wrap(func(next http.RoundTripper) http.RoundTripper {
-		return roundTripFunc(func(req *http.Request) (*http.Response, error) {
-			if query := req.URL.Query(); req.Method == http.MethodGet && !query.Has("watch") {
-				versions.Store(req.URL.Path[strings.LastIndex(req.URL.Path, "/")+1:], query.Get("resourceVersion"))
-			}
-			return next.RoundTrip(req)
-		})
-	})
-	o := startOn(t, env, nil)
-	must(t, o.c.Create(t.Context(), o.widget("w")))
-	o.get("w")
-	must(t, o.c.List(t.Context(), &corev1.ConfigMapList{}))
-	for resource, want := range map[string]string{"widgets": "", "configmaps": "0"} {
-		got, listed := versions.Load(resource)
-		if !listed || got != want {
-			t.Errorf("%s were listed at version %q, want %q", resource, got, want)
-		}
-	}
-}
 
 func TestAnInformerThatStartsDuringAWrite(t *testing.T) {
 	t.Parallel()

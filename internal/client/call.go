@@ -110,4 +110,10 @@ func (o observer) Replaced(v *views.View, old object.Object) {
 	o.bases.Replaced(bases.ID{Kind: v.Kind(), Key: client.ObjectKeyFromObject(old)}, bases.Copy{Object: old, Transform: v.Transform()})
 }
 
-func (observer) Listed(kind schema.GroupKind) { countRead(kind, readForUnknownEffect) }
+func (observer) Listed(kind schema.GroupKind, afterElection bool) {
+	if afterElection {
+		countRead(kind, readForElection)
+	} else {
+		countRead(kind, readForUnknownEffect)
+	}
+}

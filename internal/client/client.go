@@ -37,6 +37,8 @@ type Client struct {
 	noOps    *noOps
 	fights   *ownership.Fights
 	reports  *reports
+	// lease is nil without leader election.
+	lease *lease
 	// direct maps a reflect.Type that the cache has served as a copy to its views.Form.
 	direct sync.Map
 }
@@ -51,6 +53,7 @@ func (c *Client) Get(ctx context.Context, key client.ObjectKey, obj client.Objec
 		s = outer.session
 	}
 	if len(opts) == 0 && c.getDirect(ctx, s, key, obj) {
+		c.noteSubject(s, key, obj, nil)
 		return nil
 	}
 	return reader{inner: c.Client, client: c}.Get(ctx, key, obj, opts...)
@@ -114,6 +117,9 @@ func (c *Client) Delete(ctx context.Context, obj client.Object, opts ...client.D
 
 // DeleteAllOf implements [client.Writer].
 func (c *Client) DeleteAllOf(ctx context.Context, obj client.Object, opts ...client.DeleteAllOfOption) error {
+	if err := c.confirmSubject(ctx); err != nil {
+		return err
+	}
 	record := newCall(ctx)
 	err := c.Client.DeleteAllOf(record, obj, opts...)
 	if _, seen := record.wrote(); err == nil && !seen {

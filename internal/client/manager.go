@@ -31,6 +31,9 @@ type Settings struct {
 	BaseMemory int
 	// Refused returns the error for a conflict that was not merged.
 	Refused func(metav1.Status, *merge.Refusal) error
+	// ConfirmBeforeActing confirms the reconciled object before a reconcile creates or deletes.
+	ConfirmBeforeActing bool
+	Unconfirmed         Unconfirmed
 }
 
 // NewManager is manager.New with Truce's cache and client.
@@ -46,7 +49,7 @@ func NewManager(config *rest.Config, options manager.Options, settings Settings)
 	}
 	newCache, newClient := options.NewCache, options.NewClient
 	if newCache == nil {
-		newCache = cache.New
+		newCache = c.newStockCache
 	}
 	if newClient == nil {
 		newClient = client.New
@@ -57,11 +60,22 @@ func NewManager(config *rest.Config, options manager.Options, settings Settings)
 	options.NewClient = func(config *rest.Config, options client.Options) (client.Client, error) {
 		return c, c.connect(config, options, newClient)
 	}
-	inner, err := manager.New(config, options)
+	var observed *rest.Config
+	c.lease, observed = followElection(config, &options, c.registry.Elected)
+	inner, err := manager.New(observed, options)
 	if err != nil {
 		return nil, err
 	}
-	return &truceManager{Manager: inner, apiReader: reader{inner: inner.GetAPIReader(), client: c, live: true}}, nil
+	return &truceManager{Manager: inner, config: config, apiReader: reader{inner: inner.GetAPIReader(), client: c, live: true}}, nil
+}
+
+// newStockCache is cache.New. A user's cache is not wrapped like this, as its type may be asserted.
+func (c *Client) newStockCache(config *rest.Config, options cache.Options) (cache.Cache, error) {
+	inner, err := cache.New(config, options)
+	if err != nil || c.lease == nil {
+		return inner, err
+	}
+	return c.registry.CatchingUp(inner, options.Scheme), nil
 }
 
 // connect builds the client that the manager would have had, on Truce's cache and transport.
@@ -78,15 +92,19 @@ func (c *Client) connect(config *rest.Config, options client.Options, newClient 
 		field.Set(reflect.ValueOf(ptr.To(false)))
 	}
 	options.Cache = &cacheOptions
-	config, options.HTTPClient = c.registry.Client(config, options.HTTPClient)
+	config, options.HTTPClient = c.lease.gate(c.registry.Client(config, options.HTTPClient))
 	c.Client, err = newClient(config, options)
 	return err
 }
 
 type truceManager struct {
 	manager.Manager
+	config    *rest.Config
 	apiReader client.Reader
 }
+
+// GetConfig returns the caller's config, without the transport that follows the election.
+func (m *truceManager) GetConfig() *rest.Config { return m.config }
 
 // GetAPIReader returns a reader whose results can be the bases of merges.
 func (m *truceManager) GetAPIReader() client.Reader { return m.apiReader }

@@ -20,7 +20,7 @@ var (
 	}, []string{"kind"})
 	refusalsTotal = prometheus.NewCounterVec(prometheus.CounterOpts{
 		Name: "truce_refusals_total",
-		Help: "Writes that met a conflict and were not merged, by the rule that refused them.",
+		Help: "Writes that met a conflict and were not merged, and failed confirmations, by the rule that refused them.",
 	}, []string{"kind", "rule"})
 	fallbackReadsTotal = prometheus.NewCounterVec(prometheus.CounterOpts{
 		Name: "truce_fallback_reads_total",
@@ -46,6 +46,10 @@ var (
 		Name: "truce_requeues_total",
 		Help: "Reconciles that were requeued for a conflict, with no error.",
 	})
+	lapsedWritesTotal = prometheus.NewCounter(prometheus.CounterOpts{
+		Name: "truce_lapsed_lease_writes_total",
+		Help: "Writes that were not sent, as the leader election Lease had lapsed.",
+	})
 	overlayObjects = prometheus.NewDesc("truce_overlay_objects",
 		"Objects held beside the cache until it has caught up with them.", []string{"kind"}, nil)
 	overlayMarks = prometheus.NewDesc("truce_overlay_marks",
@@ -61,6 +65,8 @@ const (
 	readForBase          readReason = "base"
 	readForMutate        readReason = "mutate"
 	readForApply         readReason = "apply"
+	readForElection      readReason = "election"
+	readForConfirm       readReason = "confirm"
 )
 
 func countRead(kind schema.GroupKind, reason readReason) {
@@ -70,7 +76,8 @@ func countRead(kind schema.GroupKind, reason readReason) {
 var registerMetrics = sync.OnceValue(func() error {
 	var errs []error
 	for _, collector := range []prometheus.Collector{
-		mergesTotal, refusalsTotal, fallbackReadsTotal, applyFightsTotal, reportsTotal, skippedWritesTotal, echoesDroppedTotal, requeuesTotal, overlayCollector{},
+		mergesTotal, refusalsTotal, fallbackReadsTotal, applyFightsTotal, reportsTotal, skippedWritesTotal, echoesDroppedTotal, requeuesTotal,
+		lapsedWritesTotal, overlayCollector{},
 	} {
 		errs = append(errs, metrics.Registry.Register(collector))
 	}

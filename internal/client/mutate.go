@@ -121,6 +121,7 @@ func noteMutated(at Address, s *session, obj client.Object, held mark, outcome c
 	if outcome.Status && (!outcome.Partial || outcome.StatusFirst) {
 		s.noteOutcome(writeID{id, "status"}, true, nil)
 	}
+	s.noteOwnChange(at, obj, !outcome.Rest)
 	if wire.Deletes(obj) {
 		s.noteFinalized(at)
 	}

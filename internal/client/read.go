@@ -25,7 +25,8 @@ type reader struct {
 
 func (r reader) Get(ctx context.Context, key client.ObjectKey, obj client.Object, opts ...client.GetOption) error {
 	record := newCall(ctx)
-	if err := r.inner.Get(record, key, obj, opts...); err != nil {
+	err := r.inner.Get(record, key, obj, opts...)
+	if r.client.noteSubject(record.session, key, obj, err); err != nil {
 		if form, formErr := r.client.registry.FormOf(obj, r.client.Scheme()); formErr == nil {
 			record.session.noteOutcome(writeID{ID: bases.ID{Kind: unique.Make(form.Kind.GroupKind()), Key: key}}, false, err)
 		}

@@ -39,6 +39,7 @@ func (r *Reconciler[Request]) Reconcile(ctx context.Context, request Request) (r
 }
 
 func (r *Reconciler[Request]) run(record *call, request Request) (reconcile.Result, error) {
+	record.session.subject.request = keyOfRequest(request)
 	defer record.session.end() // In case of a panic.
 	result, err := r.Inner.Reconcile(record, request)
 	standing, known := record.session.end()

@@ -118,6 +118,7 @@ func (w *write) record(from string, exact bool) {
 	if w.at.Shape != views.Metadata && !w.transient {
 		c.bases.Keep(in, id, result)
 	}
+	w.session.noteOwnChange(w.at, result, w.subresource != "")
 	w.session.noteEcho(w, from, exact)
 }
 

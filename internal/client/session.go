@@ -26,6 +26,8 @@ type session struct {
 	started time.Time
 	// echo is set under an echo filter.
 	echo *echoRun
+	// subject is filled in under ConfirmBeforeActing.
+	subject subject
 
 	mu    sync.Mutex
 	ended bool

@@ -103,6 +103,9 @@ func (c *Client) do(ctx context.Context, w *write) (err error) {
 	rules := w.describe()
 	if outer != nil && outer.asIs {
 		w.asIs = outer
+		if err := w.confirm(ctx); err != nil {
+			return err
+		}
 		return resolve.SendAsIs(ctx, rules, w)
 	}
 	w.recall(ctx, &rules)
@@ -111,6 +114,9 @@ func (c *Client) do(ctx context.Context, w *write) (err error) {
 	if skippable.skip(w) {
 		w.session.noteOutcome(writeID{w.at.id(), w.subresource}, false, nil)
 		return nil
+	}
+	if err := w.confirm(ctx); err != nil {
+		return err
 	}
 	outcome := resolve.Do(ctx, rules, w)
 	err = w.conclude(ctx, outcome)

@@ -37,6 +37,7 @@ type View struct {
 	progress *progress
 	synced   atomic.Bool
 	shared   atomic.Bool
+	elected  atomic.Bool // a catch-up is due
 	kind     unique.Handle[schema.GroupKind]
 	// transform is set before the informer runs.
 	transform toolscache.TransformFunc
@@ -102,7 +103,7 @@ func (v *View) Invalidated(key overlay.Key) bool { return len(v.overlay.InvalidS
 
 // CacheOptions returns the arguments for a cache whose informers are views.
 func (r *Registry) CacheOptions(config *rest.Config, options cache.Options) (*rest.Config, cache.Options) {
-	config, options.HTTPClient = wrap(config, options.HTTPClient, func(next http.RoundTripper) http.RoundTripper {
+	config, options.HTTPClient = WrapTransport(config, options.HTTPClient, func(next http.RoundTripper) http.RoundTripper {
 		return informerTransport{next}
 	})
 	newInformer, scheme := options.NewInformer, options.Scheme
@@ -190,6 +191,8 @@ type request struct {
 	// narrow restricts a LIST to one object or namespace. The cache would
 	// overwrite a selector in the options with its own.
 	narrow overlay.Key
+	// metadata, if set, asks for metadata alone, and takes the answer.
+	metadata *wire.Body
 }
 
 type informerTransport struct{ next http.RoundTripper }
@@ -218,8 +221,8 @@ func (t informerTransport) RoundTrip(req *http.Request) (*http.Response, error) 
 		v.registry.add(v)
 	})
 
-	if query.Get("resourceVersion") == "0" && v.registry.wasWritten(target.Resource.GroupResource()) {
-		// "0" allows an answer from before our writes.
+	if query.Get("resourceVersion") == "0" {
+		// "0" allows an answer of any age: from before our writes, or a former leader's.
 		query.Del("resourceVersion")
 		if target.Verb == wire.List {
 			query.Del("resourceVersionMatch")
@@ -236,11 +239,14 @@ func (t informerTransport) RoundTrip(req *http.Request) (*http.Response, error) 
 		req.URL.Path, req.URL.RawPath = path.Join(prefix, "namespaces", namespace, resource), ""
 	}
 	req.URL.RawQuery = query.Encode()
+	if marked.metadata != nil {
+		return roundTripForMetadata(t.next, req, marked.metadata)
+	}
 	return t.next.RoundTrip(req)
 }
 
-// wrap returns copies of both ways by which a constructor may reach the server.
-func wrap(config *rest.Config, client *http.Client, wrapper func(http.RoundTripper) http.RoundTripper) (*rest.Config, *http.Client) {
+// WrapTransport returns copies of both ways by which a constructor may reach the server.
+func WrapTransport(config *rest.Config, client *http.Client, wrapper func(http.RoundTripper) http.RoundTripper) (*rest.Config, *http.Client) {
 	config = rest.CopyConfig(config)
 	config.Wrap(wrapper)
 	if client == nil {

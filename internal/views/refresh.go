@@ -25,6 +25,9 @@ const (
 
 // refresh lists whatever is invalidated in scope.
 func (v *View) refresh(ctx context.Context, scope overlay.Key) error {
+	if err := v.catchUp(ctx); err != nil {
+		return err
+	}
 	invalidations := v.overlay.InvalidScopes(scope)
 	if len(invalidations) == 0 {
 		return nil
@@ -87,7 +90,7 @@ func (v *View) fetch(ctx context.Context, scope overlay.Key) error {
 }
 
 func (v *View) list(ctx context.Context, scope overlay.Key) (list runtime.Object, version string, err error) {
-	v.registry.observer.Listed(v.form.Kind.GroupKind())
+	v.registry.observer.Listed(v.form.Kind.GroupKind(), v.elected.Load())
 	if list, err = v.source.ListWithContext(context.WithValue(ctx, requestKey{}, request{view: v, narrow: scope}), metav1.ListOptions{}); err != nil {
 		return nil, "", err
 	}

@@ -17,7 +17,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
 	"github.com/truce-k8s/truce/internal/object"
@@ -50,7 +49,6 @@ type Registry struct {
 	mu         sync.RWMutex
 	byForm     map[Form][]*View
 	byResource map[schema.GroupResource][]*View
-	written    sets.Set[schema.GroupResource]
 }
 
 // An Observer is told what passes through the views. ctx is that of the caller's request.
@@ -63,7 +61,7 @@ type Observer interface {
 	// Replaced hands over a version that v no longer holds. It must not be changed.
 	Replaced(v *View, old object.Object)
 	// Listed is called for each request that a view sends on its own account.
-	Listed(kind schema.GroupKind)
+	Listed(kind schema.GroupKind, afterElection bool)
 }
 
 // Source is the views of one form, or else the server.
@@ -79,7 +77,6 @@ func NewRegistry(observer Observer) *Registry {
 		observer:   observer,
 		byForm:     map[Form][]*View{},
 		byResource: map[schema.GroupResource][]*View{},
-		written:    sets.Set[schema.GroupResource]{},
 	}
 }
 
@@ -138,26 +135,11 @@ func Holder(views []*View, key overlay.Key) *View {
 }
 
 // writing returns the views that a write to resource concerns. An informer that
-// this call misses will see that the resource was written, and start from a
-// consistent list.
+// this call misses has yet to send its first list, which is consistent.
 func (r *Registry) writing(resource schema.GroupResource) []*View {
-	resource = storageOf(resource)
-	r.mu.RLock()
-	views, known := r.byResource[resource], r.written.Has(resource)
-	r.mu.RUnlock()
-	if known {
-		return views
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.written.Insert(resource)
-	return r.byResource[resource]
-}
-
-func (r *Registry) wasWritten(resource schema.GroupResource) bool {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	return r.written.Has(storageOf(resource))
+	return r.byResource[storageOf(resource)]
 }
 
 func (r *Registry) add(v *View) {

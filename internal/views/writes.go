@@ -24,7 +24,7 @@ type Exchange struct {
 
 // Client returns the arguments for a client whose writes reach the views.
 func (r *Registry) Client(config *rest.Config, client *http.Client) (*rest.Config, *http.Client) {
-	return wrap(config, client, func(next http.RoundTripper) http.RoundTripper {
+	return WrapTransport(config, client, func(next http.RoundTripper) http.RoundTripper {
 		return writeTransport{registry: r, next: next}
 	})
 }
@@ -44,7 +44,7 @@ func (t writeTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 		}
 		return t.next.RoundTrip(req)
 	}
-	sent := func() wire.Body { return requestBody(req) }
+	sent := func() wire.Body { return wire.RequestBody(req) }
 	target.DryRun = target.IsDryRun(sent)
 	w := &write{Target: target, started: t.registry.Now()}
 	w.notePrior(t.registry.writing(target.Resource.GroupResource()))
@@ -91,16 +91,4 @@ func readBody(resp *http.Response) (wire.Body, error) {
 	_ = resp.Body.Close() // All that can be read has been.
 	resp.Body = io.NopCloser(bytes.NewReader(data))
 	return wire.ParseBody(resp.Header.Get("Content-Type"), data), err
-}
-
-func requestBody(req *http.Request) wire.Body {
-	if req.GetBody == nil {
-		return wire.Body{}
-	}
-	reader, err := req.GetBody()
-	if err != nil {
-		return wire.Body{}
-	}
-	data, _ := io.ReadAll(reader) // A partial body does not parse, which callers handle.
-	return wire.ParseBody(req.Header.Get("Content-Type"), data)
 }

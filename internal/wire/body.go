@@ -2,7 +2,9 @@ package wire
 
 import (
 	"bytes"
+	"io"
 	"mime"
+	"net/http"
 	"strings"
 
 	jsoniter "github.com/json-iterator/go"
@@ -43,6 +45,19 @@ func ParseBody(contentType string, data []byte) Body {
 		return Body{}
 	}
 	return parseJSON(data, schema.GroupVersionKind{})
+}
+
+// RequestBody returns the body of a client's request, and leaves it unread.
+func RequestBody(req *http.Request) Body {
+	if req.GetBody == nil {
+		return Body{}
+	}
+	reader, err := req.GetBody()
+	if err != nil {
+		return Body{}
+	}
+	data, _ := io.ReadAll(reader) // A partial body does not parse, which callers handle.
+	return ParseBody(req.Header.Get("Content-Type"), data)
 }
 
 // parseJSON takes kind for an object that states none, as in a built-in kind's list.

@@ -1,0 +1,233 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/truce-k8s/truce/internal/merge"
+	"github.com/truce-k8s/truce/internal/object"
+	"github.com/truce-k8s/truce/internal/wire"
+)
+
+// Unconfirmed returns the error for an object that is not what its reader took it for.
+type Unconfirmed func(resource schema.GroupResource, name string, rule merge.Rule) error
+
+// identity is what a confirmation compares.
+type identity struct {
+	exists, deleting bool
+	uid              types.UID
+	generation       int64
+}
+
+func identityOf(obj metav1.Object) identity {
+	return identity{exists: true, deleting: obj.GetDeletionTimestamp() != nil, uid: obj.GetUID(), generation: obj.GetGeneration()}
+}
+
+// outdatedBy returns the rule by which read is no ground to act on, or "".
+func (read identity) outdatedBy(stored identity) merge.Rule {
+	switch {
+	case read.exists && !stored.exists:
+		return merge.Deleted
+	case read.exists != stored.exists, read.uid != "" && read.uid != stored.uid:
+		return merge.Recreated
+	case stored.deleting && !read.deleting:
+		return merge.Deleting
+	case stored.generation > read.generation:
+		return merge.SpecChanged
+	}
+	return ""
+}
+
+// Confirm compares obj with the stored object, through c, which can be any client.
+func Confirm(ctx context.Context, c client.Client, obj client.Object, unconfirmed Unconfirmed) error {
+	if object.IsNil(obj) || obj.GetName() == "" {
+		return errors.New("truce: Confirm needs an object with a name")
+	}
+	kind, err := c.GroupVersionKindFor(obj)
+	if err != nil {
+		return err
+	}
+	// Truce's client answers this Get without reading. controller-runtime's sends it
+	// to the server, as it is unstructured.
+	var ours *Client
+	probe, key, stored := newCall(ctx), client.ObjectKeyFromObject(obj), &unstructured.Unstructured{}
+	probe.found = func(found *Client, arrived client.ObjectKey) { ours, key = found, arrived }
+	stored.SetGroupVersionKind(kind)
+	err = c.Get(probe, key, stored)
+	if ours != nil {
+		at, err := ours.locate(obj, key)
+		if err != nil {
+			return err
+		}
+		return at.confirm(ctx, identityOf(obj), nil)
+	}
+	var now identity
+	if err == nil {
+		now = identityOf(stored)
+	} else if !apierrors.IsNotFound(err) {
+		return err
+	}
+	if rule := identityOf(obj).outdatedBy(now); rule != "" {
+		resource, _ := meta.UnsafeGuessKindToResource(kind) // A fake client has no mapper.
+		return unconfirmed(resource.GroupResource(), key.Name, rule)
+	}
+	return nil
+}
+
+// confirm compares read with the stored object. If read is an absence, like has the Go type that was asked for.
+func (at Address) confirm(ctx context.Context, read identity, like client.Object) error {
+	var stored identity
+	body, err := at.read(ctx, readForConfirm)
+	if err == nil {
+		stored = identityOf(body.Metadata())
+		if !read.exists {
+			// The read has refreshed the cache. What that still lacks is outside its selectors.
+			err = at.client.Client.Get(ctx, at.Key, object.EmptyLike(like))
+		}
+	}
+	if apierrors.IsNotFound(err) {
+		stored = identity{}
+	} else if err != nil {
+		return fmt.Errorf("confirming %s %q: %w", at.Resource.GroupResource(), at.Key.Name, err)
+	}
+	rule := read.outdatedBy(stored)
+	if rule == "" {
+		return nil
+	}
+	refusalsTotal.WithLabelValues(at.kindName(), string(rule)).Inc()
+	err = at.client.settings.Unconfirmed(at.Resource.GroupResource(), at.Key.Name, rule)
+	// No write makes this conflict good, so it requeues the reconcile even if that drops it.
+	reconcileOf(ctx).noteOutcome(writeID{at.id(), "confirm"}, true, err)
+	return err
+}
+
+// subject is the object that a reconcile is for: the first that it gets by the request's name.
+type subject struct {
+	// request is zero for a request of another type. The first Get of any name counts then.
+	request client.ObjectKey
+
+	// mu is held while the server is asked, so that creates in parallel wait for one answer.
+	mu sync.Mutex
+	// at is zero until the object has been read.
+	at   Address
+	like client.Object
+	read identity
+	// done means that conflict, which may be nil, is the answer for the rest of the reconcile.
+	done     bool
+	conflict error
+}
+
+func keyOfRequest[Request comparable](request Request) client.ObjectKey {
+	plain, _ := any(request).(reconcile.Request)
+	return plain.NamespacedName
+}
+
+// reconcileOf is [sessionOf], also for the writes that are recorded in no session.
+func reconcileOf(ctx context.Context) *session {
+	for c := callOf(ctx); c != nil; c = callOf(c.Context) {
+		if c.session != nil {
+			return c.session
+		}
+	}
+	return nil
+}
+
+// noteSubject takes the result of a Get.
+func (c *Client) noteSubject(s *session, key client.ObjectKey, obj client.Object, err error) {
+	if !c.settings.ConfirmBeforeActing || s == nil || client.IgnoreNotFound(err) != nil {
+		return
+	}
+	sub := &s.subject
+	if sub.request.Name != "" && key.Name != sub.request.Name {
+		return
+	}
+	sub.mu.Lock()
+	defer sub.mu.Unlock()
+	if sub.at.client != nil {
+		return
+	}
+	// The key of a cluster-scoped object has no namespace, whatever the request says.
+	at, unknown := c.locate(obj, key)
+	if unknown != nil || sub.request.Name != "" && key != sub.request && at.Key != sub.request {
+		return
+	}
+	if sub.at = at; err == nil {
+		sub.read = identityOf(obj)
+	} else {
+		sub.like = object.EmptyLike(obj)
+	}
+}
+
+// noteOwnChange keeps a reconcile's own write to its subject from counting as a reason to stop it.
+func (s *session) noteOwnChange(at Address, result client.Object, status bool) {
+	if s == nil || !at.client.settings.ConfirmBeforeActing {
+		return
+	}
+	sub := &s.subject
+	sub.mu.Lock()
+	defer sub.mu.Unlock()
+	switch {
+	case sub.at.client != at.client || sub.at.id() != at.id() || result.GetUID() != sub.read.uid:
+	case wire.Deletes(result):
+		// It has removed the last finalizer, and no later reconcile could finish the cleaning up.
+		sub.done = true
+	case !status && result.GetGeneration() == sub.read.generation+1:
+		sub.read.generation++
+	}
+}
+
+// confirm returns an error if w must not be sent, as its reconcile's subject is outdated.
+func (w *write) confirm(ctx context.Context) error {
+	if !w.acts() {
+		return nil
+	}
+	return w.at.client.confirmSubject(ctx)
+}
+
+// acts reports whether w can create or delete an object.
+func (w *write) acts() bool {
+	switch w.verb {
+	case wire.Create:
+		return w.subresource == "" || w.subresource == "eviction"
+	case wire.Patch:
+		applies := w.patch.Type() == types.ApplyYAMLPatchType || w.patch.Type() == types.ApplyCBORPatchType
+		return applies && w.subresource == "" && !w.dryRun
+	default:
+		return w.verb == wire.Delete
+	}
+}
+
+// confirmSubject is called before each write that can create or delete.
+func (c *Client) confirmSubject(ctx context.Context) error {
+	if !c.settings.ConfirmBeforeActing {
+		return nil
+	}
+	s := reconcileOf(ctx)
+	running := false
+	if s.with(func() { running = true }); !running {
+		return nil
+	}
+	sub := &s.subject
+	sub.mu.Lock()
+	defer sub.mu.Unlock()
+	if sub.at.client == nil || sub.done {
+		return sub.conflict
+	}
+	// The caller's context may be that of an apply or a probe.
+	err := sub.at.confirm(&call{Context: ctx, session: s}, sub.read, sub.like)
+	if err == nil || wire.IsStale(err) {
+		sub.done, sub.conflict = true, err
+	}
+	return err
+}
