@@ -31,7 +31,8 @@ type Injector struct {
 // Config returns a copy of cfg whose requests pass through the injector.
 func (in *Injector) Config(cfg *rest.Config) *rest.Config {
 	cfg = rest.CopyConfig(cfg)
-	cfg.Wrap(in.Wrap)
+	prefix := wire.PrefixOf(cfg.Host)
+	cfg.Wrap(func(next http.RoundTripper) http.RoundTripper { return &transport{in: in, prefix: prefix, next: next} })
 	return cfg
 }
 
@@ -42,8 +43,9 @@ func (in *Injector) Wrap(next http.RoundTripper) http.RoundTripper {
 }
 
 type transport struct {
-	in   *Injector
-	next http.RoundTripper
+	in     *Injector
+	prefix wire.Prefix
+	next   http.RoundTripper
 }
 
 // WrappedRoundTripper lets client-go reach the connections underneath.
@@ -57,7 +59,7 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 }
 
 func (t *transport) roundTrip(req *http.Request) (*http.Response, error) {
-	target, ok := wire.Parse(req)
+	target, ok := t.prefix.Parse(req)
 	if !ok {
 		return t.next.RoundTrip(req)
 	}

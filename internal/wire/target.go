@@ -8,6 +8,7 @@ package wire
 import (
 	"net/http"
 	"net/url"
+	"path"
 	"slices"
 	"strings"
 
@@ -48,9 +49,32 @@ type Target struct {
 
 // Parse returns the target of req, or false if it is not about a resource
 // (discovery, health, version). Whatever precedes /api or /apis in the path is
-// taken as the prefix of a gateway.
-func Parse(req *http.Request) (Target, bool) {
-	parts := strings.Split(strings.Trim(req.URL.Path, "/"), "/")
+// taken as the prefix of a gateway. Use [Prefix.Parse] where the server's URL is known.
+func Parse(req *http.Request) (Target, bool) { return Prefix("").Parse(req) }
+
+// Prefix is the path in a server's URL. It can itself look like the path of a resource,
+// as a proxy to a member cluster does: /apis/GROUP/VERSION/clusters/NAME/proxy.
+type Prefix string
+
+// PrefixOf returns the prefix of the Host of a rest.Config.
+func PrefixOf(host string) Prefix {
+	if !strings.Contains(host, "://") {
+		host = "//" + host
+	}
+	server, err := url.Parse(host)
+	if err != nil {
+		return "" // client-go sends nothing to such a host.
+	}
+	return Prefix(strings.TrimSuffix(path.Join("/", server.Path), "/"))
+}
+
+// Parse is like the function [Parse], for a request to a server with that prefix.
+func (p Prefix) Parse(req *http.Request) (Target, bool) {
+	below := req.URL.Path
+	if rest, ok := strings.CutPrefix(below, string(p)); ok && strings.HasPrefix(rest, "/") {
+		below = rest
+	}
+	parts := strings.Split(strings.Trim(below, "/"), "/")
 	for i := range parts {
 		var t Target
 		switch rest := parts[i+1:]; {

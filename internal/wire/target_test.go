@@ -36,3 +36,23 @@ func TestParse(t *testing.T) {
 		}
 	}
 }
+
+func TestParseBelowAServersPrefix(t *testing.T) {
+	want := Target{Verb: Get, Resource: schema.GroupVersionResource{Version: "v1", Resource: "pods"}, Namespace: "a", Name: "p"}
+	for host, prefix := range map[string]string{
+		"localhost:6443":     "",
+		"https://localhost/": "",
+		"https://localhost/apis/cluster.example.com/v1alpha1/clusters/one/proxy": "/apis/cluster.example.com/v1alpha1/clusters/one/proxy",
+		"https://localhost/api/v1/namespaces/b/services/s/proxy/":                "/api/v1/namespaces/b/services/s/proxy",
+		"https://localhost//apis/a%20b":                                          "/apis/a%20b",
+		"https://localhost/api":                                                  "/api",
+	} {
+		got, _ := PrefixOf(host).Parse(httptest.NewRequestWithContext(t.Context(), "GET", prefix+"/api/v1/namespaces/a/pods/p", nil))
+		if diff := cmp.Diff(want, got); diff != "" {
+			t.Errorf("%s (-want +got):\n%s", host, diff)
+		}
+		if got, ok := PrefixOf(host).Parse(httptest.NewRequestWithContext(t.Context(), "GET", prefix+"/apis/apps/v1", nil)); ok {
+			t.Errorf("%s: discovery is taken for %+v", host, got)
+		}
+	}
+}
