@@ -201,6 +201,11 @@ func (cp *ControlPlane) AddUser(name string, groups ...string) (*rest.Config, er
 // RestartAPIServer stops the API server and starts it again with the same
 // address, credentials and data.
 func (cp *ControlPlane) RestartAPIServer(ctx context.Context) error {
+	return cp.withoutAPIServer(ctx, func() error { return nil })
+}
+
+// withoutAPIServer runs do between a stop and a start of the API server.
+func (cp *ControlPlane) withoutAPIServer(ctx context.Context, do func() error) error {
 	cp.mu.Lock()
 	defer cp.mu.Unlock()
 	if cp.stopped {
@@ -209,6 +214,9 @@ func (cp *ControlPlane) RestartAPIServer(ctx context.Context) error {
 	server := cp.env.ControlPlane.APIServer
 	if err := server.Stop(); err != nil {
 		return fmt.Errorf("stop the API server: %w", err)
+	}
+	if err := do(); err != nil {
+		return err
 	}
 	if err := server.Start(); err != nil {
 		return cp.explain(fmt.Errorf("start the API server again: %w", err), apiServer)
