@@ -44,3 +44,5 @@ func (f *fifo[K, V]) push(key K, value V, size int) (gone []evicted[K, V]) {
 
 // of returns the values of key, oldest first. They are valid until the next push.
 func (f *fifo[K, V]) of(key K) []V { return f.byKey[key] }
+
+func (f *fifo[K, V]) clear() { *f = fifo[K, V]{limit: f.limit} }

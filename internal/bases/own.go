@@ -51,9 +51,9 @@ func (o *OwnWrites) Record(id ID, w OwnWrite) {
 	if w.Before == nil && w.Patch == nil {
 		return
 	}
-	size := sizeOf(w.After) + len(w.Patch)
+	size := object.HeapSize(w.After) + len(w.Patch)
 	if w.Before != nil {
-		size += sizeOf(w.Before)
+		size += object.HeapSize(w.Before)
 	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -64,6 +64,14 @@ func (o *OwnWrites) Record(id ID, w OwnWrite) {
 			o.fingerprints.push(gone.key, gone.value, perDigest*cap(gone.value.fingerprint()))
 		}
 	}
+}
+
+// Clear forgets every write.
+func (o *OwnWrites) Clear() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.recent.clear()
+	o.fingerprints.clear()
 }
 
 // Fingerprints returns those of the writes that made the wanted versions.

@@ -88,6 +88,12 @@ func (r *Reconcile) End() {
 	r.ended, r.log, r.objects = true, nil, nil
 }
 
+func (r *Reconcile) clear() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.log, r.objects, r.bytes = nil, nil, 0
+}
+
 // Note records versions that the reconcile has just been given.
 func (r *Reconcile) Note(held ...Held) {
 	if r == nil || len(held) == 0 {

@@ -52,7 +52,7 @@ func NewStore(limit int) *Store {
 // Keep takes a whole copy that came from the server, and must not change afterwards.
 // in is the caller's reconcile, or nil.
 func (s *Store) Keep(in *Reconcile, id ID, obj object.Object) {
-	c, size := Copy{Object: obj}, sizeOf(obj)
+	c, size := Copy{Object: obj}, object.HeapSize(obj)
 	if in.keep(id, c, size) {
 		return
 	}
@@ -63,12 +63,23 @@ func (s *Store) Keep(in *Reconcile, id ID, obj object.Object) {
 
 // Replaced takes a version that a cache has let go of. Each reconcile that has read it keeps it too.
 func (s *Store) Replaced(id ID, c Copy) {
-	size := sizeOf(c.Object)
+	size := object.HeapSize(c.Object)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.replaced.push(id, c, size)
 	for _, r := range s.reconciles {
 		r.keep(id, c, size)
+	}
+}
+
+// Clear forgets every version, also in the running reconciles.
+func (s *Store) Clear() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.fetched.clear()
+	s.replaced.clear()
+	for _, r := range s.reconciles {
+		r.clear()
 	}
 }
 

@@ -96,8 +96,8 @@ func (at Address) Cached(like client.Object) (found Cached) {
 		if view == nil || !view.Synced() {
 			continue
 		}
-		obj, _ := view.Lookup(at.Key).(object.Object)
-		if view.Invalidated(at.Key) || view.Shared() || obj == nil || obj.GetResourceVersion() == "" ||
+		obj, _ := view.Current(at.Key).(object.Object)
+		if view.Shared() || obj == nil || obj.GetResourceVersion() == "" ||
 			found.Object != nil && found.Object.GetResourceVersion() != obj.GetResourceVersion() {
 			return Cached{}
 		}

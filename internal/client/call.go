@@ -87,7 +87,7 @@ func (c *call) wrote() (views.Exchange, bool) {
 }
 
 // observer passes on what the views see.
-type observer struct{ bases *bases.Store }
+type observer struct{ client *Client }
 
 func (observer) Served(ctx context.Context, from views.Source) {
 	if c := callOf(ctx); c != nil {
@@ -107,7 +107,15 @@ func (observer) Wrote(ctx context.Context, exchange views.Exchange) {
 }
 
 func (o observer) Replaced(v *views.View, old object.Object) {
-	o.bases.Replaced(bases.ID{Kind: v.Kind(), Key: client.ObjectKeyFromObject(old)}, bases.Copy{Object: old, Transform: v.Transform()})
+	o.client.bases.Replaced(bases.ID{Kind: v.Kind(), Key: client.ObjectKeyFromObject(old)}, bases.Copy{Object: old, Transform: v.Transform()})
+}
+
+// Restored drops all that is remembered by version, since the server will use those
+// versions again. One etcd usually holds every kind.
+func (o observer) Restored() {
+	o.client.bases.Clear()
+	o.client.own.Clear()
+	o.client.noOps.byIntent.Clear()
 }
 
 func (observer) Listed(kind schema.GroupKind, afterElection bool) {

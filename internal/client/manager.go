@@ -43,10 +43,11 @@ func NewManager(config *rest.Config, options manager.Options, settings Settings)
 	}
 	store := bases.NewStore(settings.BaseMemory)
 	c := &Client{
-		settings: settings, registry: views.NewRegistry(observer{store}), bases: store, own: bases.NewOwnWrites(store),
+		settings: settings, bases: store, own: bases.NewOwnWrites(store),
 		marks: newMarks(), queues: commit.NewQueues(), noOps: newNoOps(), fights: ownership.NewFights(), reports: newReports(),
 		stock: options.NewCache == nil && options.NewClient == nil && (options.Client.Cache == nil || options.Client.Cache.Reader == nil),
 	}
+	c.registry = views.NewRegistry(observer{c})
 	newCache, newClient := options.NewCache, options.NewClient
 	if newCache == nil {
 		newCache = c.newStockCache

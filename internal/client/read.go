@@ -132,10 +132,10 @@ func (c *Client) getDirect(ctx context.Context, s *session, key client.ObjectKey
 	}
 	form, _ := known.(views.Form)
 	view := c.registry.View(form, key)
-	if view == nil || !view.Synced() || view.Invalidated(key) {
+	if view == nil || !view.Synced() {
 		return false
 	}
-	original, _ := view.Lookup(key).(client.Object)
+	original, _ := view.Current(key).(client.Object)
 	if reflect.TypeOf(original) != reflect.TypeOf(obj) {
 		return false
 	}

@@ -95,7 +95,7 @@ func (s *updateStore) newestWhole(ctx context.Context) (newest client.Object) {
 	c, view := s.at.client, s.at.view()
 	var cached client.Object
 	if view != nil {
-		if cached, _ = view.Lookup(s.at.Key).(client.Object); cached == nil || view.Invalidated(s.at.Key) {
+		if cached, _ = view.Current(s.at.Key).(client.Object); cached == nil {
 			return nil
 		}
 	}

@@ -16,10 +16,16 @@ type Invalidation struct {
 	// if Gone is set too, holds no object of that UID.
 	Until string
 	Gone  types.UID
+	// Filtered, with Gone, means that the object can be missing from the store because it
+	// has left the informer's selector, and can come back before its deletion arrives.
+	// So that UID stays hidden until the store reaches an end version.
+	Filtered bool
 }
 
 type invalidation struct {
 	Invalidation
+	// endVersion, if set, is one that the server had after the write.
+	endVersion string
 	// except holds the keys, within an invalidated namespace, that later writes showed.
 	except sets.Set[Key]
 	// unordered means that the server's versions do not parse. Then every read
@@ -31,13 +37,16 @@ type invalidation struct {
 func (o *Overlay) Invalidate(scope Key, d Invalidation) {
 	o.mu.Lock()
 	defer o.unlock()
+	if d.Started < o.resetAt {
+		d = Invalidation{Started: d.Started, Ended: max(d.Ended, o.resetAt)}
+	}
 	o.invalidate(scope, d)
 }
 
 func (o *Overlay) invalidate(scope Key, d Invalidation) {
 	mark := o.watermark()
 	old := o.invalidations[scope]
-	if old != nil && old.Ended > d.Started && !o.caughtUp(scope, old, mark) {
+	if old != nil && old.Ended > d.Started && !o.ended(scope, old, mark) {
 		// The two writes raced, so the end of one says nothing about the other.
 		d = Invalidation{Started: d.Started, Ended: max(d.Ended, old.Ended)}
 	}
@@ -65,15 +74,35 @@ func (o *Overlay) clearKey(key Key, started Seq) {
 	}
 }
 
+// caughtUp reports whether scope can be read without a request.
 func (o *Overlay) caughtUp(scope Key, d *invalidation, mark string) bool {
+	if Reached(mark, d.endVersion) {
+		return true
+	}
 	if !Reached(mark, d.Until) {
 		return false
 	}
 	stored := o.FromStore(scope)
-	return d.Gone == "" || stored == nil || stored.GetUID() != d.Gone
+	// A transform may have dropped the UID.
+	return d.Gone == "" || stored == nil || stored.GetUID() != d.Gone && stored.GetUID() != ""
+}
+
+// ended reports whether d can be dropped.
+func (o *Overlay) ended(scope Key, d *invalidation, mark string) bool {
+	return Reached(mark, d.endVersion) || !d.Filtered && o.caughtUp(scope, d, mark)
+}
+
+func (o *Overlay) isInvalid(key Key, mark string) bool {
+	for _, scope := range [...]Key{key, {Namespace: key.Namespace}, {}} {
+		if d := o.invalidations[scope]; d != nil && !d.except.Has(key) && !o.caughtUp(scope, d, mark) {
+			return true
+		}
+	}
+	return false
 }
 
 // InvalidScopes returns what has to be listed before scope can be read.
+// For one object that is at most the object itself.
 func (o *Overlay) InvalidScopes(scope Key) []Key {
 	if !o.HasInvalidations() {
 		return nil
@@ -82,15 +111,10 @@ func (o *Overlay) InvalidScopes(scope Key) []Key {
 	defer o.mu.RUnlock()
 	mark := o.watermark()
 	var open []Key
-	consider := func(key Key) {
-		if d := o.invalidations[key]; d != nil && !d.except.Has(scope) && !o.caughtUp(key, d, mark) && !slices.Contains(open, key) {
-			open = append(open, key)
-		}
-	}
 	if scope.Name != "" {
-		consider(scope)
-		consider(Key{Namespace: scope.Namespace})
-		consider(Key{})
+		if o.isInvalid(scope, mark) {
+			open = append(open, scope)
+		}
 		return open
 	}
 	for key, d := range o.invalidations {
@@ -101,21 +125,42 @@ func (o *Overlay) InvalidScopes(scope Key) []Key {
 	return open
 }
 
-// PutList records the answer to a consistent LIST of scope that was sent at
-// started, and ends the invalidations that it answers.
-func (o *Overlay) PutList(scope Key, objects []metav1.Object, version string, started Seq) {
+// Enclosing returns the invalidated namespace around key, or everything, with the number
+// of its keys that have become known one by one. That is zero if there is no such scope.
+func (o *Overlay) Enclosing(key Key) (scope Key, known int) {
+	o.mu.RLock()
+	defer o.mu.RUnlock()
+	for _, scope := range [...]Key{{}, {Namespace: key.Namespace}} {
+		if d := o.invalidations[scope]; d != nil && !d.except.Has(key) && !o.caughtUp(scope, d, o.watermark()) {
+			return scope, len(d.except)
+		}
+	}
+	return Key{}, 0
+}
+
+// PutList records the answer to a consistent LIST of scope that was sent at started,
+// and ends the invalidations that it answers. It reports false, and records nothing,
+// if there has been a Reset since.
+func (o *Overlay) PutList(scope Key, objects []metav1.Object, version string, started Seq) bool {
 	o.mu.Lock()
 	defer o.unlock()
+	if started < o.resetAt {
+		return false
+	}
 	ordered := Ordered(version) && !slices.ContainsFunc(objects, func(object metav1.Object) bool {
 		return !Ordered(object.GetResourceVersion())
 	})
 	if !ordered {
 		o.putUnordered(scope, objects, started)
-		return
+		return true
 	}
 	o.dropUnordered(scope)
 	o.record(scope, objects, version, started)
 	o.clearScope(scope, started)
+	for _, enclosing := range [...]Key{{Namespace: scope.Namespace}, {}} {
+		o.invalidations[enclosing].setEndVersion(version, started)
+	}
+	return true
 }
 
 func (o *Overlay) record(scope Key, objects []metav1.Object, version string, started Seq) {
@@ -182,7 +227,7 @@ func (o *Overlay) putUnordered(scope Key, objects []metav1.Object, started Seq) 
 		o.invalidate(scope, Invalidation{Started: started, Ended: started})
 	}
 	d := o.invalidations[scope]
-	d.unordered, d.Until, d.except = true, "", nil
+	d.unordered, d.Until, d.endVersion, d.except = true, "", "", nil
 }
 
 func (o *Overlay) storeShows(scope Key, objects []metav1.Object) bool {
@@ -222,7 +267,7 @@ func (o *Overlay) NeedsEndVersion(before Seq) bool {
 	o.mu.RLock()
 	defer o.mu.RUnlock()
 	for _, d := range o.invalidations {
-		if d.Ended < before && (d.Until == "" || d.Gone != "") {
+		if d.Ended < before && d.needsEndVersion() {
 			return true
 		}
 	}
@@ -235,9 +280,17 @@ func (o *Overlay) SetEndVersion(version string, started Seq) {
 	o.mu.Lock()
 	defer o.unlock()
 	for _, d := range o.invalidations {
-		if d.Ended < started && !d.unordered && (d.Until == "" || d.Gone != "") {
-			d.Until, d.Gone = version, ""
-		}
+		d.setEndVersion(version, started)
+	}
+}
+
+func (d *invalidation) needsEndVersion() bool {
+	return d.endVersion == "" && (d.Until == "" || d.Gone != "")
+}
+
+func (d *invalidation) setEndVersion(version string, started Seq) {
+	if d != nil && d.Ended < started && !d.unordered && d.needsEndVersion() {
+		d.endVersion = version
 	}
 }
 

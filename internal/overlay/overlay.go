@@ -29,11 +29,11 @@ type Seq uint64
 // and ByIndex, which are the methods that controller-runtime reads through.
 type Overlay struct {
 	cache.Indexer
-	// OnReplace, if set, is given each object that a newer answer pushes out before
+	// OnReplace, if set, is given each object that is pushed out before
 	// the store has had it. It must not use the overlay.
 	OnReplace func(metav1.Object)
 	// watermark returns a version up to which the store has applied every
-	// event, or "" if there is none. It never goes back.
+	// event, or "" if there is none. It goes back only with a [Overlay.Reset].
 	watermark func() string
 	// busy means that there is an entry, a listing or an invalidation, and hasInvalidations that
 	// there is an invalidation. They spare readers the lock.
@@ -45,7 +45,13 @@ type Overlay struct {
 	entries       map[Key]*entry
 	listings      map[string]*listing // by namespace; "" is all of them
 	invalidations map[Key]*invalidation
-	indexes       map[string]*index // over entries; each is built when first used
+	// resetAt is the moment of the last Reset, or zero.
+	resetAt Seq
+	indexes map[string]*index // over entries; each is built when first used
+
+	// pinMu is taken after mu.
+	pinMu sync.Mutex
+	pins  map[Key]int
 }
 
 // entry is the state of one key. It hides the store until the store reaches
@@ -54,6 +60,8 @@ type entry struct {
 	object  metav1.Object // nil if absent
 	version string
 	started Seq
+	// size is that of object, once Trim has measured it.
+	size int
 	// passed is set once a reader was given the store's newer copy. The entry
 	// must not come back if that copy goes before the watermark moves.
 	passed atomic.Bool
@@ -77,13 +85,38 @@ func New(store cache.Indexer, watermark func() string) *Overlay {
 func (o *Overlay) Put(key Key, object metav1.Object, version string, started Seq) {
 	o.mu.Lock()
 	defer o.unlock()
-	if !Ordered(version) {
-		o.invalidate(key, Invalidation{Started: started, Ended: started})
+	if !Ordered(version) || started < o.resetAt {
+		o.invalidate(key, Invalidation{Started: started, Ended: max(started, o.resetAt)})
 		return
 	}
 	o.put(key, &entry{object: object, version: version, started: started})
 	o.clearKey(key, started)
 }
+
+// PutAbsence records that the informer has been told that key was gone at version,
+// which its store may not show yet.
+func (o *Overlay) PutAbsence(key Key, version string) {
+	o.mu.Lock()
+	defer o.unlock()
+	if Ordered(version) {
+		o.put(key, &entry{version: version})
+	}
+}
+
+// Reset drops everything, because the server has gone back to an earlier state and
+// will use its versions again. Every key is invalidated, and answers to requests from
+// before now are not taken. The watermark must be "" from before this call until the
+// store shows the restored server.
+func (o *Overlay) Reset(clock func() Seq) {
+	o.mu.Lock()
+	defer o.unlock()
+	now := clock()
+	o.entries, o.listings, o.invalidations, o.indexes, o.resetAt = nil, nil, nil, nil, now
+	o.invalidate(Key{}, Invalidation{Started: now, Ended: now})
+}
+
+// outdated reports whether the store is from before a Reset, so that its versions mean nothing.
+func (o *Overlay) outdated(mark string) bool { return mark == "" && o.resetAt > 0 }
 
 func (o *Overlay) put(key Key, e *entry) {
 	mark := o.watermark()
@@ -94,10 +127,7 @@ func (o *Overlay) put(key Key, e *entry) {
 		o.remove(key)
 	case o.unlisted(key, e.version, mark) && Ordered(e.version):
 	default:
-		if old != nil && old.object != nil && o.OnReplace != nil {
-			o.OnReplace(old.object)
-		}
-		o.remove(key)
+		o.drop(key)
 		if o.entries == nil {
 			o.entries = map[Key]*entry{}
 		}
@@ -136,7 +166,7 @@ func (o *Overlay) Evict() bool {
 		}
 	}
 	for key, d := range o.invalidations {
-		if o.caughtUp(key, d, mark) {
+		if o.ended(key, d, mark) {
 			delete(o.invalidations, key)
 		}
 	}

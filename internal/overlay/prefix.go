@@ -28,7 +28,7 @@ func (o *Overlay) storeOnly(indexValue string) ([]any, error) {
 func (o *Overlay) Behind(namespace string) func() bool {
 	o.mu.RLock()
 	defer o.mu.RUnlock()
-	then := &Overlay{Indexer: o.Indexer, entries: maps.Clone(o.entries), listings: maps.Clone(o.listings)}
+	then := &Overlay{Indexer: o.Indexer, entries: maps.Clone(o.entries), listings: maps.Clone(o.listings), resetAt: o.resetAt}
 	return func() bool {
 		mark := o.watermark()
 		for key, e := range then.entries {
@@ -39,7 +39,7 @@ func (o *Overlay) Behind(namespace string) func() bool {
 		}
 		return len(then.listings) > 0 && slices.ContainsFunc(then.Stored(namespace), func(item any) bool {
 			stored, _ := item.(metav1.Object)
-			return then.unlisted(keyOf(stored), stored.GetResourceVersion(), mark)
+			return then.hidesStored(keyOf(stored), stored, mark)
 		})
 	}
 }

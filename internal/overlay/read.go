@@ -36,6 +36,20 @@ func (o *Overlay) Lookup(key Key) metav1.Object {
 	return o.newest(key, o.entries[key], o.FromStore(key), mark)
 }
 
+// Current is Lookup, but returns nil if key is invalidated.
+func (o *Overlay) Current(key Key) metav1.Object {
+	if !o.busy.Load() {
+		return o.FromStore(key)
+	}
+	o.mu.RLock()
+	defer o.mu.RUnlock()
+	mark := o.watermark()
+	if o.isInvalid(key, mark) {
+		return nil
+	}
+	return o.newest(key, o.entries[key], o.FromStore(key), mark)
+}
+
 // List implements [cache.Indexer].
 func (o *Overlay) List() []any {
 	if !o.busy.Load() {
@@ -108,9 +122,17 @@ func (o *Overlay) overlaid(items []any, mark string, wanted map[Key]*entry, matc
 
 // newest chooses between key's entry, if any, and stored, which was read after mark.
 func (o *Overlay) newest(key Key, e *entry, stored metav1.Object, mark string) metav1.Object {
+	object := o.choose(key, e, stored, mark)
+	if d := o.invalidations[key]; d != nil && d.Filtered && object != nil && object.GetUID() == d.Gone {
+		return nil
+	}
+	return object
+}
+
+func (o *Overlay) choose(key Key, e *entry, stored metav1.Object, mark string) metav1.Object {
 	if e != nil && !Reached(mark, e.version) {
 		switch {
-		case stored != nil && Reached(stored.GetResourceVersion(), e.version):
+		case stored != nil && Reached(stored.GetResourceVersion(), e.version) && !o.outdated(mark):
 			e.passed.Store(true)
 		case stored == nil && e.passed.Load():
 			// It has gone since, or else it came after this reader looked.
@@ -119,10 +141,18 @@ func (o *Overlay) newest(key Key, e *entry, stored metav1.Object, mark string) m
 			return e.object
 		}
 	}
-	if stored == nil || o.unlisted(key, stored.GetResourceVersion(), mark) {
+	if stored == nil || o.hidesStored(key, stored, mark) {
 		return nil
 	}
 	return stored
+}
+
+// hidesStored reports whether a listing shows that the store's copy of key is gone.
+func (o *Overlay) hidesStored(key Key, stored metav1.Object, mark string) bool {
+	if o.outdated(mark) {
+		return o.unlisted(key, "1", mark) // Any listing is newer than the store.
+	}
+	return o.unlisted(key, stored.GetResourceVersion(), mark)
 }
 
 // unlisted reports whether a listing shows that key's copy at version is gone.

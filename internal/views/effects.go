@@ -14,16 +14,19 @@ type write struct {
 	started, ended overlay.Seq
 	// prior is a copy of the object from before a delete, if a view had one.
 	prior metav1.Object
+	// known is what the views knew before any other write.
+	known []knownVersions
 }
 
 func (w *write) key() overlay.Key { return overlay.Key{Namespace: w.Namespace, Name: w.Name} }
 
 func (w *write) notePrior(views []*View) {
-	if w.Verb != wire.Delete {
-		return
-	}
 	for _, v := range views {
-		if w.prior == nil && v.scope.MayHold(w.key()) {
+		switch {
+		case !v.scope.MayHold(w.key()):
+		case w.Verb != wire.Delete:
+			w.known = append(w.known, v.knownVersions(w.key()))
+		case w.prior == nil || w.prior.GetUID() == "":
 			w.prior = v.Lookup(w.key())
 		}
 	}
@@ -35,7 +38,12 @@ func (w *write) answered(views []*View, answer *answer) {
 		w.Name = answer.meta.Name
 	}
 	for _, v := range views {
-		if v.scope.MayHold(w.key()) && !w.put(v, answer) {
+		switch {
+		case !v.scope.MayHold(w.key()):
+		case w.contradicts(v, answer.meta.ResourceVersion):
+			w.invalidate(v, overlay.Invalidation{})
+			signal(v.suspect)
+		case !w.put(v, answer):
 			w.invalidate(v, w.invalidation(v, answer))
 		}
 	}
@@ -63,12 +71,9 @@ func (w *write) put(v *View, answer *answer) bool {
 		}
 	}
 	version := answer.meta.ResourceVersion
-	if v.progress.mayHavePassed(version) && v.Lookup(w.key()) == nil {
-		// The store may have had the object, and its deletion too.
-		return false
-	}
+	v.progress.saw(version, w.started)
 	v.overlay.Put(w.key(), object, version, w.started)
-	v.wakeEvictor()
+	signal(v.wake)
 	return true
 }
 
@@ -80,13 +85,10 @@ func (w *write) invalidation(v *View, answer *answer) overlay.Invalidation {
 		return overlay.Invalidation{}
 	case w.Verb != wire.Delete && !wire.Deletes(answer.meta):
 		return overlay.Invalidation{Until: answer.meta.ResourceVersion}
-	case v.scope.Filtered():
-		// An object that is missing here may yet come back into the scope.
-		return overlay.Invalidation{}
 	case answer.meta.UID != "":
-		return overlay.Invalidation{Until: answer.meta.ResourceVersion, Gone: answer.meta.UID}
-	case w.prior != nil && answer.status.Details != nil && answer.status.Details.UID == w.prior.GetUID():
-		return overlay.Invalidation{Until: w.prior.GetResourceVersion(), Gone: w.prior.GetUID()}
+		return overlay.Invalidation{Until: answer.meta.ResourceVersion, Gone: answer.meta.UID, Filtered: v.scope.Filtered()}
+	case w.prior != nil && w.prior.GetUID() != "" && answer.status.Details != nil && answer.status.Details.UID == w.prior.GetUID():
+		return overlay.Invalidation{Until: w.prior.GetResourceVersion(), Gone: w.prior.GetUID(), Filtered: v.scope.Filtered()}
 	}
 	return overlay.Invalidation{}
 }
@@ -118,9 +120,10 @@ func (w *write) notFound(views []*View) {
 }
 
 func (w *write) invalidate(v *View, d overlay.Invalidation) {
+	v.progress.saw(d.Until, w.started)
 	d.Started, d.Ended = w.started, w.ended
 	v.overlay.Invalidate(w.key(), d)
-	v.wakeEvictor()
+	signal(v.wake)
 }
 
 // Learn takes an object into the views of its resource. It was read from the server

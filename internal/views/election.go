@@ -39,7 +39,7 @@ func (r *Registry) Elected() {
 	for _, v := range all {
 		v.overlay.Invalidate(overlay.Key{}, overlay.Invalidation{Started: now, Ended: now})
 		v.elected.Store(true)
-		v.wakeEvictor()
+		signal(v.wake)
 	}
 }
 
@@ -70,11 +70,12 @@ func (v *View) fetchChanged(ctx context.Context) error {
 	if v.form.Shape == Metadata || len(v.overlay.Stored("")) <= objectsPerRequest {
 		return v.fetch(ctx, overlay.Key{})
 	}
-	started := v.registry.Now()
+	started, checkVersion := v.registry.Now(), v.expectProgress(ctx)
 	list, err := v.listMetadata(ctx)
 	if err != nil {
 		return err
 	}
+	checkVersion(list.ResourceVersion)
 	var current []metav1.Object
 	var changed []overlay.Key
 	for i := range list.Items {
@@ -98,7 +99,7 @@ func (v *View) fetchChanged(ctx context.Context) error {
 	}
 	// This also hides what is gone, and what came and went in events that are still on their way.
 	v.overlay.PutList(overlay.Key{}, current, list.ResourceVersion, started)
-	v.wakeEvictor()
+	signal(v.wake)
 	return nil
 }
 

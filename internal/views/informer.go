@@ -17,7 +17,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -33,14 +32,18 @@ type View struct {
 	form     Form
 	itemType reflect.Type
 	source   toolscache.ListerWatcherWithContext
+	informer toolscache.SharedIndexInformer
 	overlay  *overlay.Overlay
 	progress *progress
 	synced   atomic.Bool
 	shared   atomic.Bool
 	elected  atomic.Bool // a catch-up is due
 	kind     unique.Handle[schema.GroupKind]
-	// transform is set before the informer runs.
+	// transform is set before the informer runs. It holds a lock while it runs.
 	transform toolscache.TransformFunc
+
+	// restoring is held while the view starts afresh.
+	restoring sync.Mutex
 
 	// These are set by the informer's first request, before the view is registered.
 	learn    sync.Once
@@ -48,21 +51,31 @@ type View struct {
 	scope    wire.Scope
 	protobuf bool
 
+	suspect chan struct{} // tells runEvictor that the server may have been restored
 	wake    chan struct{} // tells runEvictor that the overlay has content
+	relist  chan struct{} // tells the watch to end
 	listing chan struct{} // a lock that a context can give up on
 }
 
 // Lookup returns the view's copy of key, or nil. It must not be changed.
 func (v *View) Lookup(key overlay.Key) metav1.Object { return v.overlay.Lookup(key) }
 
-// Transform returns the cache's transform for this view, or nil.
+// Current is Lookup, but returns nil if a write of unknown effect may have changed key.
+func (v *View) Current(key overlay.Key) metav1.Object { return v.overlay.Current(key) }
+
+// Transform returns the cache's transform for this view, or nil. Calls of it take turns.
 func (v *View) Transform() toolscache.TransformFunc { return v.transform }
 
 // Kind returns the kind of the view's objects.
 func (v *View) Kind() unique.Handle[schema.GroupKind] { return v.kind }
 
 // Stored returns the informer's own copy of key, which the overlay may hide, or nil.
-func (v *View) Stored(key overlay.Key) metav1.Object { return v.overlay.FromStore(key) }
+func (v *View) Stored(key overlay.Key) metav1.Object {
+	if v.progress.outdated() {
+		return nil
+	}
+	return v.overlay.FromStore(key)
+}
 
 // Watermark returns the version that the informer has reached, if the view shows anything newer.
 func (v *View) Watermark() (version string, behind bool) {
@@ -83,7 +96,7 @@ func (v *View) replaced(old any) {
 	if gone, ok := old.(toolscache.DeletedFinalStateUnknown); ok {
 		old = gone.Obj
 	}
-	if obj, ok := old.(object.Object); ok && !v.Shared() {
+	if obj, ok := old.(object.Object); ok && !v.Shared() && !v.progress.predatesRestore(obj.GetResourceVersion()) {
 		v.registry.observer.Replaced(v, obj)
 	}
 }
@@ -92,19 +105,17 @@ func (v *View) replaced(old any) {
 // forbidden to list never does, and its view shows only this process's writes.
 func (v *View) Synced() bool {
 	// HasSynced takes the lock of the informer's queue.
-	if !v.synced.Load() && v.progress.informer.HasSynced() {
+	if !v.synced.Load() && v.informer.HasSynced() {
 		v.synced.Store(true)
 	}
 	return v.synced.Load()
 }
 
-// Invalidated reports whether a write of unknown effect may have changed key.
-func (v *View) Invalidated(key overlay.Key) bool { return len(v.overlay.InvalidScopes(key)) > 0 }
-
 // CacheOptions returns the arguments for a cache whose informers are views.
 func (r *Registry) CacheOptions(config *rest.Config, options cache.Options) (*rest.Config, cache.Options) {
+	prefix := wire.PrefixOf(config.Host)
 	config, options.HTTPClient = WrapTransport(config, options.HTTPClient, func(next http.RoundTripper) http.RoundTripper {
-		return informerTransport{next}
+		return informerTransport{prefix: prefix, next: next}
 	})
 	newInformer, scheme := options.NewInformer, options.Scheme
 	if newInformer == nil {
@@ -122,11 +133,13 @@ func (r *Registry) CacheOptions(config *rest.Config, options cache.Options) (*re
 			kind:     unique.Make(form.Kind.GroupKind()),
 			itemType: reflect.TypeOf(example).Elem(),
 			source:   toolscache.ToListerWatcherWithContext(source),
+			suspect:  make(chan struct{}, 1),
+			relist:   make(chan struct{}, 1),
 			wake:     make(chan struct{}, 1),
 			listing:  make(chan struct{}, 1),
 		}
 		inner := newInformer(v.listWatch(), example, resync, indexers)
-		v.progress = newProgress(inner)
+		v.informer, v.progress = inner, newProgress(inner)
 		v.overlay = overlay.New(inner.GetIndexer(), v.progress.watermark)
 		v.overlay.OnReplace = func(old metav1.Object) { v.replaced(old) }
 		// This fails only on a stopped informer.
@@ -143,19 +156,6 @@ func (r *Registry) CacheOptions(config *rest.Config, options cache.Options) (*re
 	return config, options
 }
 
-// listWatch marks the informer's requests, so that the transport can tell the
-// view what they ask for.
-func (v *View) listWatch() *toolscache.ListWatch {
-	return &toolscache.ListWatch{
-		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-			return v.source.ListWithContext(context.WithValue(ctx, requestKey{}, request{view: v}), options)
-		},
-		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-			return v.source.WatchWithContext(context.WithValue(ctx, requestKey{}, request{view: v}), options)
-		},
-	}
-}
-
 type informer struct {
 	toolscache.SharedIndexInformer
 	view *View
@@ -164,11 +164,26 @@ type informer struct {
 func (i *informer) GetIndexer() toolscache.Indexer { return i.view.overlay }
 
 func (i *informer) SetTransform(transform toolscache.TransformFunc) error {
-	if err := i.SharedIndexInformer.SetTransform(i.view.progress.tap(transform)); err != nil {
+	transform = oneAtATime(transform)
+	if err := i.SharedIndexInformer.SetTransform(transform); err != nil {
 		return err
 	}
 	i.view.transform = transform
 	return nil
+}
+
+// oneAtATime puts a lock around transform. An informer never overlaps its calls, so a
+// transform may keep state, and Truce also calls it from the goroutines of writers.
+func oneAtATime(transform toolscache.TransformFunc) toolscache.TransformFunc {
+	if transform == nil {
+		return nil
+	}
+	var mu sync.Mutex
+	return func(obj any) (any, error) {
+		mu.Lock()
+		defer mu.Unlock()
+		return transform(obj)
+	}
 }
 
 func (i *informer) Run(stop <-chan struct{}) { i.RunWithContext(wait.ContextForChannel(stop)) }
@@ -195,7 +210,10 @@ type request struct {
 	metadata *wire.Body
 }
 
-type informerTransport struct{ next http.RoundTripper }
+type informerTransport struct {
+	prefix wire.Prefix
+	next   http.RoundTripper
+}
 
 func (t informerTransport) WrappedRoundTripper() http.RoundTripper { return t.next }
 
@@ -205,7 +223,7 @@ func (t informerTransport) RoundTrip(req *http.Request) (*http.Response, error) 
 		return t.next.RoundTrip(req)
 	}
 	v := marked.view
-	target, ok := wire.Parse(req)
+	target, ok := t.prefix.Parse(req)
 	if !ok {
 		return t.next.RoundTrip(req)
 	}

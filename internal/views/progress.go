@@ -2,91 +2,142 @@ package views
 
 import (
 	"sync"
+	"sync/atomic"
 
-	clientfeatures "k8s.io/client-go/features"
 	toolscache "k8s.io/client-go/tools/cache"
 
 	"github.com/truce-k8s/truce/internal/overlay"
 )
 
-// progress tells how far an informer's store has come.
-//
-// With client-go's AtomicFIFO gate on, the store says so itself. With it off,
-// only the version that the reflector has received is known, and the store has
-// reached that version whenever the queue between the two is empty.
+// progress tells how far the server, an informer and its store have come.
 type progress struct {
-	informer toolscache.SharedIndexInformer
-	store    toolscache.Indexer
-	reporter watermarkReporter
-	inferred bool
+	// applied returns the store's watermark. From client-go v0.36 the store reports it,
+	// unless the AtomicFIFO gate is off. Otherwise backlog is set, and infers it.
+	applied func() string
+	backlog *backlog
+	// waiting is set from a restore until the store shows the restored server.
+	waiting atomic.Bool
 
 	mu sync.Mutex
-	// queued is the last object to enter the queue, until it is seen to have left.
-	queued  any
-	applied string
+	// received is the last version that the informer was given, and listed that of its
+	// last list. highest is the greatest in any answer or event.
+	received, listed, highest string
+	// listedAt is when that list was requested, and restoredAt when a restore was last noticed.
+	listedAt, restoredAt overlay.Seq
 }
 
 // watermarkReporter is a store of client-go v0.36 or later.
 type watermarkReporter interface{ LastStoreSyncResourceVersion() string }
 
 func newProgress(informer toolscache.SharedIndexInformer) *progress {
-	p := &progress{informer: informer, store: informer.GetIndexer()}
-	p.reporter, _ = p.store.(watermarkReporter)
-	p.inferred = p.reporter == nil || !clientfeatures.FeatureGates().Enabled("AtomicFIFO")
-	if p.inferred {
-		// This fails only on a stopped informer.
-		_, _ = informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{DeleteFunc: p.deleted})
+	if store, ok := informer.GetIndexer().(watermarkReporter); ok && storesReport() {
+		return &progress{applied: store.LastStoreSyncResourceVersion}
 	}
-	return p
+	b := newBacklog(informer)
+	return &progress{applied: b.watermark, backlog: b}
 }
 
-// tap returns transform with a record of what passes, as it runs at the queue's entrance.
-func (p *progress) tap(transform toolscache.TransformFunc) toolscache.TransformFunc {
-	if !p.inferred {
-		return transform
-	}
-	return func(obj any) (any, error) {
-		if transform != nil {
-			var err error
-			if obj, err = transform(obj); err != nil {
-				return nil, err
-			}
-		}
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		p.queued = obj
-		return obj, nil
-	}
+// storesReport tries a store out. Asking for the feature gate would panic in a client-go without it.
+func storesReport() bool {
+	store := toolscache.NewStore(toolscache.MetaNamespaceKeyFunc)
+	reporter, ok := store.(watermarkReporter)
+	return ok && store.Replace(nil, "1") == nil && reporter.LastStoreSyncResourceVersion() == "1"
 }
 
-func (p *progress) deleted(obj any) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.queued == obj {
-		p.queued = nil
-	}
-}
-
+// watermark returns a version up to which the store has applied every event, or "".
 func (p *progress) watermark() string {
-	if !p.inferred {
-		return p.reporter.LastStoreSyncResourceVersion()
+	if p.outdated() {
+		return ""
 	}
-	received := p.informer.LastSyncResourceVersion()
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.queued != nil {
-		if stored, _, _ := p.store.Get(p.queued); stored == p.queued {
-			p.queued = nil
-		}
-	}
-	if p.queued == nil && !overlay.Reached(p.applied, received) {
-		p.applied = received
-	}
-	return p.applied
+	return p.applied()
 }
 
-// mayHavePassed reports whether the store could be past version although the
-// watermark is not.
-func (p *progress) mayHavePassed(version string) bool {
-	return p.inferred && overlay.Reached(p.informer.LastSyncResourceVersion(), version) && !overlay.Reached(p.watermark(), version)
+// outdated reports whether the store is still from before a restore.
+func (p *progress) outdated() bool {
+	if !p.waiting.Load() {
+		return false
+	}
+	applied := p.applied()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.listedAt > p.restoredAt && overlay.Reached(applied, p.listed) && overlay.Reached(p.received, applied) {
+		p.waiting.Store(false)
+	}
+	return p.waiting.Load()
+}
+
+// predatesRestore reports whether a version that the store held may be from before a restore.
+func (p *progress) predatesRestore(version string) bool {
+	if p.outdated() {
+		return true
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.restoredAt > 0 && older(p.highest, version)
+}
+
+// saw notes a version in the answer to a request that was sent at started.
+func (p *progress) saw(version string, started overlay.Seq) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if started > p.restoredAt {
+		p.raiseHighest(version)
+	}
+}
+
+func (p *progress) raiseHighest(version string) {
+	if p.highest == "" && overlay.Ordered(version) || older(p.highest, version) {
+		p.highest = version
+	}
+}
+
+func (p *progress) highestSeen() string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.highest
+}
+
+func (p *progress) lastReceived() string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.received
+}
+
+// receive notes an event for the informer. It reports false if its watch is from before a restore.
+func (p *progress) receive(version string) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.listedAt < p.restoredAt {
+		return false
+	}
+	p.received = version
+	p.raiseHighest(version)
+	return true
+}
+
+// receiveList is receive for a list that was requested at started.
+func (p *progress) receiveList(version string, started overlay.Seq) bool {
+	p.mu.Lock()
+	p.listed, p.listedAt = version, started
+	p.mu.Unlock()
+	return p.receive(version)
+}
+
+// needsList reports whether the informer has not listed since a restore.
+func (p *progress) needsList() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.listedAt < p.restoredAt
+}
+
+// restart forgets all versions. It reports false if it has already done so since started.
+func (p *progress) restart(started, now overlay.Seq) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if started < p.restoredAt {
+		return false
+	}
+	p.received, p.highest, p.restoredAt = "", "", now
+	p.waiting.Store(true)
+	return true
 }

@@ -58,7 +58,8 @@ func (r *reader) Get(ctx context.Context, key client.ObjectKey, obj client.Objec
 		return err
 	}
 	views := r.registry.viewsOf(form)
-	if key.Name != "" {
+	if key.Name != "" && slices.ContainsFunc(views, (*View).busy) {
+		defer pin(views, key)()
 		if err := r.refresh(ctx, views, key); err != nil {
 			return err
 		}
@@ -83,11 +84,13 @@ func (r *reader) List(ctx context.Context, list client.ObjectList, opts ...clien
 		return err
 	}
 	r.served(ctx, form, views)
-	if !slices.ContainsFunc(views, func(v *View) bool { return v.overlay.HasInvalidations() }) && !slices.ContainsFunc(opts, isWait) {
+	if !slices.ContainsFunc(views, (*View).busy) && !slices.ContainsFunc(opts, isWait) {
 		return r.inner.List(ctx, list, opts...)
 	}
 	options := (&client.ListOptions{}).ApplyOptions(opts)
-	if err := r.refresh(ctx, views, overlay.Key{Namespace: options.Namespace}); err != nil {
+	scope := overlay.Key{Namespace: options.Namespace}
+	defer pin(views, scope)()
+	if err := r.refresh(ctx, views, scope); err != nil {
 		return err
 	}
 	for _, opt := range opts {
@@ -96,6 +99,23 @@ func (r *reader) List(ctx context.Context, list client.ObjectList, opts ...clien
 		}
 	}
 	return r.inner.List(ctx, list, opts...)
+}
+
+func (v *View) busy() bool { return v.overlay.Busy() }
+
+// pin keeps what the views hold of scope from being trimmed during a read.
+func pin(views []*View, scope overlay.Key) (unpin func()) {
+	var unpins []func()
+	for _, v := range views {
+		if v.busy() {
+			unpins = append(unpins, v.overlay.Pin(scope))
+		}
+	}
+	return func() {
+		for _, unpin := range unpins {
+			unpin()
+		}
+	}
 }
 
 func (r *reader) refresh(ctx context.Context, views []*View, scope overlay.Key) error {

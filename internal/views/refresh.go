@@ -4,24 +4,16 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/truce-k8s/truce/internal/overlay"
 )
 
-const (
-	// objectsPerRequest is about how many listed objects cost as much as one more request.
-	objectsPerRequest = 200
-	evictEvery        = 250 * time.Millisecond
-	// probeEvery is how long an invalidation that nothing reads waits for the watch
-	// to end it. After that, Truce asks the server for a version at which it ends.
-	probeEvery = 30 * time.Second
-)
+// objectsPerRequest is about how many listed objects cost as much as one more request.
+const objectsPerRequest = 200
 
 // refresh lists whatever is invalidated in scope.
 func (v *View) refresh(ctx context.Context, scope overlay.Key) error {
@@ -59,6 +51,11 @@ func (v *View) commonScope(invalidations []overlay.Key) (overlay.Key, bool) {
 	if len(invalidations) == 0 {
 		return overlay.Key{}, false
 	}
+	if key := invalidations[0]; len(invalidations) == 1 && key.Name != "" {
+		// After DeleteAllOf, objects are fetched one by one until that has cost as much as their LIST.
+		scope, known := v.overlay.Enclosing(key)
+		return scope, known > 0 && len(v.overlay.Stored(scope.Namespace)) <= objectsPerRequest*known
+	}
 	scope := overlay.Key{Namespace: invalidations[0].Namespace}
 	if slices.ContainsFunc(invalidations, func(key overlay.Key) bool { return key.Namespace != scope.Namespace }) {
 		scope.Namespace = ""
@@ -66,7 +63,7 @@ func (v *View) commonScope(invalidations []overlay.Key) (overlay.Key, bool) {
 	if slices.Contains(invalidations, scope) {
 		return scope, true
 	}
-	return scope, len(invalidations) > 1 && len(v.overlay.Stored(scope.Namespace)) <= objectsPerRequest*len(invalidations)
+	return scope, len(v.overlay.Stored(scope.Namespace)) <= objectsPerRequest*len(invalidations)
 }
 
 // fetch lists scope as the informer would, so it needs no other permission.
@@ -84,12 +81,16 @@ func (v *View) fetch(ctx context.Context, scope overlay.Key) error {
 	if err != nil {
 		return fmt.Errorf("finding the effect of an earlier write to %s: %w", v.resource.GroupResource(), err)
 	}
-	v.overlay.PutList(scope, objects, version, started)
-	v.wakeEvictor()
+	if !v.overlay.PutList(scope, objects, version, started) {
+		return v.fetch(ctx, scope) // The answer may be from before a restore.
+	}
+	signal(v.wake)
 	return nil
 }
 
+// list sends a consistent LIST, whose version also shows whether the server was restored.
 func (v *View) list(ctx context.Context, scope overlay.Key) (list runtime.Object, version string, err error) {
+	checkVersion := v.expectProgress(ctx)
 	v.registry.observer.Listed(v.form.Kind.GroupKind(), v.elected.Load())
 	if list, err = v.source.ListWithContext(context.WithValue(ctx, requestKey{}, request{view: v, narrow: scope}), metav1.ListOptions{}); err != nil {
 		return nil, "", err
@@ -98,6 +99,7 @@ func (v *View) list(ctx context.Context, scope overlay.Key) (list runtime.Object
 	if err != nil {
 		return nil, "", err
 	}
+	checkVersion(listMeta.GetResourceVersion())
 	return list, listMeta.GetResourceVersion(), nil
 }
 
@@ -111,66 +113,4 @@ func (v *View) transformed(received runtime.Object) (metav1.Object, error) {
 		return nil, fmt.Errorf("cache transform: %w", err)
 	}
 	return meta.Accessor(result)
-}
-
-func (v *View) wakeEvictor() {
-	select {
-	case v.wake <- struct{}{}:
-	default:
-	}
-}
-
-// runEvictor frees what the store has caught up with, until ctx ends. Reads are right
-// without it. It sleeps while the overlay is empty.
-func (v *View) runEvictor(ctx context.Context) {
-	for {
-		select {
-		case <-v.wake:
-			v.evictUntilEmpty(ctx)
-		case <-ctx.Done():
-			return
-		}
-	}
-}
-
-func (v *View) evictUntilEmpty(ctx context.Context) {
-	evict, probe := time.NewTicker(evictEvery), time.NewTicker(probeEvery)
-	defer evict.Stop()
-	defer probe.Stop()
-	lastProbe := v.registry.Now()
-	for {
-		select {
-		case <-evict.C:
-			if !v.overlay.Evict() {
-				return
-			}
-		case <-probe.C:
-			if err := v.probeVersion(ctx, lastProbe); err != nil && ctx.Err() == nil {
-				log.FromContext(ctx).V(1).Info("Could not check the effect of earlier writes; will try again", "resource", v.resource.GroupResource(), "error", err)
-			}
-			lastProbe = v.registry.Now()
-		case <-ctx.Done():
-			return
-		}
-	}
-}
-
-// probeVersion gives an end version to the invalidations from before the given moment.
-func (v *View) probeVersion(ctx context.Context, before overlay.Seq) error {
-	if !v.overlay.NeedsEndVersion(before) {
-		return nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, probeEvery)
-	defer cancel()
-	started := v.registry.Now()
-	// Only the version is wanted, and a LIST of one name is the cheapest that has it.
-	_, version, err := v.list(ctx, overlay.Key{Name: "truce-version-probe"})
-	if err != nil {
-		return err
-	}
-	if !overlay.Ordered(version) {
-		return v.refresh(ctx, overlay.Key{})
-	}
-	v.overlay.SetEndVersion(version, started)
-	return nil
 }

@@ -62,6 +62,9 @@ type Observer interface {
 	Replaced(v *View, old object.Object)
 	// Listed is called for each request that a view sends on its own account.
 	Listed(kind schema.GroupKind, afterElection bool)
+	// Restored says that the server has gone back to an earlier state. A version seen
+	// before may come to stand for other content.
+	Restored()
 }
 
 // Source is the views of one form, or else the server.

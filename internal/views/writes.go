@@ -24,20 +24,22 @@ type Exchange struct {
 
 // Client returns the arguments for a client whose writes reach the views.
 func (r *Registry) Client(config *rest.Config, client *http.Client) (*rest.Config, *http.Client) {
+	prefix := wire.PrefixOf(config.Host)
 	return WrapTransport(config, client, func(next http.RoundTripper) http.RoundTripper {
-		return writeTransport{registry: r, next: next}
+		return writeTransport{registry: r, prefix: prefix, next: next}
 	})
 }
 
 type writeTransport struct {
 	registry *Registry
+	prefix   wire.Prefix
 	next     http.RoundTripper
 }
 
 func (t writeTransport) WrappedRoundTripper() http.RoundTripper { return t.next }
 
 func (t writeTransport) RoundTrip(req *http.Request) (*http.Response, error) {
-	target, ok := wire.Parse(req)
+	target, ok := t.prefix.Parse(req)
 	if !ok || !target.Verb.IsWrite() {
 		if ok {
 			t.registry.observer.Served(req.Context(), Source{Live: true})

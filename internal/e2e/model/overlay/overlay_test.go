@@ -105,12 +105,18 @@ func (w *world) write(t *rapid.T) {
 
 func (w *world) remove(t *rapid.T) {
 	scope, started := rapid.SampledFrom(slices.Concat(keys, scopes)).Draw(t, "scope"), w.now()
+	d := overlay.Invalidation{Started: started}
+	// The answer to a delete may have the UID, and a version that the object had.
+	if old := w.states[w.version()][scope]; old != nil && rapid.Bool().Draw(t, "identified") {
+		d.Gone, d.Until, d.Filtered = old.UID, rapid.SampledFrom([]string{string(old.UID), old.ResourceVersion}).Draw(t, "until"), true
+	}
 	for _, key := range within(scope) {
 		w.commit(key, "")
 	}
 	version := w.version()
 	w.arrivals = append(w.arrivals, func() {
-		w.overlay.Invalidate(scope, overlay.Invalidation{Started: started, Ended: w.now()})
+		d.Ended = w.now()
+		w.overlay.Invalidate(scope, d)
 		for _, key := range within(scope) {
 			w.floor[key] = max(w.floor[key], version)
 		}
@@ -151,11 +157,18 @@ func (w *world) advance(t *rapid.T, to int) {
 	}
 }
 
+// trim leaves room for all marks and a few objects, or for next to nothing.
+func (w *world) trim(t *rapid.T) {
+	w.overlay.Trim(rapid.SampledFrom([]int{1 << 30, 1 << 30, 150_000, 50_000, 1000}).Draw(t, "limit"), func(metav1.Object) int { return 100_000 }, w.now)
+}
+
 func (w *world) read(t *rapid.T) {
 	scope := rapid.SampledFrom(slices.Concat(keys, scopes)).Draw(t, "scope")
-	for _, invalidation := range w.overlay.InvalidScopes(scope) {
-		w.ask(invalidation)()
+	defer w.overlay.Pin(scope)()
+	for _, invalid := range w.overlay.InvalidScopes(scope) {
+		w.ask(invalid)()
 	}
+	w.trim(t)
 	listed := w.overlay.List()
 	for _, key := range within(scope) {
 		got := w.overlay.Lookup(key)
@@ -203,6 +216,7 @@ func TestReadsAgreeWithANaiveModel(t *testing.T) {
 				w.arrivals = append(w.arrivals, w.ask(rapid.SampledFrom(slices.Concat(keys, scopes)).Draw(t, "scope")))
 			},
 			"watch": func(t *rapid.T) { w.advance(t, min(w.version(), w.applied+rapid.IntRange(1, 3).Draw(t, "events"))) },
+			"trim":  w.trim,
 			"evict": func(*rapid.T) { w.overlay.Evict() },
 			"probe": func(*rapid.T) { w.overlay.SetEndVersion(strconv.Itoa(w.version()), w.now()) },
 		})

@@ -1,13 +1,13 @@
-package bases
+package object
 
 import (
 	"reflect"
 
-	"github.com/truce-k8s/truce/internal/object"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// sizeOf estimates the heap that obj holds.
-func sizeOf(obj object.Object) int { return indirectSize(reflect.ValueOf(obj), 0) }
+// HeapSize estimates the bytes of heap that obj holds.
+func HeapSize(obj metav1.Object) int { return indirectSize(reflect.ValueOf(obj), 0) }
 
 // indirectSize is the size of what v refers to, without v itself.
 func indirectSize(v reflect.Value, depth int) int {
