@@ -56,6 +56,14 @@ func unlockedMutate(ctx context.Context, c client.Client, w *widget, change func
 	return c.Status().Patch(ctx, w, patch)
 }
 
+func twoPatches(v verb) func(context.Context, *actor, client.Reader) []error {
+	return func(ctx context.Context, a *actor, _ client.Reader) []error {
+		err := a.patch(ctx, v, a.counters[0])
+		a.writer = "Second"
+		return []error{err, a.patch(ctx, v, a.counters[0])}
+	}
+}
+
 // Each variant is a stock client, with a frozen cache, and a remedy that operators use.
 func TestEachCheckFailsOnABrokenVariant(t *testing.T) {
 	variants := map[string]func(ctx context.Context, a *actor, live client.Reader) []error{
@@ -80,6 +88,8 @@ func TestEachCheckFailsOnABrokenVariant(t *testing.T) {
 			a.writer = "Second"
 			return []error{err, a.stamp(ctx, a.counters[0])}
 		},
+		"no finalizer is lost to a patch": twoPatches(patchFinalizer),
+		"no condition is lost to a patch": twoPatches(patchCondition),
 	}
 	for name := range checks {
 		t.Run(name, func(t *testing.T) {

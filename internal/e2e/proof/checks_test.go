@@ -12,11 +12,13 @@ import (
 type check func(ops []op) error
 
 var checks = map[string]check{
-	"Mutate is linearizable":        linearizable,
-	"reads show own writes":         readsShowOwnWrites,
-	"a key never goes back in time": neverBackInTime,
-	"there are no ghosts":           noGhosts,
-	"no acknowledged write is lost": noneLost,
+	"Mutate is linearizable":          linearizable,
+	"reads show own writes":           readsShowOwnWrites,
+	"a key never goes back in time":   neverBackInTime,
+	"there are no ghosts":             noGhosts,
+	"no acknowledged write is lost":   noneLost,
+	"no finalizer is lost to a patch": noItemLost(patchFinalizer, func(v *version) map[string]int { return v.finalizers }),
+	"no condition is lost to a patch": noItemLost(patchCondition, func(v *version) map[string]int { return v.serials }),
 }
 
 // eachPair calls f for each op that precedes a read of the same process.
@@ -34,7 +36,7 @@ func eachPair(ops []op, f func(earlier, later op) bool) error {
 func readsShowOwnWrites(ops []op) error {
 	return eachPair(ops, func(write, later op) bool {
 		switch {
-		case write.verb != create && write.verb != increment && write.verb != stamp:
+		case write.verb == read || write.verb == peek || write.verb == remove:
 			return true
 		case later.saw != nil:
 			return later.saw.number >= write.saw.number
@@ -73,6 +75,32 @@ func noneLost(ops []op) error {
 		}
 	}
 	return nil
+}
+
+// noItemLost checks that every later version, seen by anyone, holds the item of each
+// patch, unless a patch of that list in between gave up its lock.
+func noItemLost(patch verb, items func(*version) map[string]int) check {
+	return func(ops []op) error {
+		for _, write := range ops {
+			for _, o := range ops {
+				if write.verb != patch || write.saw == nil || o.saw == nil || o.saw.number < write.saw.number || items(o.saw)[write.writer] >= write.serial {
+					continue
+				}
+				if !slices.ContainsFunc(ops, func(other op) bool { return other.verb == patch && other.gaveUp && other.between(write, o) }) {
+					return fmt.Errorf("%s patched %s with %d at version %d, and version %d has %d", write.writer, write.name, write.serial, write.saw.number, o.saw.number, items(o.saw)[write.writer])
+				}
+			}
+		}
+		return nil
+	}
+}
+
+// between reports whether o may have been stored after the version that from saw, and up to the one that to saw.
+func (o op) between(from, to op) bool {
+	if o.saw == nil {
+		return !o.before(from) && !to.before(o)
+	}
+	return from.saw.number < o.saw.number && o.saw.number <= to.saw.number
 }
 
 // counter is the state of the model. Once the last peek has closed it, the

@@ -2,6 +2,7 @@ package proof
 
 import (
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -15,12 +16,14 @@ type widget = testapi.Widget
 type verb string
 
 const (
-	read      verb = "read"      // a cached Get, or one key of a cached List
-	increment verb = "increment" // by Mutate, or by the rival under a lock
-	peek      verb = "peek"      // a Mutate that changes nothing
-	stamp     verb = "stamp"     // an Update of the writer's own condition
-	create    verb = "create"
-	remove    verb = "delete"
+	read           verb = "read"                // a cached Get, or one key of a cached List
+	increment      verb = "increment"           // by Mutate, or by the rival under a lock
+	peek           verb = "peek"                // a Mutate that changes nothing
+	stamp          verb = "stamp"               // an Update of the writer's own condition
+	patchFinalizer verb = "patch of finalizers" // an unlocked MergeFrom that replaces the writer's own
+	patchCondition verb = "patch of conditions" // the same for its condition
+	create         verb = "create"
+	remove         verb = "delete"
 )
 
 type outcome int
@@ -42,24 +45,32 @@ type op struct {
 	saw *version
 	// count is the counter that an increment or a peek found.
 	count int64
-	// writer and serial are what a stamp wrote.
+	// writer and serial are what a stamp or a patch wrote.
 	writer string
 	serial int
+	// gaveUp means that a patch was sent with no lock for one of the documented reasons.
+	gaveUp bool
 }
 
 // A version is what the checks need of an object.
 type version struct {
-	uid     types.UID
-	number  int64
-	count   int64
-	serials map[string]int
+	uid    types.UID
+	number int64
+	count  int64
+	// serials and finalizers have the last serial of each writer in the conditions and in the finalizers.
+	serials, finalizers map[string]int
 }
 
 func versionOf(w *widget) *version {
-	v := &version{uid: w.UID, count: w.Status.Count, serials: map[string]int{}}
+	v := &version{uid: w.UID, count: w.Status.Count, serials: map[string]int{}, finalizers: map[string]int{}}
 	v.number, _ = strconv.ParseInt(w.ResourceVersion, 10, 64)
 	for _, c := range w.Status.Conditions {
 		v.serials[c.Type], _ = strconv.Atoi(c.Message)
+	}
+	for _, finalizer := range w.Finalizers {
+		writer, text, _ := strings.Cut(strings.TrimPrefix(finalizer, finalizerPrefix), "-")
+		serial, _ := strconv.Atoi(text)
+		v.finalizers[writer] = max(v.finalizers[writer], serial)
 	}
 	return v
 }

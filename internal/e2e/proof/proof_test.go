@@ -5,6 +5,8 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"net/http"
+	"os"
 	"runtime"
 	"slices"
 	"sync"
@@ -15,6 +17,7 @@ import (
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
@@ -25,6 +28,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/truce-k8s/truce"
+	"github.com/truce-k8s/truce/internal/controlplane"
 	"github.com/truce-k8s/truce/internal/fault"
 	"github.com/truce-k8s/truce/internal/testapi"
 	"github.com/truce-k8s/truce/trucetest"
@@ -34,6 +38,8 @@ const (
 	actorsPerProcess = 3
 	callsPerEpoch    = 500
 	callsPerFault    = 10
+	// soakEpochs leave room for each upset, and flatEpochs fill the bounded stores.
+	soakEpochs, flatEpochs = 20, 200
 	// failurePause keeps an actor from spinning while the server is down.
 	failurePause = 5 * time.Millisecond
 )
@@ -41,16 +47,25 @@ const (
 var (
 	calls = flag.Int("calls", 3*callsPerEpoch, "calls to make, not counting those that fail")
 	seed  = flag.Uint64("seed", 1, "the seed of calls and faults")
-	soak  = flag.Bool("soak", false, "also restart the server, compact etcd, fail over, and check that goroutines and heap stay flat")
+	soak  = flag.Bool("soak", false, "also restart the server, compact and restore etcd, fail over, and from 100,000 calls check that goroutines and heap stay flat")
 
+	plane   *controlplane.ControlPlane
 	cluster = &trucetest.Cluster{Scheme: testapi.NewScheme(), CRDs: testapi.CRDs()}
 )
 
 func TestMain(m *testing.M) {
 	log.SetLogger(logr.Discard())
 	klog.SetLogger(logr.Discard())
-	defer cluster.Stop()
+	var err error
+	if plane, err = controlplane.Start(context.Background(), controlplane.Options{Progress: os.Stderr}); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+	cluster.Config = plane.Config()
 	m.Run()
+	if err := plane.Stop(); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+	}
 }
 
 func must(t *testing.T, err error) {
@@ -78,7 +93,9 @@ func startProcess(t *testing.T, env *trucetest.Env, name string) *process {
 	options.LeaseDuration, options.RenewDeadline = ptr.To(3*time.Minute), ptr.To(2*time.Minute)
 	env.Config.UserAgent, env.Timeout = name, 3*time.Minute
 	faults := &fault.Injector{}
-	mgr, err := truce.NewManager(faults.Config(env.Config), options)
+	config := faults.Config(env.Config)
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return attemptRecorder{next} })
+	mgr, err := truce.NewManager(config, options)
 	must(t, err)
 	c := mgr.GetClient()
 	must(t, builder.ControllerManagedBy(mgr).For(&widget{}).Complete(truce.Reconciler(reconcile.Func(func(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
@@ -105,28 +122,34 @@ type run struct {
 	// processes has the leader first.
 	processes []*process
 	ops       map[outcome]int
+	// patches counts the checked patches of lists, and gaveUp those that went with no lock.
+	patches, gaveUp int
 }
 
 func TestHistories(t *testing.T) {
 	r := &run{t: t, env: cluster.Env(t), nemesis: nemesis{random: rand.New(rand.NewPCG(*seed, 0))}, ops: map[outcome]int{}}
+	r.env.Timeout = 3 * time.Minute // After an outage, informers are backing off.
 	r.processes = []*process{startProcess(t, r.env.Fork(), "First")}
 	<-r.processes[0].mgr.Elected()
 	r.processes = append(r.processes, startProcess(t, r.env.Fork(), "Second"))
 
 	epochs := (*calls + callsPerEpoch - 1) / callsPerEpoch
-	upsets := map[int]func(){}
+	upsets := map[int]func(*epoch){}
 	// Watches are broken seldom, as an informer backs off for longer each time.
 	for i, n := 0, 1; n < epochs; i, n = i+1, n+max(1, epochs/8) {
 		breaks := []func(trucetest.Events){trucetest.Events.Expire, trucetest.Events.Cut, trucetest.Events.Cut, trucetest.Events.Expire}
-		upsets[n] = func() { breaks[i%4](r.processes[i%2].env.Events("widgets")) }
+		upsets[n] = func(*epoch) { breaks[i%4](r.processes[i%2].env.Events("widgets")) }
 	}
 	if *soak {
-		if epochs < 200 {
-			t.Fatalf("-soak needs -calls of at least %d, to fill the bounded stores", 200*callsPerEpoch)
+		if epochs < soakEpochs {
+			t.Fatalf("-soak needs -calls of at least %d", soakEpochs*callsPerEpoch)
 		}
-		restart := func() { cluster.Restart(t) }
+		restart := func(*epoch) { must(t, plane.RestartAPIServer(t.Context())) }
 		upsets[epochs/10], upsets[epochs*7/10] = restart, restart
-		upsets[epochs*4/10] = func() { cluster.Compact(t); restart() }
+		upsets[epochs*4/10] = func(e *epoch) { must(t, plane.Compact(t.Context())); restart(e) }
+		for _, n := range []int{epochs * 3 / 10, epochs * 17 / 20} {
+			upsets[n-2], upsets[n] = func(*epoch) { must(t, plane.Backup(t.Context())) }, r.restore
+		}
 	}
 	var goroutines, heap []float64
 	began := time.Now()
@@ -148,7 +171,11 @@ func TestHistories(t *testing.T) {
 	if r.ops[unknown] == 0 || merges == 0 || refusals == 0 {
 		t.Error("the run met no unknown outcome, merge or refusal, and so proves little")
 	}
-	if *soak && !t.Failed() {
+	t.Logf("%d patches of lists, of which %d gave up their lock", r.patches, r.gaveUp)
+	if r.gaveUp*5 >= r.patches {
+		t.Error("a fifth of the patches or more gave up their lock, so their check proves little")
+	}
+	if *soak && epochs >= flatEpochs && !t.Failed() {
 		wantFlat(t, "goroutines", goroutines)
 		wantFlat(t, "MiB of heap", heap)
 	}
@@ -162,9 +189,9 @@ func (r *run) failOver() {
 }
 
 // epoch records and checks one history. upset, if not nil, happens in its middle.
-func (r *run) epoch(n int, upset func()) {
+func (r *run) epoch(n int, upset func(*epoch)) {
 	t, e := r.t, newEpoch(r.env.Namespace, n)
-	for _, name := range e.counters {
+	for _, name := range e.lasting() {
 		r.env.Create(e.object(name))
 	}
 	newActor := func(process string, c client.Client, i int) *actor {
@@ -194,7 +221,7 @@ func (r *run) epoch(n int, upset func()) {
 	for call := 1; call <= callsPerEpoch+int(owed.Load()); call++ {
 		budget <- struct{}{}
 		if call == callsPerEpoch/2 && upset != nil {
-			upset()
+			upset(e)
 		} else if call%callsPerFault == 0 {
 			r.nemesis.strike(r.processes[r.nemesis.random.IntN(2)])
 		}
@@ -207,13 +234,41 @@ func (r *run) epoch(n int, upset func()) {
 		r.env.Eventually(func() error { return r.ledBy(e.object(name), r.processes[0].name) })
 		must(t, last.count(t.Context(), peek, name))
 	}
+	must(t, last.get(t.Context(), e.patched))
+	if e.restored {
+		for _, p := range r.processes {
+			r.env.Eventually(func() error { return r.agreesWithServer(p) })
+		}
+	} else {
+		r.check(e)
+	}
+	r.deleteAll()
+}
+
+func (r *run) check(e *epoch) {
 	for name, err := range e.violations() {
-		t.Errorf("seed %d, epoch %d: it is false that %s: %v", *seed, n, name, err)
+		r.t.Errorf("seed %d, epoch %s: it is false that %s: %v", *seed, e.id, name, err)
 	}
 	for _, o := range e.ops {
 		r.ops[o.outcome]++
+		if o.outcome != failed && (o.verb == patchFinalizer || o.verb == patchCondition) {
+			r.patches++
+		}
+		if o.gaveUp {
+			r.gaveUp++
+		}
 	}
-	must(t, r.env.Client.DeleteAllOf(t.Context(), &widget{}, client.InNamespace(e.namespace)))
+}
+
+// deleteAll also deletes what a restore has brought back of an earlier epoch.
+func (r *run) deleteAll() {
+	ctx, c := r.t.Context(), r.env.Client
+	var left testapi.WidgetList
+	must(r.t, c.DeleteAllOf(ctx, &widget{}, client.InNamespace(r.env.Namespace)))
+	must(r.t, c.List(ctx, &left, client.InNamespace(r.env.Namespace)))
+	for _, w := range left.Items {
+		must(r.t, c.Patch(ctx, &w, client.RawPatch(types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`))))
+	}
 }
 
 func (r *run) ledBy(w *widget, leader string) error {

@@ -20,16 +20,19 @@ import (
 
 const finalReader = "the end"
 
-// An epoch is a set of objects with a history of their own. Counters last for
-// all of it, and the others come and go.
+// An epoch is a set of objects with a history of their own. Counters and the
+// patched object last for all of it, and the others come and go.
 type epoch struct {
 	history
-	namespace, id       string
-	counters, transient []string
+	namespace, id, patched string
+	counters, transient    []string
+	// restored means that etcd was restored in its middle.
+	restored bool
 }
 
 func newEpoch(namespace string, n int) *epoch {
 	e := &epoch{namespace: namespace, id: fmt.Sprint("e", n)}
+	e.patched = e.id + "-patched"
 	for i := range 2 {
 		e.counters = append(e.counters, fmt.Sprintf("%s-counter-%d", e.id, i))
 		e.transient = append(e.transient, fmt.Sprintf("%s-transient-%d", e.id, i))
@@ -37,10 +40,14 @@ func newEpoch(namespace string, n int) *epoch {
 	return e
 }
 
+func (e *epoch) lasting() []string { return append(slices.Clone(e.counters), e.patched) }
+
 func (e *epoch) object(name string) *widget {
 	role := "counter"
 	if slices.Contains(e.transient, name) {
 		role = "transient"
+	} else if name == e.patched {
+		role = "patched"
 	}
 	return &widget{ObjectMeta: metav1.ObjectMeta{Namespace: e.namespace, Name: name, Labels: map[string]string{"epoch": e.id, "role": role}}}
 }
@@ -60,7 +67,13 @@ func (a *actor) pick(names []string) string { return names[a.random.IntN(len(nam
 // act makes one call, and returns its error.
 func (a *actor) act(ctx context.Context) error {
 	switch n := a.random.IntN(100); {
-	case n < 25:
+	case n < 5:
+		return a.patch(ctx, patchFinalizer, a.patched)
+	case n < 10:
+		return a.patch(ctx, patchCondition, a.patched)
+	case n < 13:
+		return a.get(ctx, a.patched)
+	case n < 30:
 		return a.get(ctx, a.pick(a.counters))
 	case n < 45:
 		return a.get(ctx, a.pick(a.transient))
@@ -91,7 +104,7 @@ func (a *actor) interfere(ctx context.Context) error {
 		return a.remove(ctx, a.pick(a.transient))
 	}
 	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{"rival":"%d"}}}`, a.random.Int())
-	return a.client.Patch(ctx, a.object(a.pick(a.counters)), client.RawPatch(types.MergePatchType, patch))
+	return a.client.Patch(ctx, a.object(a.pick(a.lasting())), client.RawPatch(types.MergePatchType, patch))
 }
 
 func (a *actor) begin(v verb, name string) op {
@@ -105,7 +118,7 @@ func (a *actor) end(o op, w *widget, err error) error {
 		if o.outcome = succeeded; w != nil {
 			o.saw = versionOf(w)
 		}
-	case o.verb == increment && errors.Is(err, truce.ErrUnknownOutcome), o.verb == remove && !apierrors.IsNotFound(err):
+	case o.verb == increment && errors.Is(err, truce.ErrUnknownOutcome), o.verb == remove && !apierrors.IsNotFound(err), o.gaveUp:
 		o.outcome = unknown
 	}
 	a.add(o)
@@ -126,7 +139,7 @@ func (a *actor) list(ctx context.Context) error {
 	if err := a.client.List(ctx, &list, client.InNamespace(a.namespace), client.MatchingLabels{"epoch": a.id}); err != nil {
 		return err
 	}
-	for _, o.name = range slices.Concat(a.counters, a.transient) {
+	for _, o.name = range slices.Concat(a.lasting(), a.transient) {
 		var found *widget
 		if i := slices.IndexFunc(list.Items, func(w widget) bool { return w.Name == o.name }); i >= 0 {
 			found = &list.Items[i]
