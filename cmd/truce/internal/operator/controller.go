@@ -59,6 +59,7 @@ type Controller struct {
 
 	*process
 	policy    Policy
+	resource  schema.GroupResource
 	hasStatus bool
 	events    record.EventRecorder
 	// queue is nil until the controller starts.
@@ -68,38 +69,47 @@ type Controller struct {
 	written map[types.NamespacedName]statusWrite
 }
 
-func addController(ctx context.Context, p *process, mgr manager.Manager, watch Watch, o Options) error {
+// newController sets the watch's handler up.
+func newController(ctx context.Context, p *process, mgr manager.Manager, watch Watch, o Options) (*Controller, error) {
 	resource, err := p.FindResource(ctx, watch.Kind.GroupVersion(), func(r metav1.APIResource) bool { return r.Kind == watch.Kind.Kind })
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if resource == nil {
-		return fmt.Errorf("the cluster has no kind %s in %s: install its CustomResourceDefinition first", watch.Kind.Kind, watch.Kind.GroupVersion())
+		return nil, fmt.Errorf("the cluster has no kind %s in %s: install its CustomResourceDefinition first", watch.Kind.Kind, watch.Kind.GroupVersion())
 	}
-	if err := registerMetrics(watch.runtime); err != nil {
-		return err
-	}
-	name := watch.ControllerName()
 	watch.period = max(0, cmp.Or(watch.period, o.ReconcilePeriod, watch.runtime.ReconcilePeriod))
 	c := &Controller{
 		Watch:      watch,
 		process:    p,
+		resource:   schema.GroupResource{Group: watch.Kind.Group, Resource: resource.Name},
 		hasStatus:  resource.HasStatus,
 		Manager:    mgr,
 		Options:    o,
 		Namespaced: resource.Namespaced,
-		events:     mgr.GetEventRecorderFor(name), //nolint:staticcheck // Existing roles allow core Events, not events.k8s.io.
+		events:     mgr.GetEventRecorderFor(watch.ControllerName()), //nolint:staticcheck // Existing roles allow core Events, not events.k8s.io.
 		written:    map[types.NamespacedName]statusWrite{},
 	}
 	if c.policy, err = watch.handler.Setup(ctx, c); err != nil {
-		return err
+		return nil, err
 	}
 	if !c.hasStatus && !c.policy.NoStatus {
-		return fmt.Errorf(`%s.%s has no status subresource: add "subresources: {status: {}}" to version %s of its CustomResourceDefinition`,
+		return nil, fmt.Errorf(`%s.%s has no status subresource: add "subresources: {status: {}}" to version %s of its CustomResourceDefinition`,
 			resource.Name, watch.Kind.Group, watch.Kind.Version)
 	}
+	return c, nil
+}
+
+func addController(ctx context.Context, p *process, mgr manager.Manager, watch Watch, o Options) error {
+	if err := registerMetrics(watch.runtime); err != nil {
+		return err
+	}
+	c, err := newController(ctx, p, mgr, watch, o)
+	if err != nil {
+		return err
+	}
 	return builder.ControllerManagedBy(mgr).
-		Named(name).
+		Named(watch.ControllerName()).
 		For(NewObject(c.Kind), builder.WithPredicates(predicate.Funcs{UpdateFunc: c.triggers})).
 		WatchesRawSource(source.Func(c.keepQueue)).
 		WithOptions(controller.Options{MaxConcurrentReconciles: cmp.Or(c.policy.Workers, o.Workers)}).

@@ -20,6 +20,8 @@
 //     what it makes by [Controller.AnnotateOwner] or an owner reference, and
 //     passes the informers of such objects to [Controller.WatchDependents].
 //
+// A handler that is also a [Planner] takes part in [MakePlan].
+//
 // The manager's cache is not filtered or transformed, except by WATCH_NAMESPACE,
 // and its client reads unstructured objects from it.
 //

@@ -2,9 +2,11 @@ package operator
 
 import (
 	"context"
+	"errors"
 	"os"
 	"time"
 
+	"github.com/go-logr/logr"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/uuid"
@@ -46,4 +48,32 @@ func handOver(ctx context.Context, lease *resourcelock.LeaseLock) error {
 		record.HolderIdentity, record.LeaseDurationSeconds, record.RenewTime = "", 1, metav1.Now()
 		return lease.Update(ctx, *record)
 	})
+}
+
+// quietAtStop returns log without the errors that the manager logs of an orderly stop, once ctx has ended:
+// that it has lost the election, and that a request for the Lease was cancelled.
+func quietAtStop(ctx context.Context, log logr.Logger) logr.Logger {
+	if log.GetSink() == nil {
+		return log
+	}
+	return log.WithSink(stopSink{log.GetSink(), ctx.Err})
+}
+
+type stopSink struct {
+	logr.LogSink
+	stopped func() error
+}
+
+func (s stopSink) Error(err error, message string, keysAndValues ...any) {
+	if s.stopped() == nil || err == nil || err.Error() != "leader election lost" && !errors.Is(err, context.Canceled) {
+		s.LogSink.Error(err, message, keysAndValues...)
+	}
+}
+
+func (s stopSink) WithName(name string) logr.LogSink {
+	return stopSink{s.LogSink.WithName(name), s.stopped}
+}
+
+func (s stopSink) WithValues(keysAndValues ...any) logr.LogSink {
+	return stopSink{s.LogSink.WithValues(keysAndValues...), s.stopped}
 }

@@ -8,7 +8,6 @@ import (
 	"fmt"
 
 	"github.com/go-logr/logr"
-	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -19,7 +18,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/metrics/filters"
 	"sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
-	"github.com/truce-k8s/truce"
 	"github.com/truce-k8s/truce/cmd/truce/internal/version"
 	"github.com/truce-k8s/truce/internal/safe"
 )
@@ -34,13 +32,7 @@ func Run(ctx context.Context, cfg *rest.Config, file *File, o Options, log logr.
 	for _, warning := range file.Warnings {
 		log.Info("Warning: " + warning)
 	}
-	release, _ := version.Get()
-	cfg = rest.CopyConfig(cfg)
-	cfg.UserAgent = FieldManager + "/" + release
-	if cfg.QPS == 0 {
-		cfg.QPS = -1 // The server's own fairness rules are the limit.
-	}
-
+	cfg = operatorConfig(cfg)
 	options := managerOptions(o, file.Watches[0].runtime, log)
 	if !o.LeaderElect {
 		return manage(ctx, cfg, file, o, options)
@@ -49,7 +41,7 @@ func Run(ctx context.Context, cfg *rest.Config, file *File, o Options, log logr.
 	if err != nil {
 		return err
 	}
-	options.LeaderElectionResourceLockInterface = lease
+	options.LeaderElectionResourceLockInterface, options.Logger = lease, quietAtStop(ctx, log)
 	if err := manage(ctx, cfg, file, o, options); err != nil {
 		return err
 	}
@@ -59,12 +51,21 @@ func Run(ctx context.Context, cfg *rest.Config, file *File, o Options, log logr.
 	return nil
 }
 
+func operatorConfig(cfg *rest.Config) *rest.Config {
+	release, _ := version.Get()
+	cfg = rest.CopyConfig(cfg)
+	cfg.UserAgent = FieldManager + "/" + release
+	if cfg.QPS == 0 {
+		cfg.QPS = -1 // The server's own fairness rules are the limit.
+	}
+	return cfg
+}
+
 // manage returns once the manager has stopped and the runtimes have cleaned up.
 func manage(ctx context.Context, cfg *rest.Config, file *File, o Options, options manager.Options) error {
 	p := &process{}
 	defer p.exit()
-	options.NewClient = p.newClient
-	mgr, err := truce.NewManager(cfg, options)
+	mgr, err := p.newManager(cfg, options)
 	if err != nil {
 		return err
 	}
@@ -77,9 +78,6 @@ func manage(ctx context.Context, cfg *rest.Config, file *File, o Options, option
 		mgr.AddHealthzCheck("ping", healthz.Ping), mgr.AddHealthzCheck("healthz", healthz.Ping),
 		mgr.AddReadyzCheck("ping", healthz.Ping), mgr.AddReadyzCheck("readyz", healthz.Ping),
 	); err != nil {
-		return err
-	}
-	if p.Discovery, err = discovery.NewDiscoveryClientForConfigAndClient(cfg, mgr.GetHTTPClient()); err != nil {
 		return err
 	}
 	for _, watch := range file.Watches {

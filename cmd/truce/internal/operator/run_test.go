@@ -219,3 +219,19 @@ func TestProbesAndMetrics(t *testing.T) {
 	}
 	await(metrics, tokens["scraper"], created, false)
 }
+
+func TestACleanStopOfTheLeaderLogsNoError(t *testing.T) {
+	t.Parallel()
+	env := cluster.Env(t)
+	o := local(env)
+	o.LeaderElect, o.LeaseName, o.LeaseNamespace = true, "lock", env.Namespace
+	file, err := load(t, entry("Site", "chart: web"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	running := operatortest.New(t)
+	running.Launch(func(ctx context.Context, log logr.Logger) error { return Run(ctx, env.Config, file, o, log) })
+	env.Eventually(ran(t, env, create(env, "Site", "", "web", nil), "web"))
+	running.Stop()
+	running.NoErrors()
+}

@@ -85,9 +85,6 @@ func readChart(path string) (*chart, error) {
 	case loaded.Metadata.Type == "library":
 		return nil, errors.New("a library chart cannot be installed")
 	}
-	if err := checkSubcharts(loaded); err != nil {
-		return nil, err
-	}
 	// Sorted, and without times, so that a folder and its package are one chart.
 	slices.SortFunc(loaded.Raw, func(a, b *common.File) int { return strings.Compare(a.Name, b.Name) })
 	var parts []string
@@ -97,21 +94,13 @@ func readChart(path string) (*chart, error) {
 	return &chart{name: loaded.Name(), digest: digestOf(parts...), files: loaded.Raw}, nil
 }
 
-func checkSubcharts(c *chartv2.Chart) error {
-	if len(c.Schema) > 0 && !json.Valid(c.Schema) {
-		return fmt.Errorf("%s/values.schema.json is not valid JSON", c.ChartFullPath())
-	}
-	for _, wanted := range c.Metadata.Dependencies {
-		if !slices.ContainsFunc(c.Dependencies(), func(sub *chartv2.Chart) bool { return sub.Name() == wanted.Name }) {
-			return fmt.Errorf("the dependency %s is not in %s/charts: run helm dependency build", wanted.Name, c.ChartFullPath())
-		}
-	}
+// withSubcharts returns c and every chart below it.
+func withSubcharts(c *chartv2.Chart) []*chartv2.Chart {
+	all := []*chartv2.Chart{c}
 	for _, sub := range c.Dependencies() {
-		if err := checkSubcharts(sub); err != nil {
-			return err
-		}
+		all = append(all, withSubcharts(sub)...)
 	}
-	return nil
+	return all
 }
 
 // open returns a copy of the chart for one render, which changes it.
@@ -123,32 +112,39 @@ func (c *chart) open() (*chartv2.Chart, error) {
 	return loader.LoadFiles(files)
 }
 
-// rehearse renders the chart with no cluster and an empty spec. A template that
-// does not parse is an error. Any other failure is a warning, as a resource's
+// check renders the chart with no cluster and an empty spec. A template or schema
+// that does not parse is an error. Any other failure is a warning, as a resource's
 // values or the real cluster may put it right.
-func (c *chart) rehearse(o overrides) (warning, err error) {
+func (c *chart) check(o overrides) (warnings []string, err error) {
 	whole, err := c.open()
 	if err != nil {
 		return nil, err
+	}
+	for _, part := range withSubcharts(whole) {
+		if len(part.Schema) > 0 && !json.Valid(part.Schema) {
+			return nil, fmt.Errorf("%s/values.schema.json is not valid JSON", part.ChartFullPath())
+		}
+		for _, wanted := range part.Metadata.Dependencies {
+			if !slices.ContainsFunc(part.Dependencies(), func(sub *chartv2.Chart) bool { return sub.Name() == wanted.Name }) {
+				warnings = append(warnings, fmt.Sprintf("is installed without its dependency %s, which is not in %s/charts: run helm dependency build", wanted.Name, part.ChartFullPath()))
+			}
+		}
 	}
 	// The engine parses every template before it runs one, which with no values may fail.
 	if _, err := (engine.Engine{}).RenderWithContext(context.Background(), whole, common.Values{"Values": map[string]any{}}); err != nil && strings.HasPrefix(err.Error(), "parse error") {
 		return nil, err
 	}
-	r := renderer{
-		chart: c, values: o.over(nil), capabilities: common.DefaultCapabilities, name: "example", namespace: "default",
-		lookup: func(_, _, _, _ string) (map[string]any, error) { return map[string]any{}, nil },
+	r := renderer{chart: c, values: o.over(nil), capabilities: common.DefaultCapabilities, name: "example", namespace: "default"}
+	rendered, err := r.render(context.Background(), 1, true, nil)
+	if err == nil {
+		_, err = parseManifest(rendered.Manifest, 1)
 	}
-	rendered, warning := r.render(context.Background(), 1, true, nil)
-	if warning == nil {
-		_, warning = parseManifest(rendered.Manifest, 1)
-	}
-	if warning != nil {
+	if err != nil {
 		var s secrets
 		s.suspect(o.values, true)
-		warning = s.hideIn(warning)
+		warnings = append(warnings, "does not render with its default values: "+s.hide(err.Error()))
 	}
-	return warning, nil
+	return warnings, nil
 }
 
 // digestOf is stored in releases: it must give the same result in every version.

@@ -13,52 +13,36 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// installCRDs creates what the chart's crds folders have and the server lacks.
-// As with Helm, they belong to no release and are never changed or deleted.
-func (p *pass) installCRDs(ctx context.Context, upgrade bool) (created bool, err error) {
-	c, err := p.renderer(ctx).open()
-	if err != nil {
-		return false, err
-	}
-	for _, file := range c.CRDObjects() {
-		objects, err := parseManifest(string(file.File.Data), 0)
+// installCRDs creates what a chart's crds folders have and the server lacks. As
+// with Helm, they belong to no release and are never changed or deleted.
+func (c *objectClient) installCRDs(ctx context.Context, crds []object) (created bool, err error) {
+	for _, o := range crds {
+		at, err := c.locate(o)
 		if err != nil {
-			return false, fmt.Errorf("%s: %w", file.Filename, err)
+			return false, err
 		}
-		for _, o := range objects {
-			made, err := p.createIfMissing(ctx, o)
-			// A role made for Helm needs no right to CRDs for an upgrade.
-			if err != nil && (!upgrade || !apierrors.IsForbidden(err)) {
-				return false, fmt.Errorf("%s: %w", file.Filename, err)
+		live, err := c.get(ctx, at)
+		if err != nil && !apierrors.IsForbidden(err) {
+			return false, err
+		}
+		if live == nil {
+			live, created = o.content(), true
+			live.SetNamespace(at.namespace)
+			if err := c.create(ctx, at, live); client.IgnoreAlreadyExists(err) != nil {
+				return false, err
 			}
-			created = created || made
+		}
+		// Another release may have made it a moment ago.
+		if err := c.awaitKind(ctx, live); err != nil {
+			return false, err
 		}
 	}
 	return created, nil
 }
 
-func (p *pass) createIfMissing(ctx context.Context, o object) (bool, error) {
-	at, err := p.locate(o)
-	if err != nil {
-		return false, err
-	}
-	live, err := p.get(ctx, at)
-	if err != nil && !apierrors.IsForbidden(err) {
-		return false, err
-	}
-	obj := o.content()
-	if live == nil {
-		obj.SetNamespace(at.namespace)
-		if err := p.client.Create(ctx, obj.DeepCopy()); client.IgnoreAlreadyExists(err) != nil {
-			return false, fmt.Errorf("creating %s: %w", at, err)
-		}
-	} else {
-		obj = live // Another release may have made it a moment ago.
-	}
-	if at.kind == crdKind {
-		err = p.awaitKind(ctx, obj)
-	}
-	return live == nil, err
+// defines reports whether crd is the CRD of o.
+func defines(crd, o object) bool {
+	return crd.kind.GroupKind() == crdKind && definedKind(crd.content()).GroupKind() == o.kind.GroupKind()
 }
 
 // definedKind returns the kind that a CRD defines, and a version that it serves.
@@ -70,20 +54,20 @@ func definedKind(crd *unstructured.Unstructured) schema.GroupVersionKind {
 	versions, _ := found.([]any)
 	for _, version := range versions {
 		if fields, _ := version.(map[string]any); fields["served"] == true {
-			kind.Version = nameOf(version)
+			kind.Version = fmt.Sprint(fields["name"])
 		}
 	}
 	return kind
 }
 
-// awaitKind returns once the server serves what a CRD defines.
-func (p *pass) awaitKind(ctx context.Context, crd *unstructured.Unstructured) error {
+// awaitKind returns once the server serves what crd defines, and at once if that is no CRD.
+func (c *objectClient) awaitKind(ctx context.Context, crd *unstructured.Unstructured) error {
 	kind := definedKind(crd)
-	if kind.Version == "" {
+	if crd.GroupVersionKind().GroupKind() != crdKind || kind.Version == "" {
 		return nil
 	}
 	err := wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, 30*time.Second, true, func(context.Context) (bool, error) {
-		_, err := p.client.RESTMapper().RESTMapping(kind.GroupKind(), kind.Version)
+		_, err := c.client.RESTMapper().RESTMapping(kind.GroupKind(), kind.Version)
 		if meta.IsNoMatchError(err) {
 			return false, nil
 		}

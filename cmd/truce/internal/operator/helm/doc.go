@@ -1,9 +1,19 @@
 // Package helm runs the watches that name a chart.
 //
-// Helm's SDK loads and renders charts and gives releases their format. The steps
-// of an install, upgrade or uninstall are taken here, because the SDK's actions
-// cannot be resumed once interrupted, hold a worker for as long as a hook runs,
-// and read from the server at every step.
+// It deploys what operator-sdk's helm-operator would, and so follows Helm 3.18.
+// Helm's SDK loads and renders charts and gives releases their format. Its actions
+// and its Kubernetes client are not used: they cannot be resumed once interrupted,
+// hold a worker for as long as a hook runs, and read each object several times.
+//
+// A handler lives as long as the operator, and a state as long as its resource.
+// The rest is made for one reconcile:
+//
+//	reconcile     retries, drift and status
+//	releaser      the steps of an install, upgrade, rollback and uninstall, made of:
+//	renderer      chart and values to manifest, and whether a stored one is current
+//	history       the revisions, in Helm's Secrets
+//	objectClient  a manifest's objects on the server
+//	hookRun       the hooks of one event
 //
 // What must hold, wherever the process is killed:
 //

@@ -3,18 +3,19 @@ package helm
 import (
 	"context"
 	"crypto/sha256"
-	"errors"
 	"maps"
 	"reflect"
-	"slices"
 
 	kstatus "github.com/fluxcd/cli-utils/pkg/kstatus/status"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/retry"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 )
 
-// sighting is a version of an object that was as the chart wants it.
-type sighting struct {
+// observation is a version of an object that was as the chart wants it.
+type observation struct {
 	wanted  [sha256.Size]byte
 	version string
 	// body digests all but metadata and status, with the server's defaults and spellings.
@@ -25,121 +26,93 @@ type sighting struct {
 	repairs backoff
 }
 
-func (p *pass) sight(o object, at target, live *unstructured.Unstructured) {
-	s := &sighting{wanted: sha256.Sum256(o.json), version: live.GetResourceVersion(), body: sha256.Sum256(toJSON(bodyOf(live)))}
+func (c *objectClient) observe(o object, at target, live *unstructured.Unstructured) {
+	s := &observation{wanted: sha256.Sum256(o.json), version: live.GetResourceVersion(), body: bodyDigest(live)}
 	if result, err := kstatus.Compute(live); err == nil {
 		s.health, s.why = result.Status, result.Message
 	} else {
 		s.health, s.why = kstatus.UnknownStatus, err.Error()
 	}
-	if s.health == kstatus.CurrentStatus {
-		s.why = ""
-	}
-	p.seen[at.ref] = s
+	c.seen[at.ref] = s
 }
 
-func bodyOf(obj *unstructured.Unstructured) map[string]any {
+func bodyDigest(obj *unstructured.Unstructured) [sha256.Size]byte {
 	body := maps.Clone(obj.Object)
 	delete(body, "metadata")
 	delete(body, "status")
-	return body
+	return sha256.Sum256(toJSON(body))
 }
 
-// repairDrift brings back what has been changed or deleted, and returns the
-// objects that are not ready. While the mirrors show no change, it sends no request.
-func (p *pass) repairDrift(ctx context.Context) (unready []unreadiness, err error) {
-	var failures []error
-	for _, o := range p.deployed.objects {
-		at, err := p.locate(o)
-		s := p.seen[at.ref]
-		if s == nil {
-			s = &sighting{}
-			p.seen[at.ref] = s
-		}
-		if !s.repairs.holds(p.attemptKey) {
-			if err == nil {
-				err = p.repair(ctx, o, at, s)
-			}
-			if err != nil {
-				p.secrets.add(p.deployed.secrets...)
-			}
-			p.record(&s.repairs, err)
-		}
-		if s.repairs.err != nil {
-			p.retryAt(s.repairs)
-			failures = append(failures, s.repairs.err)
-		} else if s = p.seen[at.ref]; s.health != kstatus.CurrentStatus {
-			unready = append(unready, unreadiness{at.ref, s.health, blank(s.why, p.deployed.secrets)})
-		}
+// repair brings back an object that has been changed or deleted. While its informer shows no change, it sends no request.
+func (c *objectClient) repair(ctx context.Context, o object, at target) error {
+	last, when := c.seen[at.ref], edited
+	if last == nil || last.wanted != sha256.Sum256(o.json) {
+		last, when = nil, firstSeen
 	}
-	return unready, errors.Join(failures...)
-}
-
-func (p *pass) repair(ctx context.Context, o object, at target, last *sighting) error {
-	if last.wanted != sha256.Sum256(o.json) {
-		last = nil
-	}
-	if m := p.mirrors.ofObjects(ctx, at, p.chartName); m == nil {
-		p.unwatched = true
-	} else if last != nil && m.behind(last.version) {
-		return nil
-	} else if mirrored := m.find(at.ref); mirrored != nil {
-		if last != nil && last.version == mirrored.ResourceVersion {
+	if informer := c.watch(ctx, at); informer != nil {
+		cached := informer.find(at.ref)
+		if last != nil && (informer.behind(last.version) || cached != nil && cached.ResourceVersion == last.version) {
 			return nil
 		}
-		if live := fromJSON(mirrored.json); p.intact(o, at, live, last) {
-			p.sight(o, at, live)
-			return nil
-		}
-	}
-	c, err := p.prepare(ctx, o, map[ref]object{at.ref: o})
-	if err != nil {
-		return err
-	}
-	if c.live != nil && (last != nil && last.version == c.live.GetResourceVersion() || p.intact(o, at, c.live, last)) {
-		p.sight(o, at, c.live)
-		return nil
-	}
-	p.log.V(1).Info("Applying an object that has changed", "object", at.String())
-	return p.apply(ctx, c)
-}
-
-// intact reports whether live surely needs no apply. last can be nil.
-func (p *pass) intact(o object, at target, live *unstructured.Unstructured, last *sighting) bool {
-	wanted := p.marked(o, at)
-	for _, field := range []string{"labels", "annotations"} {
-		want, _, _ := unstructured.NestedFieldNoCopy(wanted.Object, "metadata", field)
-		have, _, _ := unstructured.NestedFieldNoCopy(live.Object, "metadata", field)
-		if !covers(have, want) {
-			return false
-		}
-	}
-	for _, owner := range wanted.GetOwnerReferences() {
-		if !slices.ContainsFunc(live.GetOwnerReferences(), func(have metav1.OwnerReference) bool { return have.UID == owner.UID }) {
-			return false
-		}
-	}
-	if last != nil {
-		return last.body == sha256.Sum256(toJSON(bodyOf(live)))
-	}
-	return covers(bodyOf(live), bodyOf(wanted))
-}
-
-// covers reports whether have holds all of want. Where the server spells a value
-// another way it says no, which costs one apply that changes nothing.
-func covers(have, want any) bool {
-	switch want := want.(type) {
-	case map[string]any:
-		have, ok := have.(map[string]any)
-		for key, child := range want {
-			if !covers(have[key], child) {
-				return false
+		if cached != nil {
+			if live := fromJSON(cached.json); c.repaired(o, at, live, when) == nil {
+				c.observe(o, at, live)
+				return nil
 			}
 		}
-		return ok
-	case []any:
-		have, _ := have.([]any)
-		return slices.EqualFunc(have, want, covers)
 	}
-	return reflect.DeepEqual(have, want) || have == nil && want == ""
+	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		ch, err := c.prepare(ctx, o, map[ref]object{at.ref: o})
+		switch {
+		case err != nil:
+			return err
+		case ch.live == nil:
+			return c.write(ctx, ch, false)
+		case last != nil && last.version == ch.live.GetResourceVersion():
+			return nil
+		}
+		return c.restore(ctx, o, at, ch.live, when)
+	})
+}
+
+// restore patches live, if it has drifted and is still the newest version.
+func (c *objectClient) restore(ctx context.Context, o object, at target, live *unstructured.Unstructured, when occasion) (err error) {
+	if repaired := c.repaired(o, at, live, when); repaired != nil {
+		log.FromContext(ctx).V(1).Info("Restoring an object that has changed", "object", at.String())
+		// Unlike a merge patch, this keeps nulls. The resourceVersion in metadata is its lock.
+		var patch []map[string]any
+		for key, value := range repaired.Object {
+			if key == "metadata" || !reflect.DeepEqual(value, live.Object[key]) {
+				patch = append(patch, map[string]any{"op": "add", "path": "/" + key, "value": value})
+			}
+		}
+		if live, err = c.send(ctx, at, client.RawPatch(types.JSONPatchType, toJSON(patch))); err != nil {
+			return err
+		}
+	}
+	c.observe(o, at, live)
+	return nil
+}
+
+// repaired returns live with the chart's fields put back, or nil if it has them all.
+func (c *objectClient) repaired(o object, at target, live *unstructured.Unstructured, when occasion) *unstructured.Unstructured {
+	wanted := c.owned(o, at)
+	foldStringData(wanted)
+	if wanted.GetKind() == "ClusterRole" && wanted.Object["aggregationRule"] != nil {
+		delete(wanted.Object, "rules") // They are the aggregation controller's.
+	}
+	// operator-sdk does not keep Helm's own marks, so an object that lacks only them is left alone.
+	unstructured.RemoveNestedField(wanted.Object, "metadata", "labels", managedByLabel)
+	for _, field := range []string{"uid", "resourceVersion", "managedFields", "creationTimestamp", "generation"} {
+		unstructured.RemoveNestedField(wanted.Object, "metadata", field)
+	}
+	delete(wanted.Object, "status")
+	if when == edited && c.seen[at.ref].body == bodyDigest(live) {
+		wanted.Object = map[string]any{"metadata": wanted.Object["metadata"]}
+	}
+	result, changed := overlay(live, wanted, when)
+	if !changed {
+		return nil
+	}
+	return c.withHelmMarks((&unstructured.Unstructured{Object: result}).DeepCopy())
 }

@@ -77,7 +77,7 @@ func TestFieldsThatTheChartDoesNotSetAreLeftAlone(t *testing.T) {
 	s.awaitField(configMaps, "web", "metadata.labels.team", "a")
 }
 
-func TestALaggingWatchCausesNoSecondApply(t *testing.T) {
+func TestALaggingWatchCausesNoSecondPatch(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, webChart)
 	s.install(nil)
@@ -128,33 +128,38 @@ func TestADeletedReleaseIsInstalledAgain(t *testing.T) {
 	equal(t, "the Deployment", s.find(deployments, "web"), deployment)
 }
 
-func TestWhatACreateAcceptsCanBeApplied(t *testing.T) {
+// Helm's patch changes the first variable of a name, whichever the chart has changed.
+func TestTheLastOfARepeatedVariableFollowsTheChart(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, files{"templates/all.yaml": `
-apiVersion: v1
-kind: Secret
-metadata: {name: web, creationTimestamp: null}
-stringData:
-  empty:
-  {{ .Values.entry }}: x
----
-{apiVersion: v1, kind: ConfigMap, metadata: {generateName: web-}}
----
-apiVersion: v1
-kind: Pod
+apiVersion: apps/v1
+kind: Deployment
 metadata: {name: web}
 spec:
-  nodeSelector:
-  containers: [{name: web, image: "web:1", env: [{name: A, value: first}, {name: B}, {name: A, value: last}]}]
-status: {phase: Running}
+  selector: {matchLabels: {app: web}}
+  template:
+    metadata: {labels: {app: web}}
+    spec: {containers: [{name: web, image: "web:1", env: [{name: A, value: first}, {name: A, value: {{ .Values.last }}}]}]}
 `})
-	s.install(values{"entry": "a"})
-	containers, _, _ := unstructured.NestedSlice(s.find(podKind.WithVersion("v1"), "web").Object, "spec", "containers")
-	equal(t, "env", fmt.Sprint(containers[0].(values)["env"]), "[map[name:B] map[name:A value:last]]")
-	s.setSpec(values{"entry": "b"})
-	s.awaitField(secretKind, "web", "data", "map[b:eA== empty:]")
+	s.install(values{"last": "old"})
+	s.setSpec(values{"last": "new"})
 	s.awaitRevision(2)
+	containers, _, _ := unstructured.NestedSlice(s.find(deployments, "web").Object, "spec", "template", "spec", "containers")
+	equal(t, "env", fmt.Sprint(containers[0].(values)["env"]), "[map[name:A value:new] map[name:A value:new]]")
 	s.NoErrors()
+}
+
+func TestARepairKeepsAnEmptySelectorValue(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, files{"templates/policy.yaml": `
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {name: web}
+spec: {podSelector: {}, ingress: [{from: [{namespaceSelector: {matchLabels: {team: null}}}]}]}`})
+	policies := schema.GroupVersionKind{Group: "networking.k8s.io", Version: "v1", Kind: "NetworkPolicy"}
+	s.install(nil)
+	s.mergePatch(s.find(policies, "web"), "rival", `{"spec": {"ingress": [{"from": [{"namespaceSelector": {}}]}]}}`)
+	s.awaitField(policies, "web", "spec.ingress", "[map[from:[map[namespaceSelector:map[matchLabels:map[team:]]]]]]")
 }
 
 func TestNamedListsAndNullsInCustomKinds(t *testing.T) {
@@ -175,7 +180,7 @@ items:
 	s.cr.SetLabels(files{"outer": "true"})
 	s.install(nil)
 	equal(t, "the ConfigMap's data", field(s.find(configMaps, "web"), "data"), "map[empty:]")
-	equal(t, "the custom kind's data", field(s.find(s.cr.GroupVersionKind(), "inner"), "spec.data"), "map[size:1Gi]")
+	equal(t, "the custom kind's data", field(s.find(s.cr.GroupVersionKind(), "inner"), "spec.data"), "map[size:1Gi storageClass:<nil>]")
 }
 
 func TestADeploymentCanChangeToRecreate(t *testing.T) {
@@ -188,7 +193,7 @@ func TestADeploymentCanChangeToRecreate(t *testing.T) {
 	s.setSpec(values{"strategy": "Recreate"})
 	s.awaitRevision(2)
 	equal(t, "the strategy", field(s.find(deployments, "web"), "spec.strategy"), "map[type:Recreate]")
-	s.setSpec(values{})
+	s.setSpec(values{"strategy": ""})
 	s.awaitRevision(3)
 	equal(t, "the strategy", field(s.find(deployments, "web"), "spec.strategy.type"), "RollingUpdate")
 	s.NoErrors()

@@ -57,7 +57,7 @@ func TestExampleRunsUnderItsOwnRole(t *testing.T) {
 			if err := s.Client.Create(t.Context(), review); err != nil || review.Status.Allowed {
 				return err
 			}
-			return waiting{"the role to be in force"}
+			return waiting{what: "the role to be in force"}
 		})
 	}
 

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"helm.sh/helm/v4/pkg/release/common"
+	release "helm.sh/helm/v4/pkg/release/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -20,38 +21,48 @@ import (
 	"github.com/truce-k8s/truce"
 )
 
-// storageError is a failure to read or write a revision. It says nothing against the release.
-type storageError struct{ error }
-
-func (e storageError) Unwrap() error { return e.error }
+// history is the stored revisions of one release.
+type history struct {
+	*owner
+	client  client.Client
+	reader  client.Reader
+	secrets *secrets
+	// revisions are in order. They are nil until load.
+	revisions []*revision
+}
 
 // errNotOurs is a release of the resource's name that is something else's.
 var errNotOurs = errors.New("the release's name is taken")
 
-// loadHistory reads the release's revisions from the server.
-func (p *pass) loadHistory(ctx context.Context) error {
+func ignoreNotOurs(err error) error {
+	if errors.Is(err, errNotOurs) {
+		return nil
+	}
+	return err
+}
+
+// load reads the release's revisions from the server.
+func (h *history) load(ctx context.Context) error {
 	var list corev1.SecretList
-	if err := p.reader.List(ctx, &list, client.InNamespace(p.namespace), client.MatchingLabels{"owner": "helm", "name": p.cr.GetName()}); err != nil {
+	if err := h.reader.List(ctx, &list, client.InNamespace(h.namespace), client.MatchingLabels{"owner": "helm", "name": h.cr.GetName()}); err != nil {
 		return storageError{fmt.Errorf("reading the release: %w", err)}
 	}
-	p.history, p.stored, p.loadedAt = nil, map[string]string{}, time.Now()
+	h.revisions = make([]*revision, len(list.Items))
 	for i := range list.Items {
-		secret := &list.Items[i]
-		p.stored[secret.Name] = secret.ResourceVersion
-		p.history = append(p.history, &revision{secret: secret})
+		h.revisions[i] = &revision{secret: &list.Items[i]}
 	}
-	slices.SortFunc(p.history, func(a, b *revision) int { return cmp.Compare(a.number(), b.number()) })
-	for _, r := range p.history {
-		if owner := metav1.GetControllerOf(r.secret); owner != nil && !p.owns(r.secret) {
-			return fmt.Errorf("%w: %s/%s belongs to %s %s", errNotOurs, p.namespace, p.cr.GetName(), owner.Kind, owner.Name)
+	slices.SortFunc(h.revisions, func(a, b *revision) int { return cmp.Compare(a.number(), b.number()) })
+	for _, r := range h.revisions {
+		if owner := metav1.GetControllerOf(r.secret); owner != nil && !h.owns(r.secret) {
+			return fmt.Errorf("%w: %s/%s belongs to %s %s", errNotOurs, h.namespace, h.cr.GetName(), owner.Kind, owner.Name)
 		}
 	}
 	return nil
 }
 
 // split returns the deployed revision, if any, and the attempts that follow it.
-func (p *pass) split() (deployed *revision, attempts []*revision) {
-	for _, r := range p.history {
+func (h *history) split() (deployed *revision, attempts []*revision) {
+	for _, r := range h.revisions {
 		switch r.status() {
 		case common.StatusDeployed:
 			deployed, attempts = r, nil
@@ -73,7 +84,7 @@ func (p *pass) split() (deployed *revision, attempts []*revision) {
 }
 
 // open decodes revisions, of which any can be nil, and learns their secrets.
-func (p *pass) open(revisions ...*revision) error {
+func (h *history) open(revisions ...*revision) error {
 	for _, r := range revisions {
 		if r == nil || r.Release != nil {
 			continue
@@ -81,7 +92,7 @@ func (p *pass) open(revisions ...*revision) error {
 		decoded, err := decodeRelease(r.secret.Data[releaseKey])
 		if err == nil {
 			r.Release = decoded
-			err = p.parse(r)
+			err = h.parse(r)
 		}
 		if err != nil {
 			r.Release = nil
@@ -89,148 +100,155 @@ func (p *pass) open(revisions ...*revision) error {
 		}
 		var hidden []string
 		if json.Unmarshal(r.secret.Data[hiddenKey], &hidden) == nil {
-			p.secrets.add(hidden...)
+			h.secrets.add(hidden...)
 		}
 	}
 	return nil
 }
 
-func (p *pass) parse(r *revision) (err error) {
+func (h *history) parse(r *revision) (err error) {
 	if r.objects, err = parseManifest(r.Manifest, r.Version); err != nil {
 		return err
 	}
-	hooks, err := hookObjects(r.Release)
-	for _, o := range slices.Concat(r.objects, hooks) {
-		p.secrets.allow(o.name, o.namespace)
+	for _, o := range everythingOf(r) {
+		h.secrets.allow(o.name, o.namespace)
 		if o.kind == secretKind {
-			p.secrets.learn(o.content().Object)
+			h.secrets.learn(o.content().Object)
 		}
 	}
-	return err
+	return nil
 }
 
-// checkChart refuses a revision of another chart.
-func (p *pass) checkChart(r *revision, chartName string) error {
-	if r.Chart.Name() == chartName {
+// checkChart refuses a revision of another chart. r can be nil.
+func (h *history) checkChart(r *revision) error {
+	if r == nil || r.Chart.Name() == h.chartName {
 		return nil
 	}
-	return fmt.Errorf("%w: %s/%s is a release of the chart %s, not of %s", errNotOurs, p.namespace, p.cr.GetName(), r.Chart.Name(), chartName)
+	return fmt.Errorf("%w: %s/%s is a release of the chart %s, not of %s", errNotOurs, h.namespace, h.cr.GetName(), r.Chart.Name(), h.chartName)
 }
 
-// stamp records what r was found or made to be the render of. It also keeps the
-// secrets that r shows, since those from lookup could not be told after a restart.
-func (p *pass) stamp(r *revision) {
-	r.setNote(inputsAnnotation, p.inputs)
-	r.setNote(serverAnnotation, p.facts.digest)
-	delete(r.secret.Data, hiddenKey)
-	if len(p.lookups) == 0 {
-		return
-	}
-	if shown := p.secrets.within(r.Manifest + r.Info.Notes); len(shown) > 0 {
-		r.secret.Data[hiddenKey], _ = json.Marshal(shown) // They are strings.
-	}
-}
-
-// newRevision returns an empty revision, which takes the place of earlier if that is not nil.
-func (p *pass) newRevision(number int, earlier *revision) *revision {
+// newRevision returns rendered as a revision, which takes the place of the stored one of its
+// number if there is one. It has the labels that users gave the newest, as in Helm.
+func (h *history) newRevision(rendered *release.Release) (*revision, error) {
 	secret := &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{
-			Namespace: p.namespace,
-			Name:      fmt.Sprintf("sh.helm.release.v1.%s.v%d", p.cr.GetName(), number),
-			Labels:    map[string]string{"owner": "helm", "name": p.cr.GetName(), "version": strconv.Itoa(number)},
-		},
-		Type: "helm.sh/release.v1",
-		Data: map[string][]byte{},
+		ObjectMeta: metav1.ObjectMeta{Namespace: h.namespace, Name: fmt.Sprintf("sh.helm.release.v1.%s.v%d", h.cr.GetName(), rendered.Version)},
+		Type:       "helm.sh/release.v1",
+		Data:       map[string][]byte{},
 	}
-	if earlier != nil {
-		secret.UID, secret.ResourceVersion = earlier.secret.UID, earlier.secret.ResourceVersion
+	if newest := lastOf(h.revisions); newest != nil {
+		secret.Labels = maps.Clone(newest.secret.Labels)
+		delete(secret.Labels, "modifiedAt")
+		if newest.number() == rendered.Version {
+			secret.UID, secret.ResourceVersion = newest.secret.UID, newest.secret.ResourceVersion
+		}
 	}
-	return &revision{secret: secret}
+	secret.Labels = with(secret.Labels, map[string]string{"owner": "helm", "name": h.cr.GetName(), "version": strconv.Itoa(rendered.Version)})
+	r := &revision{secret: secret, Release: rendered}
+	return r, h.parse(r)
+}
+
+// lastOf returns nil for no revisions.
+func lastOf(revisions []*revision) *revision {
+	if len(revisions) == 0 {
+		return nil
+	}
+	return revisions[len(revisions)-1]
 }
 
 // setStatus stores an opened revision with a new status.
-func (p *pass) setStatus(ctx context.Context, r *revision, status common.Status, description string) error {
+func (h *history) setStatus(ctx context.Context, r *revision, status common.Status, description string) error {
 	r.SetStatus(status, description)
-	data, err := encodeRelease(r.Release)
+	data, err := pack(r.Release)
 	if err != nil {
 		return storageError{fmt.Errorf("storing revision %d: %w", r.Version, err)}
 	}
 	r.secret.Data[releaseKey], r.secret.Labels["status"] = data, status.String()
-	return p.save(ctx, r)
+	return h.save(ctx, r)
 }
 
 // save stores r's Secret, unless another writer has been there since it was read.
-func (p *pass) save(ctx context.Context, r *revision) (err error) {
-	r.secret.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(p.cr, p.cr.GroupVersionKind())}
+func (h *history) save(ctx context.Context, r *revision) (err error) {
+	r.secret.OwnerReferences = h.reference()
 	now := strconv.FormatInt(time.Now().Unix(), 10)
 	if r.secret.ResourceVersion == "" {
 		r.secret.Labels["createdAt"] = now
-		if err = p.client.Create(ctx, r.secret); apierrors.IsNotFound(err) && !p.controller.Namespaced {
-			if err = p.createNamespace(ctx); err == nil {
-				err = p.client.Create(ctx, r.secret)
+		if err = h.client.Create(ctx, r.secret); apierrors.IsNotFound(err) && !h.controller.Namespaced {
+			// Others may come to use the namespace, so it is never deleted.
+			if err = client.IgnoreAlreadyExists(h.client.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: h.namespace}})); err == nil {
+				err = h.client.Create(ctx, r.secret)
 			}
 		}
 	} else {
 		r.secret.Labels["modifiedAt"] = now
-		err = p.client.Update(ctx, r.secret, truce.Strict)
+		err = h.client.Update(ctx, r.secret, truce.Strict)
 	}
 	if err != nil {
 		return storageError{fmt.Errorf("storing revision %d: %w", r.number(), err)}
 	}
-	p.stored[r.secret.Name] = r.secret.ResourceVersion
-	if at := slices.IndexFunc(p.history, func(known *revision) bool { return known.secret.Name == r.secret.Name }); at >= 0 {
-		p.history[at] = r
+	if at := slices.IndexFunc(h.revisions, func(known *revision) bool { return known.secret.Name == r.secret.Name }); at >= 0 {
+		h.revisions[at] = r
 	} else {
-		p.history = append(p.history, r)
+		h.revisions = append(h.revisions, r)
 	}
 	return nil
 }
 
 // drop deletes revisions, in order.
-func (p *pass) drop(ctx context.Context, revisions ...*revision) error {
+func (h *history) drop(ctx context.Context, revisions ...*revision) error {
 	for _, r := range slices.Clone(revisions) {
-		if err := p.client.Delete(ctx, r.secret, client.Preconditions{UID: &r.secret.UID}); client.IgnoreNotFound(err) != nil {
+		if err := h.client.Delete(ctx, r.secret, client.Preconditions{UID: &r.secret.UID}); client.IgnoreNotFound(err) != nil {
 			return storageError{fmt.Errorf("deleting revision %d: %w", r.number(), err)}
 		}
-		delete(p.stored, r.secret.Name)
-		p.history = slices.DeleteFunc(p.history, func(known *revision) bool { return known == r })
+		h.revisions = slices.DeleteFunc(h.revisions, func(known *revision) bool { return known == r })
 	}
 	return nil
 }
 
-// tidy leaves deployed as the only revision of that status, and the history within its bound.
-func (p *pass) tidy(ctx context.Context, deployed *revision) error {
-	if err := p.drop(ctx, p.history[:max(0, slices.Index(p.history, deployed)+1-p.maxHistory)]...); err != nil {
+// tidy leaves deployed as the only revision of that status, and the history within limit.
+func (h *history) tidy(ctx context.Context, deployed *revision, limit int) error {
+	if err := h.drop(ctx, h.revisions[:max(0, slices.Index(h.revisions, deployed)+1-limit)]...); err != nil {
 		return err
 	}
-	for _, r := range p.history {
+	for _, r := range h.revisions {
 		if r == deployed || r.status() != common.StatusDeployed {
 			continue
 		}
-		if err := p.open(r); err != nil {
+		if err := h.open(r); err != nil {
 			return err
 		}
-		if err := p.setStatus(ctx, r, common.StatusSuperseded, r.Info.Description); err != nil {
+		if err := h.setStatus(ctx, r, common.StatusSuperseded, r.Info.Description); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// historyMoved reports whether someone else may have written the release since it was loaded.
-func (p *pass) historyMoved(ctx context.Context) bool {
-	m := p.mirrors.ofReleases(ctx, p.namespace)
-	if m == nil {
-		return time.Since(p.loadedAt) > unwatchedPoll
-	}
-	for _, version := range p.stored {
-		if m.behind(version) {
-			return false // The event of our own write is still to come, and brings another pass.
+// forgetApplyMethod rewrites the revisions that this operator once stored as made by
+// server-side apply. Helm 4 would roll back to them by apply, and meet conflicts.
+func (h *history) forgetApplyMethod(ctx context.Context) error {
+	for _, r := range h.revisions {
+		unopened := r.Release == nil
+		// A damaged old revision is no reason to stop.
+		if !r.ours() || r.secret.Data[serverKey] != nil || h.open(r) != nil {
+			continue
+		}
+		// The key that those revisions lack tells that this is done.
+		r.ApplyMethod, r.secret.Data[serverKey] = "", []byte(serverUnknown)
+		if err := h.setStatus(ctx, r, r.status(), r.Info.Description); err != nil {
+			return err
+		}
+		if unopened {
+			r.close()
 		}
 	}
-	shown := map[string]string{}
-	for _, secret := range m.indexed(p.namespace + "/" + p.cr.GetName()) {
-		shown[secret.Name] = secret.ResourceVersion
+	return nil
+}
+
+// versions returns the resourceVersion of each revision's Secret, by its name.
+func (h *history) versions() map[string]string {
+	versions := map[string]string{}
+	for _, r := range h.revisions {
+		versions[r.secret.Name] = r.secret.ResourceVersion
 	}
-	return !maps.Equal(shown, p.stored)
+	return versions
 }

@@ -5,13 +5,13 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	release "helm.sh/helm/v4/pkg/release/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
@@ -26,142 +26,227 @@ var (
 	podKind = schema.GroupKind{Kind: "Pod"}
 )
 
-// waiting is no failure: it ends a pass that a later one will take up.
-type waiting struct{ what string }
-
-func (w waiting) Error() string { return "Waiting for " + w.what }
-
-// hookRun is the hooks of one event in one attempt. Their objects carry its mark
-// and stay until the run's end is stored, so they are the record of its progress.
+// hookRun is the hooks of one event in one attempt.
+//
+// The record's hook annotation has its progress: the number of hooks that have finished,
+// and then "/" and the UID of the next one's object once that runs, or "/failed". Each object
+// also carries the run's mark, for a process that is killed before it stores the UID.
 type hookRun struct {
-	event release.HookEvent
-	mark  string
-	hooks []hook
+	objects *objectClient
+	history *history
+	record  *revision
+	event   release.HookEvent
+	hooks   []hook
+	// outdated means that a newer spec is waiting, so a hook that outlasts hookGrace has failed.
+	outdated bool
 }
+
+const hookFailed = "failed"
 
 type hook struct {
 	*release.Hook
 	object
 }
 
-func newHookRun(r *release.Release, event release.HookEvent, attempt string) (hookRun, error) {
-	run := hookRun{event: event, mark: attempt + "/" + string(event)}
+func (h hook) has(policy release.HookDeletePolicy) bool {
+	return slices.Contains(h.DeletePolicies, policy) || len(h.DeletePolicies) == 0 && policy == release.HookBeforeHookCreation
+}
+
+func hasHooks(r *release.Release, event release.HookEvent) bool {
+	return slices.ContainsFunc(r.Hooks, func(h *release.Hook) bool { return slices.Contains(h.Events, event) })
+}
+
+// hooksFor returns the hooks of an event in Helm's order. It parses no others.
+func hooksFor(r *release.Release, event release.HookEvent) ([]hook, error) {
+	var hooks []hook
 	for _, h := range r.Hooks {
 		if !slices.Contains(h.Events, event) {
 			continue
 		}
 		objects, err := parseHook(h, r.Version)
 		if err != nil {
-			return hookRun{}, err
+			return nil, rejection{err}
 		}
 		for _, o := range objects {
-			run.hooks = append(run.hooks, hook{h, o})
+			hooks = append(hooks, hook{h, o})
 		}
 	}
-	slices.SortStableFunc(run.hooks, func(a, b hook) int {
+	slices.SortStableFunc(hooks, func(a, b hook) int {
 		return cmp.Or(cmp.Compare(a.Weight, b.Weight), strings.Compare(a.Name, b.Name))
 	})
-	return run, nil
+	return hooks, nil
 }
 
-func (run hookRun) made(live *unstructured.Unstructured) bool {
-	return live != nil && live.GetAnnotations()[attemptAnnotation] == run.mark
+func (run *hookRun) mark() string {
+	return run.record.annotation(attemptAnnotation) + "/" + string(run.event)
 }
 
-func (h hook) has(policy release.HookDeletePolicy) bool {
-	return slices.Contains(h.DeletePolicies, policy) || len(h.DeletePolicies) == 0 && policy == release.HookBeforeHookCreation
+func (run *hookRun) made(live *unstructured.Unstructured) bool {
+	return live != nil && live.GetAnnotations()[attemptAnnotation] == run.mark()
 }
 
-// runHooks takes a run as far as it can go without waiting.
-func (p *pass) runHooks(ctx context.Context, run hookRun) error {
-	for _, h := range run.hooks {
-		err := p.runHook(ctx, run, h)
-		if p.cr.GetDeletionTimestamp() != nil && apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
-			continue // It can never run, and would hold up the namespace for ever.
-		}
-		if isRejection(err) {
-			h.LastRun.Phase = release.HookPhaseFailed
-			if err := p.clearHooks(ctx, run); err != nil && !isRejection(err) {
-				return err
-			}
+func (run *hookRun) progress() (finished int, next string) {
+	number, next, _ := strings.Cut(run.record.annotation(hookAnnotation), "/")
+	finished, _ = strconv.Atoi(number)
+	return max(0, finished), next
+}
+
+func (run *hookRun) store(ctx context.Context, finished int, next string) error {
+	run.record.annotate(hookAnnotation, strings.TrimSuffix(fmt.Sprintf("%d/%s", finished, next), "/"))
+	return run.history.save(ctx, run.record)
+}
+
+// advance takes the run as far as it can go without waiting.
+func (run *hookRun) advance(ctx context.Context) error {
+	for finished, _ := run.progress(); finished < len(run.hooks); finished++ {
+		err := run.advanceHook(ctx, run.hooks[finished])
+		// In a namespace that is being deleted it can never run, and would hold that up for ever.
+		if err == nil || run.objects.isDeleted() && apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
+			err = run.store(ctx, finished+1, "")
 		}
 		if err != nil {
+			return err
+		}
+	}
+	for _, h := range slices.Backward(run.hooks) {
+		if err := run.cleanUp(ctx, h, release.HookSucceeded); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (p *pass) runHook(ctx context.Context, run hookRun, h hook) error {
-	at, err := p.locate(h.object)
+// advanceHook starts h, the next hook, unless that has been done, and returns nil if it has finished.
+func (run *hookRun) advanceHook(ctx context.Context, h hook) error {
+	at, err := run.objects.locate(h.object)
 	if err != nil {
 		return err
 	}
-	if at.kind == jobKind || at.kind == podKind {
-		p.unwatched = p.mirrors.ofObjects(ctx, at, p.chartName) == nil
-	}
-	live, err := p.get(ctx, at)
-	if err == nil && !run.made(live) {
-		live, err = p.startHook(ctx, run, h, at, live)
+	unwatched := (at.kind == jobKind || at.kind == podKind) && run.objects.watch(ctx, at) == nil
+	finished, next := run.progress()
+	live, err := run.objects.get(ctx, at)
+	if err == nil && next == "" && !run.made(live) {
+		live, err = run.start(ctx, h, at, live)
 	}
 	if err != nil {
 		return err
 	}
-	phase, why := hookPhase(live)
-	h.LastRun = release.HookExecution{StartedAt: live.GetCreationTimestamp().Time, Phase: phase}
-	switch phase {
-	case release.HookPhaseRunning:
-		return waiting{fmt.Sprintf("the %s hook %s", run.event, at)}
-	case release.HookPhaseFailed:
-		err = rejection{fmt.Errorf("the %s hook %s failed: %s", run.event, at, why)}
+	phase, why := release.HookPhaseSucceeded, "" // As in Helm, a deletion ends the hook.
+	if live != nil && (next == "" || next == string(live.GetUID()) || run.made(live)) {
+		phase, why = hookPhase(live)
 	}
-	h.LastRun.CompletedAt = time.Now()
-	return err
+	switch {
+	case phase == release.HookPhaseFailed || next == hookFailed:
+		// This is stored first, as the object's deletion would read as a success.
+		if next != hookFailed {
+			if err := run.store(ctx, finished, hookFailed); err != nil {
+				return err
+			}
+		}
+		if err := run.cleanUp(ctx, h, release.HookFailed); err != nil && !isRejection(err) {
+			return err
+		}
+		h.LastRun.Phase = release.HookPhaseFailed
+		return rejection{fmt.Errorf("the %s hook %s failed: %s", run.event, at, cmp.Or(why, "its object is gone"))}
+	case phase == release.HookPhaseSucceeded:
+		return nil
+	case run.outdated && !isUnderWay(live):
+		return rejection{fmt.Errorf("the %s hook %s has run for over %s, and a newer spec is waiting", run.event, at, hookGrace)}
+	case next == "":
+		if err := run.store(ctx, finished, string(live.GetUID())); err != nil {
+			return err
+		}
+	}
+	return waiting{what: fmt.Sprintf("the %s hook %s", run.event, at), unwatched: unwatched}
 }
 
-// startHook creates a hook's object, in the place of earlier if that is not nil.
-func (p *pass) startHook(ctx context.Context, run hookRun, h hook, at target, earlier *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+// start creates a hook's object, in the place of earlier if that is not nil.
+func (run *hookRun) start(ctx context.Context, h hook, at target, earlier *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	c := run.objects
 	if earlier != nil {
 		if at.kind == crdKind {
 			return earlier, nil // Deleting it would delete every object of its kind.
 		}
-		// Two releases whose hooks share a name would otherwise delete each other's without end.
-		if isUnderWay(earlier) && !p.inRelease(earlier) && earlier.GetAnnotations()[attemptAnnotation] != "" {
-			p.unwatched = true
-			return nil, waiting{fmt.Sprintf("%s, a hook of another release", at)}
+		// Two releases whose hooks share a name would otherwise delete each other's.
+		if isUnderWay(earlier) && run.isOfAnotherRelease(earlier) {
+			return nil, waiting{what: fmt.Sprintf("%s, a hook of another release", at), unwatched: true}
 		}
+		// Helm fails here, on every attempt, without that policy.
 		if !h.has(release.HookBeforeHookCreation) {
 			switch {
-			case !p.inRelease(earlier):
+			case !c.inRelease(earlier):
 				return nil, rejection{fmt.Errorf("the %s hook %s exists and is not part of this release", run.event, at)}
 			case at.kind == jobKind || at.kind == podKind || earlier.GetDeletionTimestamp() != nil:
 			case isKept(earlier):
 				return earlier, nil
 			case !h.has(release.HookSucceeded):
 				// No policy allows its deletion, and it may hold data.
-				return earlier, p.apply(ctx, change{object: h.object, at: at, live: earlier})
+				return earlier, c.write(ctx, change{object: h.object, at: at, live: earlier}, false)
 			}
 		}
-		if err := p.delete(ctx, earlier, at); err != nil {
+		if err := c.delete(ctx, at, earlier); err != nil {
 			return nil, err
 		}
 	}
-	obj := p.marked(h.object, at)
-	obj.SetAnnotations(with(obj.GetAnnotations(), map[string]string{attemptAnnotation: run.mark}))
+	obj := c.owned(h.object, at)
+	obj.SetAnnotations(with(obj.GetAnnotations(), map[string]string{
+		attemptAnnotation: run.mark(), releaseNameAnnotation: c.cr.GetName(), releaseNamespaceAnnotation: c.namespace,
+	}))
 	if at.kind == jobKind {
-		// It must not vanish before its outcome is known. clearHooks puts this back.
+		// A Job that failed must not vanish unseen. cleanUp puts this back.
 		unstructured.RemoveNestedField(obj.Object, "spec", "ttlSecondsAfterFinished")
 	}
-	switch err := p.client.Create(ctx, obj); {
-	case apierrors.IsAlreadyExists(err):
-		p.unwatched = true
-		return nil, waiting{fmt.Sprintf("an earlier %s to be deleted", at)}
-	case err != nil:
-		return nil, fmt.Errorf("creating the %s hook %s: %w", run.event, at, err)
-	case at.kind == crdKind:
-		return obj, p.awaitKind(ctx, obj)
+	err := c.create(ctx, at, obj)
+	if apierrors.IsAlreadyExists(err) {
+		return nil, waiting{what: fmt.Sprintf("an earlier %s to be deleted", at), unwatched: true}
+	} else if err != nil {
+		return nil, fmt.Errorf("the %s hook: %w", run.event, err)
 	}
 	return obj, nil
+}
+
+func (run *hookRun) isOfAnotherRelease(live *unstructured.Unstructured) bool {
+	return !run.objects.inRelease(live) && live.GetAnnotations()[attemptAnnotation] != ""
+}
+
+// cleanUp deletes the object of a hook that has ended if it has policy, and otherwise lets a Job expire.
+func (run *hookRun) cleanUp(ctx context.Context, h hook, policy release.HookDeletePolicy) error {
+	at, err := run.objects.locate(h.object)
+	ttl, expires, _ := unstructured.NestedInt64(h.content().Object, "spec", "ttlSecondsAfterFinished")
+	if err != nil || at.kind == crdKind || !h.has(policy) && (!expires || at.kind != jobKind) {
+		return err
+	}
+	live, err := run.objects.get(ctx, at)
+	if live == nil || run.isOfAnotherRelease(live) {
+		return err
+	}
+	if h.has(policy) {
+		return run.objects.delete(ctx, at, live)
+	}
+	patch := fmt.Appendf(nil, `{"spec":{"ttlSecondsAfterFinished":%d}}`, ttl)
+	// A role made for Helm needs no right to patch a hook.
+	if _, err = run.objects.send(ctx, at, client.RawPatch(types.MergePatchType, patch)); isRejection(err) {
+		return nil
+	}
+	return err
+}
+
+// awaitRunning waits for the running hook of an attempt that is being given up. It may
+// be a migration, which should not be cut short; or it may be stuck, so not for long.
+func (run *hookRun) awaitRunning(ctx context.Context) error {
+	for _, h := range run.hooks {
+		at, err := run.objects.locate(h.object)
+		if err != nil || at.kind != jobKind && at.kind != podKind {
+			continue
+		}
+		unwatched := run.objects.watch(ctx, at) == nil
+		if live, err := run.objects.get(ctx, at); err != nil && !isRejection(err) {
+			return err
+		} else if run.made(live) && isUnderWay(live) {
+			return waiting{what: fmt.Sprintf("the %s hook %s of an earlier attempt; delete it to go on at once", run.event, at), unwatched: unwatched}
+		}
+	}
+	return nil
 }
 
 // hookPhase judges a hook's object. As in Helm, only Jobs and Pods take time.
@@ -200,62 +285,4 @@ func hookPhase(live *unstructured.Unstructured) (phase release.HookPhase, why st
 func isUnderWay(live *unstructured.Unstructured) bool {
 	phase, _ := hookPhase(live)
 	return phase == release.HookPhaseRunning && time.Since(live.GetCreationTimestamp().Time) < hookGrace
-}
-
-// eachMade calls visit for the objects that a run has made, last first.
-func (p *pass) eachMade(ctx context.Context, run hookRun, visit func(hook, target, *unstructured.Unstructured) error) error {
-	for _, h := range slices.Backward(run.hooks) {
-		at, err := p.locate(h.object)
-		if meta.IsNoMatchError(err) || at.kind == crdKind {
-			continue
-		}
-		var live *unstructured.Unstructured
-		if err == nil {
-			live, err = p.get(ctx, at)
-		}
-		if err == nil && run.made(live) {
-			err = visit(h, at, live)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// clearHooks follows the delete policies of a run that has ended.
-func (p *pass) clearHooks(ctx context.Context, run hookRun) error {
-	return p.eachMade(ctx, run, func(h hook, at target, live *unstructured.Unstructured) error {
-		phase, _ := hookPhase(live)
-		if phase == release.HookPhaseSucceeded && h.has(release.HookSucceeded) || phase == release.HookPhaseFailed && h.has(release.HookFailed) {
-			return p.delete(ctx, live, at)
-		}
-		ttl, ok, _ := unstructured.NestedInt64(h.content().Object, "spec", "ttlSecondsAfterFinished")
-		if !ok || at.kind != jobKind {
-			return nil
-		}
-		patch := fmt.Appendf(nil, `{"spec":{"ttlSecondsAfterFinished":%d}}`, ttl)
-		return client.IgnoreNotFound(p.client.Patch(ctx, live, client.RawPatch(types.MergePatchType, patch)))
-	})
-}
-
-// awaitHooks waits for a hook of an attempt that is being given up. It may be a
-// migration, which should not be cut short; or it may be stuck, so not for long.
-func (p *pass) awaitHooks(ctx context.Context, attempt *revision) error {
-	for _, event := range []release.HookEvent{release.HookPreInstall, release.HookPostInstall, release.HookPreUpgrade, release.HookPostUpgrade} {
-		run, err := newHookRun(attempt.Release, event, attempt.note(attemptAnnotation))
-		if err != nil {
-			return err
-		}
-		err = p.eachMade(ctx, run, func(_ hook, at target, live *unstructured.Unstructured) error {
-			if isUnderWay(live) {
-				return waiting{fmt.Sprintf("the %s hook %s of an earlier attempt; delete it to go on at once", event, at)}
-			}
-			return nil
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }

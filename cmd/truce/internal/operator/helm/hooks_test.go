@@ -1,11 +1,14 @@
 package helm
 
 import (
+	"fmt"
 	"net/http"
+	"regexp"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/truce-k8s/truce/cmd/truce/internal/operator"
 	"github.com/truce-k8s/truce/trucetest"
@@ -64,6 +67,50 @@ func TestAFailedHookRollsBackWithRollbackHooks(t *testing.T) {
 	s.awaitRevision(2)
 }
 
+func TestAFailedPreUpgradeHookRunsTheRollbackHooks(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, plus(webChart, files{
+		"templates/drain.yaml": jobHook("drain", "helm.sh/hook: pre-upgrade"),
+		"templates/undo.yaml":  jobHook("undo", "helm.sh/hook: pre-rollback"),
+	}))
+	s.install(nil)
+	s.setSpec(values{"color": "red"})
+	s.finishJob("drain", false)
+	s.await(jobs, "undo")
+	s.wantRevisions("1 deployed", "2 pending-rollback")
+}
+
+func TestAHookThatEndsWhileTheOperatorIsDownDoesNotRunAgain(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, plus(webChart, files{
+		"templates/a.yaml": `{apiVersion: v1, kind: ConfigMap, metadata: {name: a, annotations: {helm.sh/hook: pre-install}}}`,
+		"templates/b.yaml": jobHook("b", "helm.sh/hook: pre-install"),
+	}))
+	s.start()
+	s.create(nil)
+	s.awaitCondition(ready, "pre-install hook Job")
+	s.Stop()
+	must(t, s.Client.Delete(t.Context(), s.find(configMaps, "a")))
+	must(t, s.Client.Delete(t.Context(), s.find(jobs, "b"), client.PropagationPolicy("Background")))
+	s.restart()
+	s.awaitRevision(1)
+	equal(t, "the hooks", []*untyped{s.find(configMaps, "a"), s.find(jobs, "b")}, []*untyped{nil, nil})
+}
+
+func TestAFailedHookStaysFailedOnceItsPolicyHasDeletedIt(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, plus(webChart, files{"templates/hook.yaml": jobHook("migrate", "helm.sh/hook: pre-install, helm.sh/hook-delete-policy: hook-failed")}))
+	deleted := s.PauseResponse(trucetest.Match{Verbs: trucetest.Delete, Resource: "jobs"})
+	s.start()
+	s.create(nil)
+	s.awaitCondition(ready, "pre-install hook Job")
+	s.finishJob("migrate", false)
+	deleted.Wait()
+	s.restart()
+	s.awaitEvent("migrate failed: its object is gone")
+	equal(t, "the ConfigMap", s.find(configMaps, "web"), nil)
+}
+
 func TestANewSpecWaitsForARunningHook(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, plus(webChart, files{"templates/hook.yaml": jobHook("migrate", "helm.sh/hook: pre-upgrade")}))
@@ -79,7 +126,7 @@ func TestANewSpecWaitsForARunningHook(t *testing.T) {
 		if job := s.await(jobs, "migrate"); job.GetUID() != running.GetUID() {
 			return finishJob(s.Env, job, true)
 		}
-		return waiting{"another Job"}
+		return waiting{what: "another Job"}
 	})
 	s.awaitRevision(2)
 	equal(t, "the color", field(s.find(configMaps, "web"), "data.color"), "green")
@@ -130,7 +177,7 @@ func TestAHookWaitsForAnotherReleasesOfTheSameName(t *testing.T) {
 		if job := s.find(jobs, "migrate"); job != nil && isUnderWay(job) {
 			must(t, finishJob(s.Env, job, true))
 		}
-		return waiting{"both releases"}
+		return waiting{what: "both releases"}
 	})
 }
 
@@ -177,6 +224,15 @@ spec:
 	s.install(nil)
 	s.await(schema.GroupVersionKind{Group: group, Version: "v1", Kind: "Apple"}, "web")
 	s.await(schema.GroupVersionKind{Group: group, Version: "v1", Kind: "Berry"}, "web")
+
+	// An upgrade takes from the crds folder only what it would fail without.
+	writeFiles(t, s.dir, files{
+		"chart/crds/more.yaml":        crd("Cherry", "cherries") + "---" + crd("Date", "dates"),
+		"chart/templates/cherry.yaml": "{apiVersion: " + group + "/v1, kind: Cherry, metadata: {name: web}}",
+	})
+	s.restart()
+	s.awaitRevision(2)
+	equal(t, "a CRD that nothing needs", s.find(crdKind.WithVersion("v1"), "dates."+group), nil)
 	s.uninstall()
 	s.await(crdKind.WithVersion("v1"), "apples."+group)
 	s.awaitGone(crdKind.WithVersion("v1"), "berries."+group)
@@ -222,6 +278,23 @@ func TestUninstall(t *testing.T) {
 		s.finishJob("drain", true)
 		s.awaitGone(s.cr.GroupVersionKind(), "web")
 		equal(t, "the hook", s.find(jobs, "drain"), nil)
+	})
+	t.Run("deletes in Helm's order, and goes on past a failed post-delete hook", func(t *testing.T) {
+		t.Parallel()
+		s := newSite(t, plus(webChart, files{
+			"templates/hook.yaml": jobHook("sweep", "helm.sh/hook: post-delete"),
+			"templates/more.yaml": `
+{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {ports: [{port: 80}]}}
+---
+{apiVersion: test.example.com/v1, kind: Widget, metadata: {name: web}}`,
+		}))
+		s.install(nil)
+		must(t, s.Client.Delete(t.Context(), s.cr))
+		s.finishJob("sweep", false)
+		s.awaitGone(s.cr.GroupVersionKind(), "web")
+		s.awaitEvent("post-delete hook Job")
+		order := regexp.MustCompile(`services|deployments|configmaps|widgets`).FindAllString(fmt.Sprint(s.Requests(trucetest.Match{Verbs: trucetest.Delete})), -1)
+		equal(t, "deletions", order, []string{"services", "deployments", "configmaps", "widgets"})
 	})
 	t.Run("finds objects elsewhere when the namespace has taken the release", func(t *testing.T) {
 		t.Parallel()

@@ -3,10 +3,15 @@ package helm
 import (
 	"bytes"
 	"compress/gzip"
+	"context"
 	"encoding/base64"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
+
+	"helm.sh/helm/v4/pkg/chart/common"
 
 	"github.com/truce-k8s/truce/cmd/truce/internal/operator"
 )
@@ -15,9 +20,10 @@ func TestMistakesAreReportedAtStart(t *testing.T) {
 	t.Setenv("TEST_TOKEN", "{{ hunter22")
 	const chartYAML = "apiVersion: v2\nname: web\nversion: 1.0.0\n"
 	for name, test := range map[string]struct {
-		keys  string
-		chart files
-		want  string
+		keys    string
+		chart   files
+		want    string
+		warning bool
 	}{
 		"no such chart":         {keys: "chart: absent", want: "chart absent: stat absent: no such file"},
 		"an empty path":         {keys: "chart: ", want: "give the path"},
@@ -25,7 +31,7 @@ func TestMistakesAreReportedAtStart(t *testing.T) {
 		"no archive":            {keys: "chart: web/a.tgz", chart: files{"a.tgz": "some text"}, want: "does not appear to be a gzipped archive"},
 		"no version":            {chart: files{"Chart.yaml": "name: web"}, want: "version is required"},
 		"a library":             {chart: files{"Chart.yaml": chartYAML + "type: library"}, want: "library chart"},
-		"a missing dependency":  {chart: files{"Chart.yaml": chartYAML + "dependencies: [{name: db, version: 1.0.0}]"}, want: "db is not in web/charts: run helm dependency build"},
+		"a missing dependency":  {chart: files{"Chart.yaml": chartYAML + "dependencies: [{name: db, version: 1.0.0}]"}, want: "db, which is not in web/charts: run helm dependency build", warning: true},
 		"broken values":         {chart: files{"values.yaml": "a: [\n"}, want: "values.yaml"},
 		"a broken schema":       {chart: files{"values.schema.json": "{"}, want: "values.schema.json is not valid JSON"},
 		"a broken template":     {chart: files{"templates/a.yaml": "\n{{ if }}"}, want: "parse error at (web/templates/a.yaml:2)"},
@@ -34,7 +40,7 @@ func TestMistakesAreReportedAtStart(t *testing.T) {
 		"a secret that is code": {keys: "chart: web, overrideValues: {a: $TEST_TOKEN}", want: `a: "$TEST_TOKEN" is no valid template`},
 		"a nested override":     {keys: "chart: web, overrideValues: {a: {b: c}}", want: "overrideValues: line 1: found a map, expected text"},
 		"no history":            {keys: "chart: web, maxHistory: 0", want: "maxHistory must be at least 1"},
-		"a required value":      {chart: files{"templates/a.yaml": `{{ required "give a host" .Values.host }}`}, want: "warning"},
+		"a required value":      {chart: files{"templates/a.yaml": `{{ required "give a host" .Values.host }}`}, want: "give a host", warning: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir := t.TempDir()
@@ -44,8 +50,8 @@ func TestMistakesAreReportedAtStart(t *testing.T) {
 			writeFiles(t, filepath.Join(dir, "web"), plus(files{"Chart.yaml": chartYAML}, test.chart))
 			writeFiles(t, dir, files{"watches.yaml": "- {version: v1, kind: Site, " + test.keys + "}"})
 			file, err := operator.Load(filepath.Join(dir, "watches.yaml"), Runtime(Options{}))
-			if test.want == "warning" {
-				if must(t, err); len(file.Warnings) != 1 || !strings.Contains(file.Warnings[0], "give a host") {
+			if test.warning {
+				if must(t, err); len(file.Warnings) != 1 || !strings.Contains(file.Warnings[0], test.want) {
 					t.Errorf("got the warnings %q", file.Warnings)
 				}
 			} else if err == nil || !strings.Contains(err.Error(), "watches.yaml:1: entry 1 (Site): ") || !strings.Contains(err.Error(), test.want) || strings.Contains(err.Error(), "hunter22") {
@@ -53,6 +59,40 @@ func TestMistakesAreReportedAtStart(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestASchemaCanReferToAFileFromTheWorkingDirectory(t *testing.T) {
+	t.Chdir(t.TempDir())
+	writeFiles(t, "web", files{
+		"Chart.yaml": "{apiVersion: v2, name: web, version: 1.0.0}", "types.json": `{"definitions": {"count": {"type": "integer"}}}`,
+		"values.schema.json": `{"properties": {"size": {"$ref": "file://./web/types.json#/definitions/count"}}}`,
+	})
+	c, err := readChart("web")
+	must(t, err)
+	whole, err := c.open()
+	must(t, err)
+	must(t, validate(whole, values{"size": int64(1)}))
+	if err := validate(whole, values{"size": "large"}); err == nil || !strings.Contains(err.Error(), "want integer") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestLargeChartsTakeTurnsUnderAMemoryLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for size, want := range map[int]int32{1 << 10: 3, 2 << 20: 1} {
+			budget, c := newMemoryBudget(64<<20), &chart{files: []*common.File{{Data: make([]byte, size)}}}
+			var running atomic.Int32
+			end := make(chan struct{})
+			for range 3 {
+				go budget.run(t.Context(), c, func(context.Context) error { running.Add(1); <-end; return nil }) //nolint:errcheck // It returns nil.
+			}
+			synctest.Wait()
+			equal(t, "steps at once", running.Load(), want)
+			close(end)
+			synctest.Wait()
+			equal(t, "steps in all", running.Load(), 3)
+		}
+	})
 }
 
 func TestOverrides(t *testing.T) {

@@ -3,7 +3,9 @@ package helm
 import (
 	"context"
 
+	"helm.sh/helm/v4/pkg/chart/common"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -12,36 +14,46 @@ import (
 	"github.com/truce-k8s/truce/cmd/truce/internal/operator"
 )
 
-// lookup is the template function. It reads the server, once in a pass for each
+// lookups answers the template function lookup. It reads the server once for each
 // question, so that renders which are compared have seen the same.
-func (p *pass) lookup(ctx context.Context, apiVersion, kind, namespace, name string) (map[string]any, error) {
-	question := [4]string{apiVersion, kind, namespace, name}
-	answer, ok := p.lookups[question]
-	if !ok {
-		var err error
-		answer, err = p.read(ctx, schema.FromAPIVersionAndKind(apiVersion, kind), namespace, name)
-		if apierrors.IsNotFound(err) {
-			answer = map[string]any{}
-		} else if err != nil {
-			return nil, err
-		}
-		p.lookups[question] = answer
-		p.secrets.learn(answer)
-	}
-	return runtime.DeepCopyJSON(answer), nil
+type lookups struct {
+	client  client.Client
+	reader  client.Reader
+	secrets *secrets
+	answers map[[4]string]map[string]any
 }
 
-func (p *pass) read(ctx context.Context, kind schema.GroupVersionKind, namespace, name string) (map[string]any, error) {
+func (l *lookups) function(ctx context.Context, served common.VersionSet) func(apiVersion, kind, namespace, name string) (map[string]any, error) {
+	return func(apiVersion, kind, namespace, name string) (map[string]any, error) {
+		question := [4]string{apiVersion, kind, namespace, name}
+		answer, ok := l.answers[question]
+		if !ok {
+			var err error
+			answer, err = l.read(ctx, schema.FromAPIVersionAndKind(apiVersion, kind), namespace, name)
+			// As in Helm, an unknown kind is an error only if its API version is unknown too.
+			if apierrors.IsNotFound(err) || meta.IsNoMatchError(err) && served.Has(apiVersion) {
+				answer = map[string]any{}
+			} else if err != nil {
+				return nil, err
+			}
+			l.answers[question] = answer
+			l.secrets.learn(answer)
+		}
+		return runtime.DeepCopyJSON(answer), nil
+	}
+}
+
+func (l *lookups) read(ctx context.Context, kind schema.GroupVersionKind, namespace, name string) (map[string]any, error) {
 	if name != "" {
 		obj := operator.NewObject(kind)
-		if namespaced, _ := p.client.IsObjectNamespaced(obj); namespaced && namespace == "" {
+		if namespaced, _ := l.client.IsObjectNamespaced(obj); namespaced && namespace == "" {
 			return map[string]any{}, nil // As in Helm, which asks and is told that there is none.
 		}
-		err := p.reader.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, obj)
+		err := l.reader.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, obj)
 		return obj.Object, err
 	}
 	list := &unstructured.UnstructuredList{}
 	list.SetGroupVersionKind(kind.GroupVersion().WithKind(kind.Kind + "List"))
-	err := p.reader.List(ctx, list, client.InNamespace(namespace))
+	err := l.reader.List(ctx, list, client.InNamespace(namespace))
 	return list.UnstructuredContent(), err
 }

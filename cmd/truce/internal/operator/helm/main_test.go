@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"log"
 	"maps"
 	"os"
 	"path/filepath"
@@ -19,6 +21,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -39,6 +42,7 @@ var (
 	configMaps   = schema.GroupVersionKind{Version: "v1", Kind: "ConfigMap"}
 	services     = schema.GroupVersionKind{Version: "v1", Kind: "Service"}
 	deployments  = schema.GroupVersionKind{Group: "apps", Version: "v1", Kind: "Deployment"}
+	widgets      = sites.WithKind("Widget")
 	jobs         = jobKind.WithVersion("v1")
 	clusterRoles = schema.GroupVersionKind{Group: "rbac.authorization.k8s.io", Version: "v1", Kind: "ClusterRole"}
 
@@ -48,13 +52,17 @@ var (
 	cluster = &trucetest.Cluster{
 		CRDs: []*apiextensionsv1.CustomResourceDefinition{
 			operatortest.CRD(sites.WithKind("Site"), apiextensionsv1.NamespaceScoped),
+			operatortest.CRD(widgets, apiextensionsv1.NamespaceScoped),
 			operatortest.CRD(sites.WithKind("ClusterSite"), apiextensionsv1.ClusterScoped),
 		},
 		APIServerFlags: []string{"--enable-admission-plugins=OwnerReferencesPermissionEnforcement", "--service-cluster-ip-range=10.0.0.0/16"},
 	}
 )
 
-func TestMain(m *testing.M) { operatortest.Main(m, cluster) }
+func TestMain(m *testing.M) {
+	log.SetOutput(io.Discard) // Helm warns there of values that it cannot merge.
+	operatortest.Main(m, cluster)
+}
 
 // webChart names no namespace in its templates.
 var webChart = files{
@@ -194,6 +202,11 @@ func (s *site) install(spec values) {
 func (s *site) edit(obj *untyped, change func(*untyped)) {
 	s.t.Helper()
 	must(s.t, trucetest.Edit(s.Env, obj, change))
+}
+
+func (s *site) mergePatch(obj *untyped, manager, patch string) {
+	s.t.Helper()
+	must(s.t, s.Client.Patch(s.t.Context(), obj, client.RawPatch(types.MergePatchType, []byte(patch)), client.FieldOwner(manager)))
 }
 
 func (s *site) setSpec(spec values) {

@@ -6,11 +6,8 @@ import (
 	"errors"
 	"fmt"
 
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/validation"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/truce-k8s/truce"
 	"github.com/truce-k8s/truce/cmd/truce/internal/operator"
@@ -29,40 +26,39 @@ func releaseNamespace(cr *unstructured.Unstructured) string {
 	return cmp.Or(cr.GetNamespace(), cr.GetAnnotations()[pinAnnotation], inStatus)
 }
 
-// place sets the namespace to install in.
-func (p *pass) place(ctx context.Context) error {
-	target := p.cr.GetAnnotations()[targetAnnotation]
-	if p.controller.Namespaced {
-		if target != "" && target != p.namespace {
+// chooseNamespace sets the namespace to install in.
+func (r *releaser) chooseNamespace(ctx context.Context) error {
+	target := r.cr.GetAnnotations()[targetAnnotation]
+	if r.controller.Namespaced {
+		if target != "" && target != r.namespace {
 			return fmt.Errorf("annotation %s: the release of a namespaced resource is in its own namespace", targetAnnotation)
 		}
 		return nil
 	}
-	switch target = cmp.Or(target, p.targetNamespace, p.namespace); {
+	switch target = cmp.Or(target, r.watch.targetNamespace, r.namespace); {
 	case target == "":
 		return errors.New("a cluster-scoped resource needs a namespace for its release: give it the annotation " + targetAnnotation + ", or its watch the key targetNamespace")
 	case len(validation.IsDNS1123Label(target)) > 0:
 		return fmt.Errorf("annotation %s: %q is not a namespace's name", targetAnnotation, target)
-	case target == p.cr.GetAnnotations()[pinAnnotation]:
-		return nil
-	case p.namespace != "" && p.namespace != target:
-		if err := p.loadHistory(ctx); err == nil && len(p.history) > 0 {
-			return fmt.Errorf("the release is in the namespace %s and cannot move to %s: set the annotation %s back, or delete this resource and create it again", p.namespace, target, targetAnnotation)
-		} else if err != nil && !errors.Is(err, errNotOurs) {
+	case r.namespace != "" && r.namespace != target:
+		if err := r.history.load(ctx); err == nil && len(r.history.revisions) > 0 {
+			return fmt.Errorf("the release is in the namespace %s and cannot move to %s: set the annotation %s back, or delete this resource and create it again", r.namespace, target, targetAnnotation)
+		} else if ignoreNotOurs(err) != nil {
 			return err
 		}
 	}
-	p.namespace, p.settled = target, ""
-	return truce.Mutate(ctx, p.client, p.cr.DeepCopy(), func(cr *unstructured.Unstructured) error {
-		cr.SetAnnotations(with(cr.GetAnnotations(), map[string]string{pinAnnotation: target}))
-		return nil
-	})
+	r.namespace = target
+	return nil
 }
 
-// createNamespace makes the target namespace. Others may come to use it, so it is never deleted.
-func (p *pass) createNamespace(ctx context.Context) error {
-	if err := p.client.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: p.namespace}}); client.IgnoreAlreadyExists(err) != nil {
-		return fmt.Errorf("creating the namespace %s: %w", p.namespace, err)
+// pinNamespace records the namespace on a cluster-scoped resource.
+func (r *releaser) pinNamespace(ctx context.Context) error {
+	if r.controller.Namespaced || r.cr.GetAnnotations()[pinAnnotation] == r.namespace {
+		return nil
 	}
-	return nil
+	r.state.settled = ""
+	return truce.Mutate(ctx, r.controller.Manager.GetClient(), r.cr.DeepCopy(), func(cr *unstructured.Unstructured) error {
+		cr.SetAnnotations(with(cr.GetAnnotations(), map[string]string{pinAnnotation: r.namespace}))
+		return nil
+	})
 }

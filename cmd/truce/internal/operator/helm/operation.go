@@ -3,7 +3,6 @@ package helm
 import (
 	"context"
 	"crypto/rand"
-	"slices"
 
 	release "helm.sh/helm/v4/pkg/release/v1"
 )
@@ -20,63 +19,67 @@ const (
 type operation struct {
 	// record is the revision that keeps the progress.
 	record *revision
-	// hooksOf is the release whose hooks run, or nil for none.
+	// hooksOf is the release whose hooks run.
 	hooksOf   *release.Release
 	pre, post release.HookEvent
-	// objects changes the release's objects. hooked says that hooks may have changed them first.
-	objects func(hooked bool) error
+	objects   func() error
 }
 
 // begin sets r, in memory, at a step of a new attempt, for which hooks run anew.
 func (r *revision) begin(step string) {
-	r.setNote(attemptAnnotation, rand.Text())
-	r.setNote(stepAnnotation, step)
+	r.annotate(attemptAnnotation, rand.Text())
+	r.moveTo(step)
 }
 
-// perform takes op on from its stored step. A step is stored only where a hook
-// would otherwise run twice: the objects step is simply repeated.
-func (p *pass) perform(ctx context.Context, op operation) error {
-	var pre, post hookRun
-	var err error
-	if op.hooksOf != nil {
-		attempt := op.record.note(attemptAnnotation)
-		if pre, err = newHookRun(op.hooksOf, op.pre, attempt); err != nil {
-			return err
-		}
-		if post, err = newHookRun(op.hooksOf, op.post, attempt); err != nil {
-			return err
-		}
+func (r *revision) moveTo(step string) {
+	r.annotate(stepAnnotation, step)
+	r.annotate(hookAnnotation, "")
+}
+
+// step returns where r's operation is. Another version may have stored a step of its own, and every step can be repeated.
+func (r *revision) step() string {
+	switch step := r.annotation(stepAnnotation); step {
+	case stepObjects, stepPostHooks, stepCleanup:
+		return step
 	}
-	// Another version may have stored a step of its own. Every step can be repeated.
-	if !slices.Contains([]string{stepPreHooks, stepObjects, stepPostHooks, stepCleanup}, op.record.note(stepAnnotation)) {
-		op.record.setNote(stepAnnotation, stepPreHooks)
+	return stepPreHooks
+}
+
+func (r *releaser) hookRun(op operation, event release.HookEvent) (*hookRun, error) {
+	hooks, err := hooksFor(op.hooksOf, event)
+	return &hookRun{objects: r.objects, history: r.history, record: op.record, event: event, hooks: hooks, outdated: r.outdated}, err
+}
+
+// perform takes op on from its stored step. A step is stored only next to
+// hooks: with none, the objects step is simply repeated.
+func (r *releaser) perform(ctx context.Context, op operation) error {
+	runHooks := func(event release.HookEvent) error {
+		run, err := r.hookRun(op, event)
+		if err == nil {
+			err = run.advance(ctx)
+		}
+		return err
 	}
 	for _, step := range []struct {
 		name, next string
-		hooks      hookRun
+		store      bool
 		do         func() error
 	}{
-		{stepPreHooks, stepObjects, pre, func() error { return p.runHooks(ctx, pre) }},
-		{stepObjects, stepPostHooks, post, func() error {
-			if err := p.clearHooks(ctx, pre); err != nil {
-				return err
-			}
-			return op.objects(len(pre.hooks) > 0)
-		}},
-		{stepPostHooks, stepCleanup, post, func() error { return p.runHooks(ctx, post) }},
+		{stepPreHooks, stepObjects, hasHooks(op.hooksOf, op.pre), func() error { return runHooks(op.pre) }},
+		{stepObjects, stepPostHooks, hasHooks(op.hooksOf, op.post), op.objects},
+		{stepPostHooks, stepCleanup, false, func() error { return runHooks(op.post) }},
 	} {
-		if op.record.note(stepAnnotation) != step.name {
+		if op.record.step() != step.name {
 			continue
 		}
 		if err := step.do(); err != nil {
 			return err
 		}
-		op.record.setNote(stepAnnotation, step.next)
-		if len(step.hooks.hooks) > 0 {
-			if err := p.setStatus(ctx, op.record, op.record.Info.Status, op.record.Info.Description); err != nil {
+		if op.record.moveTo(step.next); step.store {
+			if err := r.history.save(ctx, op.record); err != nil {
 				return err
 			}
 		}
 	}
-	return p.clearHooks(ctx, post)
+	return nil
 }

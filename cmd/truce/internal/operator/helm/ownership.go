@@ -6,9 +6,13 @@ import (
 	"slices"
 	"strings"
 
+	release "helm.sh/helm/v4/pkg/release/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/truce-k8s/truce/cmd/truce/internal/operator"
 )
 
 const (
@@ -19,18 +23,38 @@ const (
 	policyAnnotation           = "helm.sh/resource-policy"
 )
 
-// marked returns o as it is sent: in its namespace, with Helm's marks and operator-sdk's.
-func (p *pass) marked(o object, at target) *unstructured.Unstructured {
+// owner is the resource that a release is for.
+type owner struct {
+	controller *operator.Controller
+	cr         *unstructured.Unstructured
+	// namespace is the release's. Its name is the resource's.
+	namespace, chartName string
+}
+
+func (w *owner) isDeleted() bool { return w.cr.GetDeletionTimestamp() != nil }
+
+func (w *owner) reference() []metav1.OwnerReference {
+	return []metav1.OwnerReference{*metav1.NewControllerRef(w.cr, w.cr.GroupVersionKind())}
+}
+
+// owned returns o in its namespace, with the marks that operator-sdk gives whatever it parses.
+func (w *owner) owned(o object, at target) *unstructured.Unstructured {
 	obj := o.content()
 	obj.SetNamespace(at.namespace)
-	obj.SetLabels(with(obj.GetLabels(), map[string]string{managedByLabel: "Helm", chartLabel: p.chartName}))
-	obj.SetAnnotations(with(obj.GetAnnotations(), map[string]string{releaseNameAnnotation: p.cr.GetName(), releaseNamespaceAnnotation: p.namespace}))
+	obj.SetLabels(with(obj.GetLabels(), map[string]string{chartLabel: w.chartName}))
 	// The garbage collector may at once remove what a resource that is being deleted owns.
-	if p.controller.CanReference(p.cr, at.namespace) && !isKept(obj) && !outlivesRelease(o) && p.cr.GetDeletionTimestamp() == nil {
-		obj.SetOwnerReferences([]metav1.OwnerReference{*metav1.NewControllerRef(p.cr, p.cr.GroupVersionKind())})
+	if w.controller.CanReference(w.cr, at.namespace) && !isKept(obj) && !outlivesRelease(obj) && !w.isDeleted() {
+		obj.SetOwnerReferences(w.reference())
 	} else {
-		p.controller.AnnotateOwner(p.cr, obj)
+		w.controller.AnnotateOwner(w.cr, obj)
 	}
+	return obj
+}
+
+// withHelmMarks gives obj what Helm adds to the objects that it writes.
+func (w *owner) withHelmMarks(obj *unstructured.Unstructured) *unstructured.Unstructured {
+	obj.SetLabels(with(obj.GetLabels(), map[string]string{managedByLabel: "Helm"}))
+	obj.SetAnnotations(with(obj.GetAnnotations(), map[string]string{releaseNameAnnotation: w.cr.GetName(), releaseNamespaceAnnotation: w.namespace}))
 	return obj
 }
 
@@ -46,24 +70,36 @@ func isKept(obj metav1.Object) bool {
 	return strings.EqualFold(strings.TrimSpace(obj.GetAnnotations()[policyAnnotation]), "keep")
 }
 
+var dataKinds = []schema.GroupKind{crdKind, {Kind: "Namespace"}, {Kind: "PersistentVolume"}, {Kind: "PersistentVolumeClaim"}}
+
+// holdsData reports whether deleting an object of a kind would take users' data along.
+func holdsData(kind schema.GroupVersionKind) bool {
+	return slices.Contains(dataKinds, kind.GroupKind())
+}
+
+// outlivesRelease reports whether obj is a hook's object that is not deleted with its release.
+func outlivesRelease(obj *unstructured.Unstructured) bool {
+	return holdsData(obj.GroupVersionKind()) && obj.GetAnnotations()[release.HookAnnotation] != ""
+}
+
 // owns reports whether obj names the resource as its owner.
-func (p *pass) owns(obj metav1.Object) bool {
-	return slices.Contains(p.controller.Owners(obj), client.ObjectKeyFromObject(p.cr))
+func (w *owner) owns(obj metav1.Object) bool {
+	return slices.Contains(w.controller.Owners(obj), client.ObjectKeyFromObject(w.cr))
 }
 
 // inRelease reports whether a live object is marked as the release's.
-func (p *pass) inRelease(live metav1.Object) bool {
+func (w *owner) inRelease(live metav1.Object) bool {
 	annotations := live.GetAnnotations()
 	if name := annotations[releaseNameAnnotation]; name != "" {
-		return name == p.cr.GetName() && annotations[releaseNamespaceAnnotation] == p.namespace
+		return name == w.cr.GetName() && annotations[releaseNamespaceAnnotation] == w.namespace
 	}
-	return p.owns(live)
+	return w.owns(live)
 }
 
 // mayWrite refuses a live object that is someone else's. One with no marks is
 // ours only if the deployed revision has it: then losing them is drift.
-func (p *pass) mayWrite(live *unstructured.Unstructured, at target, deployed bool) error {
-	if live == nil || p.inRelease(live) {
+func (w *owner) mayWrite(live *unstructured.Unstructured, at target, deployed bool) error {
+	if live == nil || w.inRelease(live) {
 		return nil
 	}
 	annotations := live.GetAnnotations()
@@ -74,5 +110,5 @@ func (p *pass) mayWrite(live *unstructured.Unstructured, at target, deployed boo
 		return nil
 	}
 	return rejection{fmt.Errorf("%s exists and is not part of this release: delete it, or hand it over with the annotations %s=%s and %s=%s",
-		at, releaseNameAnnotation, p.cr.GetName(), releaseNamespaceAnnotation, p.namespace)}
+		at, releaseNameAnnotation, w.cr.GetName(), releaseNamespaceAnnotation, w.namespace)}
 }

@@ -15,8 +15,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/truce-k8s/truce/cmd/truce/internal/operator"
+	"github.com/truce-k8s/truce/cmd/truce/internal/operator/operatortest"
 	"github.com/truce-k8s/truce/trucetest"
 )
 
@@ -51,7 +53,7 @@ items:
 	s.setSpec(values{"color": "red", "extra": "x"})
 	s.awaitCondition(deployedType, "True UpgradeSuccessful: The site is red.")
 	s.await(services, "web")
-	s.setSpec(values{})
+	s.setSpec(values{"color": "blue"})
 	s.awaitRevision(3)
 	s.wantRevisions("2 superseded", "3 deployed")
 	equal(t, "data", field(s.find(configMaps, "web"), "data"), "map[color:blue]")
@@ -77,7 +79,7 @@ func TestRivalAnnotationsBeforeEveryWriteCauseNoError(t *testing.T) {
 	s.start()
 	s.awaitRevision(1)
 	s.wantRevisions("1 deployed")
-	equal(t, "applies", s.Count(trucetest.Match{Verbs: trucetest.Patch}), 2)
+	equal(t, "creations of the Deployment", s.Count(trucetest.Match{Verbs: trucetest.Create, Resource: "deployments"}), 1)
 	s.NoErrors()
 }
 
@@ -244,7 +246,7 @@ func TestARejectedUpgradeChangesNothing(t *testing.T) {
 	s := newSite(t, webChart)
 	s.install(nil)
 	config := s.find(configMaps, "web")
-	for spec, cause := range map[any]string{int64(-1): "spec.replicas: Invalid value: -1", "many": "expected numeric"} {
+	for spec, cause := range map[any]string{int64(-1): "spec.replicas: Invalid value: -1", "many": "cannot unmarshal string"} {
 		s.setSpec(values{"replicas": spec, "color": "red"})
 		s.awaitCondition(releaseFailed, "True UpgradeError", cause)
 	}
@@ -273,7 +275,7 @@ func TestAFailingUpgradeIsRolledBackAndRetriedUnderOneNumber(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, plus(webChart, files{"templates/service.yaml": badService}))
 	s.install(nil)
-	third := s.PauseRequest(trucetest.Match{Verbs: trucetest.Patch, Resource: "services", Nth: 3})
+	third := s.PauseRequest(trucetest.Match{Verbs: trucetest.Create, Resource: "services", Nth: 3})
 	s.setSpec(values{"port": int64(99999), "color": "red", "extra": "x"})
 	s.awaitCondition(releaseFailed, "UpgradeError", "Invalid value: 99999")
 	third.Wait()
@@ -309,7 +311,7 @@ func TestAFailedInstallKeepsItsPasswordAndLeavesNothingBehind(t *testing.T) {
 	s.create(values{"port": int64(99999)})
 	s.awaitCondition(releaseFailed, "InstallError", "Invalid value: 99999")
 	first := field(s.find(secretKind, "web"), "data")
-	retry := s.PauseRequest(trucetest.Match{Verbs: trucetest.Patch, Resource: "services"})
+	retry := s.PauseRequest(trucetest.Match{Verbs: trucetest.Create, Resource: "services"})
 	retry.Wait()
 	equal(t, "the password after a retry", field(s.find(secretKind, "web"), "data"), first)
 	retry.Open()
@@ -324,12 +326,84 @@ func TestAServerErrorIsRetriedWithNoRollback(t *testing.T) {
 	s := newSite(t, webChart)
 	s.install(nil)
 	outage := s.FailRequest(trucetest.Match{Verbs: trucetest.Patch, Resource: "deployments", Times: trucetest.Forever}, http.StatusServiceUnavailable)
-	s.setSpec(values{"color": "red"})
+	s.setSpec(values{"color": "red", "replicas": int64(2)})
 	s.awaitCondition(releaseFailed, "UpgradeError")
 	s.wantRevisions("1 deployed", "2 pending-upgrade")
 	equal(t, "the color", field(s.find(configMaps, "web"), "data.color"), "red")
 	outage.Remove()
 	s.awaitRevision(2)
+}
+
+func TestAPermanent500RollsBackAndDriftIsStillRepaired(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, webChart)
+	s.install(nil)
+	s.FailRequest(trucetest.Match{Verbs: trucetest.Patch, Resource: "deployments", Times: trucetest.Forever}, http.StatusInternalServerError)
+	s.setSpec(values{"color": "red", "replicas": int64(2)})
+	s.wantRevisions("1 deployed", "2 failed")
+	must(t, s.Client.Delete(t.Context(), s.find(configMaps, "web")))
+	s.awaitField(configMaps, "web", "data.color", "blue")
+}
+
+func TestAnUpgradeIsFinishedBeforeTheNextSoThatItsFieldsAreDropped(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, plus(webChart, files{"templates/hook.yaml": `{{ if .Values.extra }}` + jobHook("verify", "helm.sh/hook: post-upgrade") + `{{ end }}`}))
+	s.install(nil)
+	s.setSpec(values{"extra": "x"})
+	s.await(jobs, "verify")
+	s.setSpec(values{"color": "red"})
+	s.awaitCondition(ready, "post-upgrade hook")
+	s.finishJob("verify", true)
+	s.awaitRevision(3)
+	equal(t, "data", field(s.find(configMaps, "web"), "data"), "map[color:red]")
+}
+
+func TestACorrectedInstallPassesAnImmutableFieldAndKeepsVolumes(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, files{"templates/service.yaml": badService, "templates/all.yaml": `
+{apiVersion: v1, kind: ConfigMap, metadata: {name: web}, immutable: true, data: {port: "{{ .Values.port }}"}}
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata: {name: data, labels: {"port-{{ .Values.port }}": open}}
+spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}`})
+	claims := corev1.SchemeGroupVersion.WithKind("PersistentVolumeClaim")
+	s.start()
+	s.create(values{"port": int64(99999)})
+	s.awaitCondition(releaseFailed, "InstallError")
+	claim := s.await(claims, "data")
+	s.setSpec(values{"port": int64(80)})
+	s.awaitRevision(1)
+	equal(t, "the immutable ConfigMap", field(s.find(configMaps, "web"), "data.port"), "80")
+	now := s.find(claims, "data")
+	equal(t, "the claim", []string{string(now.GetUID()), now.GetLabels()["port-80"], now.GetLabels()["port-99999"]}, []string{string(claim.GetUID()), "open", ""})
+}
+
+func TestAnUnrelatedCRDUpgradesNothing(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, plus(randomChart, files{
+		"templates/kept.yaml": `
+{apiVersion: v1, kind: Secret, metadata: {name: kept}, data: {key: {{ dig "data" "key" (randAlphaNum 12 | b64enc) (lookup "v1" "Secret" .Release.Namespace "kept") }}}}`,
+		"templates/sum.yaml": `
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: web}
+data:
+  sum: {{ include "web/templates/kept.yaml" . | sha256sum | quote }}
+  related: {{ .Capabilities.APIVersions.Has (print .Release.Namespace ".example.com/v1/Related") | quote }}`,
+	}))
+	s.install(nil)
+	addCRD := func(kind string) {
+		gvk := schema.GroupVersionKind{Group: s.Namespace + ".example.com", Version: "v1", Kind: kind}
+		must(t, s.Client.Create(t.Context(), operatortest.CRD(gvk, "Namespaced")))
+		s.Eventually(func() error { _, err := s.Client.RESTMapper().RESTMapping(gvk.GroupKind(), "v1"); return err })
+		s.restart()
+		s.awaitPass()
+	}
+	addCRD("Unrelated")
+	s.wantRevisions("1 deployed")
+	addCRD("Related")
+	s.awaitField(configMaps, "web", "data.related", "true")
 }
 
 func TestForce(t *testing.T) {
@@ -345,7 +419,7 @@ func TestForce(t *testing.T) {
 		s.awaitRevision(2)
 
 		s.annotate(upgradeForceAnnotation, "perhaps")
-		s.setSpec(values{})
+		s.setSpec(values{"color": "blue"})
 		s.awaitField(configMaps, "web", "data", "map[color:blue]")
 	})
 	chart := plus(webChart, files{
@@ -359,10 +433,10 @@ func TestForce(t *testing.T) {
 			s.cr.SetAnnotations(files{rollbackForceAnnotation: force})
 			s.install(values{"wait": int64(100)})
 			s.setSpec(values{"wait": int64(1)})
-			s.await(jobs, "verify")
-			// No apply removes this, and minReadySeconds must stay below it.
+			s.awaitCondition(ready, "post-upgrade hook")
+			// No patch removes this, and minReadySeconds must stay below it.
 			s.mergePatch(s.find(deployments, "web"), "rival", `{"spec": {"progressDeadlineSeconds": 10}}`)
-			failed := s.PauseResponse(trucetest.Match{Verbs: trucetest.Update, Resource: "secrets", Nth: 2})
+			failed := s.PauseResponse(trucetest.Match{Verbs: trucetest.Update, Resource: "secrets", Nth: 3})
 			s.finishJob("verify", false)
 			failed.Wait()
 			s.wantRevisions("1 deployed", "2 failed")

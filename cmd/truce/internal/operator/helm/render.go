@@ -9,7 +9,6 @@ import (
 	"text/template"
 
 	"helm.sh/helm/v4/pkg/chart/common"
-	valuesutil "helm.sh/helm/v4/pkg/chart/common/util"
 	chartv2 "helm.sh/helm/v4/pkg/chart/v2"
 	chartutil "helm.sh/helm/v4/pkg/chart/v2/util"
 	"helm.sh/helm/v4/pkg/engine"
@@ -24,8 +23,12 @@ type renderer struct {
 	values          map[string]any
 	capabilities    *common.Capabilities
 	name, namespace string
-	lookup          func(apiVersion, kind, namespace, name string) (map[string]any, error)
+	// lookups is nil for a lookup that finds nothing.
+	lookups *lookups
 }
+
+// inputs digests the chart and the values.
+func (r renderer) inputs() string { return digestOf(r.chart.digest, string(toJSON(r.values))) }
 
 // open returns the chart with the subcharts that the values turn on.
 func (r renderer) open() (*chartv2.Chart, error) {
@@ -36,7 +39,24 @@ func (r renderer) open() (*chartv2.Chart, error) {
 	return c, chartutil.ProcessDependencies(c, runtime.DeepCopyJSON(r.values))
 }
 
-// render returns a revision as Helm would make it. funcs replace template functions.
+// crds returns the objects of the crds folders.
+func (r renderer) crds() ([]object, error) {
+	c, err := r.open()
+	if err != nil {
+		return nil, err
+	}
+	var all []object
+	for _, file := range c.CRDObjects() {
+		objects, err := parseManifest(string(file.File.Data), 0)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", file.Filename, err)
+		}
+		all = append(all, objects...)
+	}
+	return all, nil
+}
+
+// render returns a revision as Helm 3 would make it. funcs replace template functions.
 func (r renderer) render(ctx context.Context, number int, install bool, funcs template.FuncMap) (*release.Release, error) {
 	c, err := r.open()
 	if err != nil {
@@ -45,33 +65,41 @@ func (r renderer) render(ctx context.Context, number int, install bool, funcs te
 	if wanted, server := c.Metadata.KubeVersion, r.capabilities.KubeVersion.Version; wanted != "" && !suits(wanted, server) {
 		return nil, fmt.Errorf("the chart needs Kubernetes %s, and the server is %s", wanted, server)
 	}
-	options := common.ReleaseOptions{Name: r.name, Namespace: r.namespace, Revision: number, IsInstall: install, IsUpgrade: !install}
-	values, err := valuesutil.ToRenderValues(c, r.values, options, r.capabilities)
-	if err != nil {
+	values := runtime.DeepCopyJSON(r.values)
+	if err := addDefaults(c, values); err != nil {
 		return nil, err
 	}
-	custom := template.FuncMap{"lookup": r.lookup}
-	maps.Copy(custom, funcs)
-	files, err := engine.Engine{CustomTemplateFuncs: custom}.RenderWithContext(ctx, c, values)
+	if err := validate(c, values); err != nil {
+		return nil, err
+	}
+	custom := template.FuncMap{}
+	if maps.Copy(custom, funcs); r.lookups != nil {
+		custom["lookup"] = r.lookups.function(ctx, r.capabilities.APIVersions)
+	}
+	files, err := engine.Engine{CustomTemplateFuncs: custom}.RenderWithContext(ctx, c, common.Values{
+		"Values": common.Values(values), "Capabilities": r.capabilities,
+		"Release": map[string]any{"Name": r.name, "Namespace": r.namespace, "Revision": number, "IsInstall": install, "IsUpgrade": !install, "Service": "Helm"},
+	})
 	if err != nil {
 		return nil, err
 	}
 	notes := files[path.Join(c.Name(), "templates", "NOTES.txt")]
 	maps.DeleteFunc(files, func(name, _ string) bool { return strings.HasSuffix(name, "NOTES.txt") })
-	hooks, documents, err := releaseutil.SortManifests(files, nil, releaseutil.InstallOrder)
+	hooks, documents, err := releaseutil.SortManifests(files, nil, helm3Order(releaseutil.InstallOrder))
 	if err != nil {
 		return nil, err
 	}
+	// Documents are trimmed as by Helm 3, whose text operator-sdk compares if it takes the release back.
+	for _, hook := range hooks {
+		hook.Manifest = strings.TrimSpace(hook.Manifest)
+	}
 	var manifest strings.Builder
 	for _, document := range documents {
-		// Trimmed as by Helm 3, whose text operator-sdk compares if it takes the release back.
 		fmt.Fprintf(&manifest, "---\n%s%s\n%s\n", sourceComment, document.Name, strings.TrimSpace(document.Content))
 	}
 	return &release.Release{
 		Name: r.name, Namespace: r.namespace, Version: number,
-		Chart: c, Config: r.values, Manifest: manifest.String(), Hooks: hooks,
-		Info:        &release.Info{Notes: notes},
-		ApplyMethod: string(release.ApplyMethodServerSideApply),
+		Chart: c, Config: r.values, Manifest: manifest.String(), Hooks: hooks, Info: &release.Info{Notes: notes},
 	}, nil
 }
 

@@ -1,69 +1,103 @@
 package helm
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"time"
 
 	"helm.sh/helm/v4/pkg/release/common"
 	release "helm.sh/helm/v4/pkg/release/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/truce-k8s/truce/cmd/truce/internal/operator"
 )
 
-// rollOut takes a pending revision to its end, as deployed or failed. It stays
-// pending while a hook runs, and after a failure that is not the release's fault.
-// deployed is nil for an install. changes, from [pass.plan], save reading again.
-func (p *pass) rollOut(ctx context.Context, next, deployed *revision, changes map[int]change) error {
-	p.midway = true
+// deployOperation returns an install if deployed is nil, or else an upgrade, without its objects step.
+func deployOperation(next, deployed *revision) operation {
+	if deployed == nil {
+		return operation{record: next, hooksOf: next.Release, pre: release.HookPreInstall, post: release.HookPostInstall}
+	}
+	return operation{record: next, hooksOf: next.Release, pre: release.HookPreUpgrade, post: release.HookPostUpgrade}
+}
+
+// rollOut takes a pending revision to its end, as deployed or failed. It stays pending while
+// a hook runs, and after a failure that is not the release's fault. deployed is nil for an install.
+func (r *releaser) rollOut(ctx context.Context, next, deployed *revision) error {
+	r.state.midway = true
 	if next.status() == common.StatusPendingRollback && deployed != nil {
-		return releaseFailure(deployed, p.rollBack(ctx, next, deployed))
+		return releaseFailure(deployed, r.rollBack(ctx, next, deployed))
 	}
-	op := operation{record: next, hooksOf: next.Release, pre: release.HookPreInstall, post: release.HookPostInstall}
-	done := "Install complete"
-	if deployed != nil {
-		op.pre, op.post, done = release.HookPreUpgrade, release.HookPostUpgrade, "Upgrade complete"
+	op := deployOperation(next, deployed)
+	op.objects = func() error { return r.deploy(ctx, next, deployed) }
+	err := r.perform(ctx, op)
+	r.objects.absent = nil
+	if r.endsAttempt(ctx, err) {
+		err = r.giveUp(ctx, next, deployed, err)
 	}
-	op.objects = func(hooked bool) error {
-		if hooked {
-			changes = nil
-		}
-		return p.deploy(ctx, next, deployed, changes)
-	}
-	if err := p.perform(ctx, op); isRejection(err) {
-		return releaseFailure(deployed, p.giveUp(ctx, next, deployed, err))
-	} else if err != nil {
+	if err != nil {
 		return releaseFailure(deployed, err)
 	}
 
-	next.setNote(attemptAnnotation, "")
-	next.setNote(stepAnnotation, "")
-	if err := p.setStatus(ctx, next, common.StatusDeployed, done); err != nil {
+	done := "Install complete"
+	if deployed != nil {
+		done = "Upgrade complete"
+	}
+	for _, h := range next.Hooks {
+		if slices.Contains(h.Events, op.pre) || slices.Contains(h.Events, op.post) {
+			h.LastRun = release.HookExecution{StartedAt: next.Info.LastDeployed, CompletedAt: time.Now(), Phase: release.HookPhaseSucceeded}
+		}
+	}
+	next.annotate(attemptAnnotation, "")
+	next.moveTo("")
+	if err := r.history.setStatus(ctx, next, common.StatusDeployed, done); err != nil {
 		return err
 	}
-	p.midway, p.deployed = false, p.summarize(next)
-	p.log.Info(done, "revision", next.Version, "chart", next.Chart.Name()+"-"+next.Chart.Metadata.Version)
-	return p.tidy(ctx, next)
+	r.state.midway = false
+	r.setDeployed(next)
+	log.FromContext(ctx).Info(done, "revision", next.Version, "chart", next.Chart.Name()+"-"+next.Chart.Metadata.Version)
+	return r.history.tidy(ctx, next, r.watch.maxHistory)
 }
 
-func (p *pass) deploy(ctx context.Context, next, deployed *revision, changes map[int]change) error {
-	before, err := p.index(objectsOf(deployed))
+// endsAttempt reports whether err, which can be nil, fails an attempt. An outdated one is not worth a retry.
+func (r *releaser) endsAttempt(ctx context.Context, err error) bool {
+	return isRejection(err) || r.outdated && err != nil && ctx.Err() == nil && !errors.As(err, &waiting{}) && !errors.As(err, &storageError{})
+}
+
+// endOutdated makes way for a new attempt. An upgrade that may have changed objects is
+// first taken to its end, as by Helm: the next patches are made from what it leaves.
+func (r *releaser) endOutdated(ctx context.Context, attempt, deployed *revision) error {
+	op := deployOperation(attempt, deployed)
+	untouched := attempt.step() == stepPreHooks && hasHooks(attempt.Release, op.pre) && attempt.status() != common.StatusPendingRollback
+	if untouched || deployed == nil && attempt.step() != stepPostHooks {
+		run, _ := r.hookRun(op, op.pre) // Hooks that do not parse are not running.
+		return run.awaitRunning(ctx)
+	}
+	err := r.rollOut(ctx, attempt, deployed)
+	if err != nil && attempt.status() == common.StatusFailed && !errors.As(err, &storageError{}) {
+		log.FromContext(ctx).Info("The attempt for an earlier spec failed", "cause", r.secrets.hide(err.Error()))
+		return nil
+	}
+	return err
+}
+
+func (r *releaser) deploy(ctx context.Context, next, deployed *revision) error {
+	previous, err := r.objects.index(objectsOf(deployed))
 	if err != nil {
 		return err
 	}
-	for i, o := range next.objects {
-		c, ok := changes[i]
-		if !ok {
-			if c, err = p.prepare(ctx, o, before); err != nil {
-				return err
-			}
-		}
-		if deployed != nil && p.forcesUpgrade() {
-			err = p.replace(ctx, c)
-		} else {
-			err = p.apply(ctx, c)
-		}
+	for _, o := range next.objects {
+		ch, err := r.objects.prepare(ctx, o, previous)
 		if err != nil {
+			return err
+		}
+		if deployed == nil && ch.live != nil && ch.live.GetDeletionTimestamp() != nil {
+			return waiting{what: fmt.Sprintf("an earlier %s to be deleted", ch.at), unwatched: true}
+		}
+		if err := r.objects.write(ctx, ch, deployed != nil && r.forcesUpgrade()); err != nil {
 			return err
 		}
 	}
@@ -71,76 +105,67 @@ func (p *pass) deploy(ctx context.Context, next, deployed *revision, changes map
 		return nil
 	}
 	// An object that has become a hook is the hook's from now on.
-	spare, err := everythingOf([]*revision{next})
-	if err == nil {
-		_, err = p.prune(ctx, deployed.objects, spare)
-	}
-	return err
+	return r.objects.prune(ctx, deployed.objects, everythingOf(next))
 }
 
 // giveUp ends an attempt that cause has stopped. A failed install keeps its
 // objects, which may hold data by now; a failed upgrade is rolled back.
-func (p *pass) giveUp(ctx context.Context, attempt, deployed *revision, cause error) error {
-	if deployed != nil && attempt.note(stepAnnotation) != stepPreHooks {
-		attempt.begin(stepPreHooks)
-		if err := p.setStatus(ctx, attempt, common.StatusPendingRollback, cause.Error()); err != nil {
-			return errors.Join(cause, err)
-		}
-		return p.rollBack(ctx, attempt, deployed)
+func (r *releaser) giveUp(ctx context.Context, attempt, deployed *revision, cause error) error {
+	if deployed == nil {
+		return r.markFailed(ctx, attempt, cause)
 	}
-	if err := p.setStatus(ctx, attempt, common.StatusFailed, cause.Error()); err != nil {
+	attempt.begin(stepPreHooks)
+	if err := r.history.setStatus(ctx, attempt, common.StatusPendingRollback, cause.Error()); err != nil {
 		return errors.Join(cause, err)
 	}
-	p.midway = false
+	return r.rollBack(ctx, attempt, deployed)
+}
+
+func (r *releaser) markFailed(ctx context.Context, attempt *revision, cause error) error {
+	if err := r.history.setStatus(ctx, attempt, common.StatusFailed, cause.Error()); err != nil {
+		return errors.Join(cause, err)
+	}
+	r.state.midway = false
 	return cause
 }
 
 // rollBack brings back the deployed revision's objects, with no new revision.
 // Once that has ended, it returns why the attempt failed.
-func (p *pass) rollBack(ctx context.Context, attempt, deployed *revision) error {
+func (r *releaser) rollBack(ctx context.Context, attempt, deployed *revision) error {
 	cause := errors.New(attempt.Info.Description)
-	err := p.perform(ctx, operation{
+	err := r.perform(ctx, operation{
 		record: attempt, hooksOf: deployed.Release, pre: release.HookPreRollback, post: release.HookPostRollback,
-		objects: func(bool) error {
-			if err := p.restore(ctx, deployed); err != nil {
+		objects: func() error {
+			if err := r.revert(ctx, attempt, deployed); err != nil {
 				return err
 			}
-			// Hooks stay, for their logs.
-			spare, err := everythingOf([]*revision{deployed})
-			if err == nil {
-				_, err = p.prune(ctx, attempt.objects, spare)
-			}
-			return err
+			return r.objects.prune(ctx, attempt.objects, everythingOf(deployed)) // Hooks stay, for their logs.
 		},
 	})
 	if errors.As(err, &waiting{}) {
 		return err
 	}
 	if err != nil {
-		if cause = fmt.Errorf("%w; and in rolling back: %w", cause, err); !isRejection(err) {
+		if cause = fmt.Errorf("%w; and in rolling back: %w", cause, err); !r.endsAttempt(ctx, err) {
 			return cause
 		}
 	}
-	if err := p.setStatus(ctx, attempt, common.StatusFailed, cause.Error()); err != nil {
-		return errors.Join(cause, err)
-	}
-	p.midway = false
-	return cause
+	return r.markFailed(ctx, attempt, cause)
 }
 
-// restore applies all of a revision's objects. Replacing one would lose others'
-// fields, so rollback-force does that only where an apply is rejected.
-func (p *pass) restore(ctx context.Context, deployed *revision) error {
-	objects, err := p.index(deployed.objects)
+// revert takes objects from their form in attempt back to that in deployed. Replacing
+// one would lose others' fields, so rollback-force does that only where a patch is invalid.
+func (r *releaser) revert(ctx context.Context, attempt, deployed *revision) error {
+	previous, err := r.objects.index(objectsOf(attempt, deployed))
 	if err != nil {
 		return err
 	}
 	var failures []error
 	for _, o := range deployed.objects {
-		c, err := p.prepare(ctx, o, objects)
-		if err == nil {
-			if err = p.apply(ctx, c); isInvalid(err) && operator.BoolAnnotation(p.cr, rollbackForceAnnotation, true) {
-				err = p.replace(ctx, c)
+		ch, err := r.objects.prepare(ctx, o, previous)
+		if err == nil && (ch.live == nil || !bytes.Equal(ch.json, ch.previous.json)) {
+			if err = r.objects.write(ctx, ch, false); apierrors.IsInvalid(err) && operator.BoolAnnotation(r.cr, rollbackForceAnnotation, true) {
+				err = r.objects.write(ctx, ch, true)
 			}
 		}
 		if err != nil && !isRejection(err) {

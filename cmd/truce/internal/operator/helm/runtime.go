@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime/debug"
 	"sync"
 	"time"
 
@@ -34,13 +35,14 @@ type Options struct {
 
 // Runtime returns the runtime of the watches that name a chart.
 func Runtime(options Options) operator.Runtime {
+	memory := newMemoryBudget(debug.SetMemoryLimit(-1))
 	return operator.Runtime{
 		Name:            "helm",
 		Marks:           []string{"chart"},
 		ReconcilePeriod: time.Minute,
 		MetricsAddress:  ":8080",
 		ProbeAddress:    ":8081",
-		Load:            func(e *operator.Entry) (operator.Handler, error) { return load(e, options) },
+		Load:            func(e *operator.Entry) (operator.Handler, error) { return load(e, options, memory) },
 	}
 }
 
@@ -55,14 +57,31 @@ type handler struct {
 
 	controller *operator.Controller
 	server     *serverFacts
-	mirrors    *mirrors
+	informers  *informers
+	memory     *memoryBudget
 
-	mu       sync.Mutex
-	memories map[types.NamespacedName]*memory
+	mu     sync.Mutex
+	states map[types.NamespacedName]*state
 }
 
-func load(e *operator.Entry, options Options) (*handler, error) {
-	h := &handler{Options: options, maxHistory: 10, memories: map[types.NamespacedName]*memory{}}
+// state is what is kept of one resource between reconciles.
+type state struct {
+	uid types.UID
+	// settled identifies the inputs and server for which deployed was last found current.
+	settled string
+	// deployed is nil while there is none, or it has not been read.
+	deployed *summary
+	// midway means that an attempt has begun to change objects, so that differing from deployed is no drift.
+	midway bool
+	// stored has the version of each of the release's Secrets, as of loadedAt and our writes since.
+	stored   map[string]string
+	loadedAt time.Time
+	seen     map[ref]*observation
+	attempts backoff
+}
+
+func load(e *operator.Entry, options Options, memory *memoryBudget) (*handler, error) {
+	h := &handler{Options: options, memory: memory, maxHistory: 10, states: map[types.NamespacedName]*state{}}
 	var (
 		path, dryRun string
 		given        map[string]string
@@ -97,12 +116,12 @@ func load(e *operator.Entry, options Options) (*handler, error) {
 	if err != nil {
 		return nil, err
 	}
-	warning, err := chart.rehearse(h.overrides)
+	warnings, err := chart.check(h.overrides)
 	if err != nil {
 		return nil, fmt.Errorf("chart %s: %w", path, err)
 	}
-	if warning != nil {
-		e.Warnf("chart %s does not render with its default values: %v", path, warning)
+	for _, warning := range warnings {
+		e.Warnf("chart %s %s", path, warning)
 	}
 	return h, nil
 }
@@ -116,7 +135,7 @@ func (h *handler) Setup(ctx context.Context, c *operator.Controller) (operator.P
 	// A new version of the server ends every watch, so no polling is needed to learn of it.
 	reconnected := func() { go h.server.recheck(ctx, h.enqueueAll) }
 	var err error
-	if h.mirrors, err = newMirrors(ctx, c, reconnected); err != nil {
+	if h.informers, err = newInformers(ctx, c, reconnected); err != nil {
 		return operator.Policy{}, err
 	}
 	return operator.Policy{Finalizers: []string{finalizer, legacyFinalizer}, PeriodAnnotation: periodAnnotation}, nil
@@ -126,23 +145,23 @@ func (h *handler) Setup(ctx context.Context, c *operator.Controller) (operator.P
 func (h *handler) Forget(key types.NamespacedName) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	delete(h.memories, key)
+	delete(h.states, key)
 }
 
-func (h *handler) memoryOf(cr *unstructured.Unstructured) *memory {
+func (h *handler) stateOf(cr *unstructured.Unstructured) *state {
 	key := types.NamespacedName{Namespace: cr.GetNamespace(), Name: cr.GetName()}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if m := h.memories[key]; m == nil || m.uid != cr.GetUID() {
-		h.memories[key] = &memory{uid: cr.GetUID(), seen: map[ref]*sighting{}}
+	if m := h.states[key]; m == nil || m.uid != cr.GetUID() {
+		h.states[key] = &state{uid: cr.GetUID(), seen: map[ref]*observation{}}
 	}
-	return h.memories[key]
+	return h.states[key]
 }
 
 func (h *handler) enqueueAll() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	for key := range h.memories {
+	for key := range h.states {
 		h.controller.Enqueue(key, 0)
 	}
 }

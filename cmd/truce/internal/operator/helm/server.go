@@ -18,11 +18,16 @@ import (
 // installs then shares one discovery.
 const recent = 5 * time.Second
 
+// helmVersion is what .Capabilities shows under operator-sdk 1.42.
+const helmVersion = "v3.18"
+
 // facts are what a chart can ask of the server through .Capabilities.
 type facts struct {
 	capabilities *common.Capabilities
-	digest       string
-	askedAt      time.Time
+	// packed is capabilities as a revision stores them.
+	packed  []byte
+	digest  string
+	askedAt time.Time
 }
 
 // serverFacts keeps the facts, which several requests go into.
@@ -89,15 +94,14 @@ func (s *serverFacts) ask(ctx context.Context, previous *facts) (*facts, error) 
 	}
 	slices.Sort(apis)
 	apis = slices.Compact(apis)
-	return &facts{
-		capabilities: &common.Capabilities{
-			KubeVersion: common.KubeVersion{Version: version.GitVersion, Major: version.Major, Minor: version.Minor},
-			APIVersions: apis,
-			HelmVersion: common.DefaultCapabilities.HelmVersion,
-		},
-		digest:  digestOf(append([]string{version.GitVersion}, apis...)...),
-		askedAt: askedAt,
-	}, nil
+	return newFacts(common.KubeVersion{Version: version.GitVersion, Major: version.Major, Minor: version.Minor}, apis, askedAt)
+}
+
+func newFacts(version common.KubeVersion, apis []string, askedAt time.Time) (*facts, error) {
+	capabilities := &common.Capabilities{KubeVersion: version, APIVersions: apis}
+	capabilities.HelmVersion.Version = helmVersion
+	packed, err := pack(capabilities)
+	return &facts{capabilities: capabilities, packed: packed, digest: digestOf(append([]string{version.Version}, apis...)...), askedAt: askedAt}, err
 }
 
 // recheck asks again, and calls changed if the answer is another.

@@ -20,6 +20,7 @@ const (
 	ready          = "Ready"
 
 	reconcileError = "ReconcileError"
+	uninstallError = "UninstallError"
 
 	// maxUnready is how many objects the Ready condition names.
 	maxUnready = 5
@@ -50,30 +51,31 @@ func releaseFailure(deployed *revision, err error) error {
 	}
 }
 
-// summary is what passes need of the deployed revision.
+// summary is what reconciles need of the deployed revision.
 type summary struct {
 	number    int
 	install   bool
 	chartName string
-	objects   []object
+	// objects has each once, in its last form.
+	objects []object
 	// notes and manifest have their secrets hidden.
 	notes, manifest string
 	// secrets are those that an error about one of objects could quote.
 	secrets []string
 }
 
-func (p *pass) summarize(r *revision) *summary {
+func summarize(r *revision, objects []object, s *secrets) *summary {
 	return &summary{
-		number: r.Version, install: isInstall(r.Release), chartName: r.Chart.Name(), objects: r.objects,
-		notes: p.secrets.publicNotes(r), manifest: p.secrets.publicManifest(r),
-		secrets: p.secrets.within(r.Manifest),
+		number: r.Version, install: isInstall(r.Release), chartName: r.Chart.Name(), objects: objects,
+		notes: s.publicNotes(r), manifest: s.publicManifest(r),
+		secrets: s.within(r.Manifest),
 	}
 }
 
-// report is what a pass has to tell.
+// report is what a reconcile has to tell.
 type report struct {
 	failure, driftErr error
-	waiting           string
+	waiting           *waiting
 	unready           []unreadiness
 }
 
@@ -83,18 +85,18 @@ type unreadiness struct {
 	why    string
 }
 
-func (p *pass) writeSynced(s operator.Status, r report) {
+func (rc *reconcile) writeSynced(s operator.Status, r report) {
 	s.Observe()
 	s.SetCondition(operator.Condition{Type: initialized, Status: metav1.ConditionTrue})
 	// With none, what status has stays: it names what to delete if the release's Secrets are lost.
-	if d := p.deployed; d != nil {
-		s.Fields["deployedRelease"] = map[string]any{"name": p.cr.GetName(), "namespace": p.namespace, "revision": int64(d.number), "manifest": d.manifest}
+	if d := rc.state.deployed; d != nil {
+		s.Fields["deployedRelease"] = map[string]any{"name": rc.cr.GetName(), "namespace": rc.namespace, "revision": int64(d.number), "manifest": d.manifest}
 		reason := "UpgradeSuccessful"
 		if d.install {
 			reason = "InstallSuccessful"
 		}
 		// While the spec is not what is deployed, this is no verdict on its generation.
-		if r.failure == nil && r.waiting == "" || s.Condition(deployedType) == nil {
+		if r.failure == nil && r.waiting == nil || s.Condition(deployedType) == nil {
 			s.SetCondition(operator.Condition{Type: deployedType, Status: metav1.ConditionTrue, Reason: reason, Message: d.notes})
 		}
 	}
@@ -102,15 +104,15 @@ func (p *pass) writeSynced(s operator.Status, r report) {
 	s.SetCondition(readiness(r))
 }
 
-func (p *pass) writeFinalized(s operator.Status, r report) {
+func (rc *reconcile) writeFinalized(s operator.Status, r report) {
 	s.Observe()
 	writeFailures(s, r)
 	condition := readiness(r)
-	if r.failure == nil && r.waiting == "" {
+	if r.failure == nil && r.waiting == nil {
 		delete(s.Fields, "deployedRelease")
 		condition = operator.Condition{Type: ready, Status: metav1.ConditionFalse, Reason: "Uninstalled"}
 	}
-	if r.failure == nil && (r.waiting == "" || p.removing) {
+	if r.failure == nil && (r.waiting == nil || r.waiting.removal) {
 		s.SetCondition(operator.Condition{Type: deployedType, Status: metav1.ConditionFalse, Reason: "UninstallSuccessful", Message: condition.Message})
 	}
 	s.SetCondition(condition)
@@ -134,8 +136,8 @@ func writeFailures(s operator.Status, r report) {
 func readiness(r report) operator.Condition {
 	c := operator.Condition{Type: ready, Status: metav1.ConditionFalse, Reason: "Progressing"}
 	switch err := cmp.Or(r.failure, r.driftErr); {
-	case r.waiting != "":
-		c.Message = r.waiting
+	case r.waiting != nil:
+		c.Message = r.waiting.Error()
 	case err != nil:
 		failure, _ := errors.AsType[releaseError](err)
 		c.Reason, c.Message = cmp.Or(failure.reason, reconcileError), err.Error()

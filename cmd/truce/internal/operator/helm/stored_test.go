@@ -1,8 +1,18 @@
 package helm
 
 import (
+	"context"
 	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
 	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/truce-k8s/truce/cmd/truce/internal/operator"
 	"github.com/truce-k8s/truce/trucetest"
@@ -38,7 +48,7 @@ func TestWhatAnotherVersionHasStoredIsTolerated(t *testing.T) {
 		s.start()
 	}
 
-	stallAt(trucetest.Match{Verbs: trucetest.Patch, Resource: "configmaps"}, func() {
+	stallAt(trucetest.Match{Verbs: trucetest.Create, Resource: "configmaps"}, func() {
 		// The hook tells a finished install from objects that the repair of drift has made.
 		writeFiles(t, s.dir, files{"chart/templates/hook.yaml": `{apiVersion: v1, kind: ServiceAccount, metadata: {name: done, annotations: {helm.sh/hook: post-install}}}`})
 		s.start()
@@ -52,4 +62,76 @@ func TestWhatAnotherVersionHasStoredIsTolerated(t *testing.T) {
 	stallAt(trucetest.Match{Verbs: trucetest.Delete, Resource: "configmaps"}, func() { must(t, s.Client.Delete(t.Context(), s.cr)) })
 	s.awaitGone(s.cr.GroupVersionKind(), "web")
 	equal(t, "the ConfigMap", field(s.find(configMaps, "web"), "metadata.name"), "no object")
+}
+
+// newStoredSite restores what the binary of 92e6aea, which wrote by server-side apply, stored for
+// testdata/stored-by-apply/chart. The resource web has two revisions, and busy waits for a hook.
+func newStoredSite(t *testing.T) *site {
+	t.Helper()
+	s := newSite(t, nil)
+	must(t, os.RemoveAll(filepath.Join(s.dir, "chart")))
+	must(t, os.CopyFS(filepath.Join(s.dir, "chart"), os.DirFS("testdata/stored-by-apply/chart")))
+	data, err := os.ReadFile("testdata/stored-by-apply/objects.jsonl")
+	must(t, err)
+	// The names of releases' namespaces are packed in their Secrets, so these tests take turns in one.
+	s.Namespace, s.options.Namespaces = "stored", []string{"stored"}
+	s.cr.SetNamespace(s.Namespace)
+	must(t, client.IgnoreAlreadyExists(s.Client.Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: s.Namespace}})))
+	t.Cleanup(func() {
+		s.Stop()
+		ctx := context.WithoutCancel(t.Context())
+		for _, kind := range []schema.GroupVersionKind{s.cr.GroupVersionKind(), secretKind, configMaps, deployments, jobs} {
+			must(t, s.Client.DeleteAllOf(ctx, operator.NewObject(kind), client.InNamespace(s.Namespace), client.PropagationPolicy("Background")))
+		}
+		for _, name := range []string{"web", "busy"} {
+			s.cr.SetName(name)
+			must(t, s.Client.Patch(ctx, s.cr, client.RawPatch(types.MergePatchType, []byte(`{"metadata": {"finalizers": null}}`))))
+		}
+	})
+	uids := map[string]string{}
+	for line := range strings.Lines(string(data)) {
+		for old, restored := range uids {
+			line = strings.ReplaceAll(line, old, restored)
+		}
+		stored := fromJSON([]byte(line))
+		obj := stored.DeepCopy()
+		obj.SetResourceVersion("")
+		if obj.GetKind() == "Job" {
+			obj.Object["spec"].(values)["manualSelector"] = true
+		}
+		must(t, s.Client.Create(t.Context(), obj))
+		uids[string(stored.GetUID())] = string(obj.GetUID())
+		s.mergePatch(obj, "restore", string(toJSON(values{"metadata": values{"managedFields": stored.GetManagedFields()}})))
+		if obj.GetKind() == "Site" {
+			obj.Object["status"] = stored.Object["status"]
+			must(t, s.Client.Status().Update(t.Context(), obj))
+		}
+	}
+	return s
+}
+
+func TestReleasesStoredByApplyGoOn(t *testing.T) {
+	s := newStoredSite(t)
+	state := func() (all []*untyped) {
+		return append(all, s.find(secretKind, "web"), s.find(configMaps, "web"), s.find(configMaps, "busy-4fcdca"), s.find(deployments, "web"), s.find(jobs, "busy-migrate"))
+	}
+	before, password := state(), field(s.find(secretKind, "web"), "data.password")
+	s.start()
+	s.awaitPass()
+	equal(t, "the objects", state(), before)
+	equal(t, "creations", s.Count(trucetest.Match{Verbs: trucetest.Create}), 0)
+	s.wantRevisions("1 deployed", "2 pending-upgrade", "1 superseded", "2 deployed")
+
+	s.finishJob("busy-migrate", true)
+	s.awaitField(configMaps, "busy", "data.color", "red")
+	s.awaitGone(configMaps, "busy-4fcdca") // Its name is generated for each revision.
+
+	s.setSpec(values{"color": "green"})
+	s.awaitRevision(3)
+	equal(t, "the ConfigMap", field(s.find(configMaps, "web"), "data"), "map[color:green]")
+	equal(t, "the Secret", field(s.find(secretKind, "web"), "data"), "map[password:"+password+"]")
+	if pod := field(s.find(deployments, "web"), "spec.template.spec.containers"); strings.Contains(pod, "EXTRA") || strings.Contains(pod, "sidecar") {
+		t.Errorf("dropped fields remain: %s", pod)
+	}
+	s.NoErrors()
 }

@@ -1,13 +1,14 @@
+//go:build external
+
 package helm
 
 import (
 	"bytes"
 	"fmt"
-	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
-	"sync"
 	"testing"
 
 	"helm.sh/helm/v4/pkg/release/common"
@@ -16,32 +17,24 @@ import (
 	"helm.sh/helm/v4/pkg/storage/driver"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/types"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/truce-k8s/truce/cmd/truce/internal/operator"
 	"github.com/truce-k8s/truce/trucetest"
 )
 
-// helm3Path builds the real client, which Go then keeps in its cache.
-var helm3Path = sync.OnceValues(func() (string, error) {
-	cmd := exec.Command("go", "tool", "-n", "helm")
-	cmd.Dir, cmd.Stderr = "testdata/helm3", os.Stderr
-	path, err := cmd.Output()
-	return strings.TrimSpace(string(path)), err
-})
-
-// helm3Command returns a command of Helm 3's for the site's namespace.
-func (s *site) helm3Command(args ...string) (*exec.Cmd, *bytes.Buffer) {
+// helmCommand returns a command for the site's namespace. program is helm3 or helm4, in PATH.
+func (s *site) helmCommand(program string, args ...string) (*exec.Cmd, *bytes.Buffer) {
 	s.t.Helper()
-	path, err := helm3Path()
+	path, err := exec.LookPath(program)
 	must(s.t, err)
 	kubeconfig := filepath.Join(s.dir, "kubeconfig")
 	must(s.t, clientcmd.WriteToFile(clientcmdapi.Config{
 		Clusters:       map[string]*clientcmdapi.Cluster{"test": {Server: s.Config.Host, CertificateAuthorityData: s.Config.CAData}},
-		AuthInfos:      map[string]*clientcmdapi.AuthInfo{"test": {ClientCertificateData: s.Config.CertData, ClientKeyData: s.Config.KeyData, Token: s.Config.BearerToken}},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{"test": {ClientCertificateData: s.Config.CertData, ClientKeyData: s.Config.KeyData, Token: s.Config.BearerToken, Impersonate: s.Config.Impersonate.UserName}},
 		Contexts:       map[string]*clientcmdapi.Context{"test": {Cluster: "test", AuthInfo: "test", Namespace: s.Namespace}},
 		CurrentContext: "test",
 	}, kubeconfig))
@@ -54,7 +47,12 @@ func (s *site) helm3Command(args ...string) (*exec.Cmd, *bytes.Buffer) {
 
 func (s *site) helm3(args ...string) string {
 	s.t.Helper()
-	cmd, output := s.helm3Command(args...)
+	return s.run("helm3", args...)
+}
+
+func (s *site) run(program string, args ...string) string {
+	s.t.Helper()
+	cmd, output := s.helmCommand(program, args...)
 	if err := cmd.Run(); err != nil {
 		s.t.Fatalf("helm %s: %v\n%s", strings.Join(args, " "), err, output)
 	}
@@ -73,11 +71,6 @@ func (s *site) markAsTheOriginal(objects ...*untyped) {
 	}
 }
 
-func (s *site) mergePatch(obj *untyped, manager, patch string) {
-	s.t.Helper()
-	must(s.t, s.Client.Patch(s.t.Context(), obj, client.RawPatch(types.MergePatchType, []byte(patch)), client.FieldOwner(manager)))
-}
-
 func TestTakeoverFromHelm3(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, plus(plus(webChart, randomChart), files{
@@ -91,7 +84,7 @@ func TestTakeoverFromHelm3(t *testing.T) {
 	s.markAsTheOriginal(s.find(configMaps, "web"), s.find(deployments, "web"), s.find(secretKind, "web"))
 	config := s.find(configMaps, "web")
 	s.mergePatch(config, "rival", `{"data": {"extra": "drifted"}}`)
-	s.mergePatch(config, anonymous, `{"data": {"extra": "x", "of-another-go-program": "y"}}`)
+	s.mergePatch(config, "Go-http-client", `{"data": {"extra": "x", "of-another-go-program": "y"}}`)
 	deployment, secret := s.find(deployments, "web"), s.find(secretKind, "web")
 	equal(t, "the field manager", deployment.GetManagedFields()[0].Manager, "helm-operator")
 
@@ -151,12 +144,132 @@ func TestHelm3CanTakeAReleaseBack(t *testing.T) {
 	equal(t, "objects", []*untyped{s.find(configMaps, "web"), s.find(deployments, "web")}, []*untyped{nil, nil})
 }
 
+// Each release is one that operator-sdk would leave as it is, or upgrade without end.
+func TestATakeoverWithTheSameInputsWritesToNoObject(t *testing.T) {
+	t.Parallel()
+	const generated = `
+apiVersion: v1
+kind: Secret
+metadata: {name: "{{ .Chart.Name }}"}
+data:
+  password: {{ dig "data" "password" (randAlphaNum 12 | b64enc) (lookup "v1" "Secret" .Release.Namespace .Chart.Name) }}`
+	const checksum = `
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: "{{ .Chart.Name }}-sum"}
+data: {sum: {{ include (print .Template.BasePath "/secret.yaml") . | sha256sum | quote }}, day: {{ now | date "2006-01-02" | quote }}}`
+	const spellings = `
+apiVersion: v1
+kind: Secret
+metadata: {name: plain, creationTimestamp: null}
+stringData: {word: open, empty: null}
+---
+apiVersion: apps/v1
+kind: StatefulSet
+metadata: {name: db, labels: {app.kubernetes.io/managed-by: other}}
+spec:
+  replicas:
+  selector: {matchLabels: {app: db}}
+  volumeClaimTemplates: [{metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1024Mi}}}}]
+  template:
+    metadata: {labels: {app: db}}
+    spec:
+      hostNetwork: false
+      tolerations: []
+      unknown: {field: 1}
+      containers: [{name: db, image: "db:1", imagePullPolicy: "", env: [{name: A, value: ""}, {name: B, value: b}, {name: A, value: a}]}]
+status: {replicas: 0}`
+	for name, test := range map[string]struct {
+		chart files
+		spec  values
+	}{
+		"with generated values, also in a subchart": {chart: files{
+			"templates/secret.yaml": generated, "templates/sum.yaml": checksum,
+			"charts/sub/Chart.yaml":            "{apiVersion: v2, name: sub, version: 1.0.0}",
+			"charts/sub/templates/secret.yaml": generated, "charts/sub/templates/sum.yaml": checksum,
+		}},
+		"with what the server spells another way": {chart: plus(webChart, files{"templates/spellings.yaml": spellings})},
+		"with a value that changes no object":     {chart: webChart, spec: values{"unused": true}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := newSite(t, test.chart)
+			s.create(test.spec)
+			s.helm3("install", "web", "./chart")
+			objects, err := parseManifest(s.helm3("get", "manifest", "web"), 1)
+			must(t, err)
+			for i, o := range objects {
+				live := s.find(o.kind, o.name)
+				if i == len(objects)-1 {
+					live.SetAnnotations(nil) // As when operator-sdk has created it again.
+				}
+				s.markAsTheOriginal(live)
+			}
+			if plan := s.plan(); plan.Changes() {
+				t.Errorf("the plan is %+v", plan)
+			}
+			s.start()
+			s.awaitRevision(1)
+			s.awaitPass()
+			s.wantRevisions("1 deployed")
+			equal(t, "writes", slices.DeleteFunc(s.Requests(writes), func(request string) bool {
+				return strings.Contains(request, "sites") || strings.Contains(request, "selfsubjectaccessreviews") || strings.Contains(request, firstRevision)
+			}), []string{})
+		})
+	}
+}
+
+func TestTakeoverUpgradesAChangedSubchartAndKeepsTheReleasesLabels(t *testing.T) {
+	t.Parallel()
+	const sub = "{apiVersion: v1, kind: ConfigMap, metadata: {name: sub}, data: {a: %s}}"
+	s := newSite(t, files{"charts/sub/Chart.yaml": "{apiVersion: v2, name: sub, version: 1.0.0}", "charts/sub/templates/sub.yaml": fmt.Sprintf(sub, "before")})
+	s.helm3("install", "web", "./chart", "--labels", "team=shop")
+	writeFiles(t, s.dir, files{"chart/charts/sub/templates/sub.yaml": fmt.Sprintf(sub, "after")})
+	s.start()
+	s.create(nil)
+	s.awaitRevision(2)
+	equal(t, "the subchart's object", field(s.find(configMaps, "sub"), "data.a"), "after")
+	equal(t, "helm list", s.helm3("list", "--short", "--selector", "team=shop"), "web\n")
+}
+
+func TestHelmWorksOnAPausedRelease(t *testing.T) {
+	t.Parallel()
+	for _, program := range []string{"helm3", "helm4"} {
+		t.Run(program, func(t *testing.T) {
+			t.Parallel()
+			s := newSite(t, webChart)
+			s.install(values{"color": "red", "extra": "x"})
+			s.setSpec(values{"color": "green"})
+			s.awaitRevision(2)
+			s.annotate(operator.Prefix+"paused", "true")
+			s.awaitCondition("Paused", "True")
+			s.run(program, "rollback", "web", "1")
+			equal(t, "data after the rollback", field(s.find(configMaps, "web"), "data"), "map[color:red extra:x]")
+			s.run(program, "upgrade", "web", "./chart", "--set", "color=pink")
+			equal(t, "data after the upgrade", field(s.find(configMaps, "web"), "data"), "map[color:pink]")
+			s.annotate(operator.Prefix+"paused", "false")
+			s.awaitRevision(5)
+			equal(t, "data once resumed", field(s.find(configMaps, "web"), "data"), "map[color:green]")
+		})
+	}
+}
+
+func TestHelm4RollsBackToARevisionThatWasStoredByApply(t *testing.T) {
+	s := newStoredSite(t)
+	s.start()
+	s.awaitPass()
+	s.annotate(operator.Prefix+"paused", "true")
+	s.awaitCondition("Paused", "True")
+	s.run("helm4", "rollback", "web", "1")
+	equal(t, "the color", field(s.find(configMaps, "web"), "data.color"), "blue")
+}
+
 func TestTakeoverOfUnfinishedRevisions(t *testing.T) {
 	t.Parallel()
 	chart := plus(plus(webChart, randomChart), files{"templates/service.yaml": badService})
 	// killHelm kills Helm while it waits for Pods that never run, having written every object.
 	killHelm := func(s *site, args ...string) {
-		cmd, _ := s.helm3Command(append(args, "--wait")...)
+		cmd, _ := s.helmCommand("helm3", append(args, "--wait")...)
 		must(s.t, cmd.Start())
 		s.awaitField(deployments, "web", "spec.replicas", "2")
 		must(s.t, cmd.Process.Kill())
@@ -182,7 +295,7 @@ func TestTakeoverOfUnfinishedRevisions(t *testing.T) {
 			func(s *site) {
 				s.helm3("install", "web", "./chart")
 				secret := s.find(secretKind, "web")
-				cmd, _ := s.helm3Command("upgrade", "web", "./chart", "--set", "port=99999")
+				cmd, _ := s.helmCommand("helm3", "upgrade", "web", "./chart", "--set", "port=99999")
 				if cmd.Run() == nil {
 					s.t.Fatal("the upgrade did not fail")
 				}
@@ -217,7 +330,7 @@ func TestTakeoverAfterAFailedRollback(t *testing.T) {
 	s := newSite(t, plus(webChart, files{"templates/service.yaml": badService}))
 	s.helm3("install", "web", "./chart")
 	mustFail := func(args ...string) {
-		if cmd, _ := s.helm3Command(args...); cmd.Run() == nil {
+		if cmd, _ := s.helmCommand("helm3", args...); cmd.Run() == nil {
 			t.Fatalf("helm %s did not fail", args[0])
 		}
 	}

@@ -10,120 +10,116 @@ import (
 	release "helm.sh/helm/v4/pkg/release/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/truce-k8s/truce/cmd/truce/internal/operator"
 )
 
 // uninstall deletes the release and all that it has made. It needs no working chart.
-func (p *pass) uninstall(ctx context.Context) error {
-	if len(validation.IsDNS1123Label(p.namespace)) > 0 || chartutil.ValidateReleaseName(p.cr.GetName()) != nil {
+func (r *releaser) uninstall(ctx context.Context) error {
+	if len(validation.IsDNS1123Label(r.namespace)) > 0 || chartutil.ValidateReleaseName(r.cr.GetName()) != nil {
 		return nil //nolint:nilerr // No release can have been stored under such a name.
 	}
-	if err := p.loadHistory(ctx); errors.Is(err, errNotOurs) {
-		return nil
-	} else if err != nil {
-		return err
+	if err := r.history.load(ctx); err != nil {
+		return ignoreNotOurs(err)
 	}
-	deployed, attempts := p.split()
+	deployed, attempts := r.history.split()
 	live := slices.DeleteFunc(append([]*revision{deployed}, attempts...), func(r *revision) bool { return r == nil })
 	if len(live) == 0 {
-		return p.uninstallWithoutRecord(ctx)
+		return r.uninstallWithoutRecord(ctx)
 	}
 	// It is marked as uninstalling below, and so stays the first that is live.
 	record := live[0]
 	if at := slices.IndexFunc(live, func(r *revision) bool { return r.status() == common.StatusUninstalling }); at >= 0 {
 		record, live = live[at], live[at:]
 	}
-	if err := p.open(live...); err != nil {
+	if err := r.history.open(live...); err != nil {
 		return err
 	}
-	if !metav1.IsControlledBy(record.secret, p.cr) && p.checkChart(record, p.chartName) != nil {
+	if !metav1.IsControlledBy(record.secret, r.cr) && r.history.checkChart(record) != nil {
 		return nil //nolint:nilerr // Another chart's release is left alone.
 	}
-	p.chartName = record.Chart.Name()
+	r.chartName = record.Chart.Name()
 
-	if record.status() != common.StatusUninstalling || record.note(stepAnnotation) == "" {
+	if record.status() != common.StatusUninstalling || record.annotation(stepAnnotation) == "" {
 		// Delete hooks may rest on objects that a broken install never made, and so never end.
-		step := record.note(stepAnnotation)
-		if record != deployed && record.ours() && step != stepPostHooks && step != stepCleanup {
-			record.Hooks = withoutEvents(record.Hooks)
+		if step := record.step(); record != deployed && record.ours() && step != stepPostHooks && step != stepCleanup {
+			for _, h := range record.Hooks {
+				h.Events = slices.DeleteFunc(h.Events, func(e release.HookEvent) bool { return e == release.HookPreDelete || e == release.HookPostDelete })
+			}
 		}
 		record.begin(stepPreHooks)
-		if err := p.setStatus(ctx, record, common.StatusUninstalling, "Uninstall under way"); err != nil {
+		if err := r.history.setStatus(ctx, record, common.StatusUninstalling, "Uninstall under way"); err != nil {
 			return err
 		}
 	}
-	var objects []object
-	for _, r := range live {
-		objects = append(objects, r.objects...)
-	}
-	err := p.perform(ctx, operation{
+	objects := objectsOf(live...)
+	err := r.perform(ctx, operation{
 		record: record, hooksOf: record.Release, pre: release.HookPreDelete, post: release.HookPostDelete,
-		objects: func(bool) error { return p.remove(ctx, objects) },
+		objects: func() error { return r.remove(ctx, objects) },
 	})
-	if isRejection(err) {
-		record.begin(record.note(stepAnnotation))
-		return errors.Join(err, p.save(ctx, record))
-	} else if err != nil {
+	switch {
+	case isRejection(err) && record.step() == stepPostHooks:
+		r.controller.Warn(r.cr, uninstallError, r.secrets.hide(err.Error())) // As in Helm, the release goes all the same.
+	case isRejection(err):
+		record.begin(record.step())
+		return errors.Join(err, r.history.save(ctx, record))
+	case err != nil:
 		return err
 	}
-	if err := p.removeLeftovers(ctx, objects); err != nil {
+	if err := r.removeLeftovers(ctx, objects); err != nil {
 		return err
 	}
-	others := slices.DeleteFunc(slices.Clone(p.history), func(r *revision) bool { return r == record })
-	if err := p.drop(ctx, append(others, record)...); err != nil {
+	others := slices.DeleteFunc(slices.Clone(r.history.revisions), func(other *revision) bool { return other == record })
+	if err := r.history.drop(ctx, append(others, record)...); err != nil {
 		return err
 	}
-	p.log.Info("Uninstall complete")
+	log.FromContext(ctx).Info("Uninstall complete")
 	return nil
-}
-
-// withoutEvents keeps hooks from running, while their objects are still named.
-func withoutEvents(hooks []*release.Hook) []*release.Hook {
-	for _, h := range hooks {
-		h.Events = nil
-	}
-	return hooks
 }
 
 // uninstallWithoutRecord goes by the manifest in status. Deleting a namespace, or
 // the resource in the foreground, can take the release's Secrets first.
-func (p *pass) uninstallWithoutRecord(ctx context.Context) error {
-	manifest, _, _ := unstructured.NestedString(p.cr.Object, "status", "deployedRelease", "manifest")
-	number, _, _ := unstructured.NestedInt64(p.cr.Object, "status", "deployedRelease", "revision")
+func (r *releaser) uninstallWithoutRecord(ctx context.Context) error {
+	manifest, _, _ := unstructured.NestedString(r.cr.Object, "status", "deployedRelease", "manifest")
+	number, _, _ := unstructured.NestedInt64(r.cr.Object, "status", "deployedRelease", "revision")
 	// Anyone may have written there, but only objects marked as the release's are deleted.
 	objects, err := parseManifest(manifest, int(number))
 	if err != nil {
-		p.log.Info("Warning: status.deployedRelease.manifest cannot be read, so objects in other namespaces may be left")
+		log.FromContext(ctx).Info("Warning: status.deployedRelease.manifest cannot be read, so objects in other namespaces may be left")
 	}
-	if p.deployed != nil {
-		objects = append(objects, p.deployed.objects...)
+	if r.state.deployed != nil {
+		objects = append(objects, r.state.deployed.objects...)
 	}
-	if err := p.remove(ctx, objects); err != nil {
+	if err := r.remove(ctx, objects); err != nil {
 		return err
 	}
-	if err := p.removeLeftovers(ctx, objects); err != nil {
+	if err := r.removeLeftovers(ctx, objects); err != nil {
 		return err
 	}
 	// What "helm uninstall --keep-history" left under this name is someone else's.
-	return p.drop(ctx, slices.DeleteFunc(slices.Clone(p.history), func(r *revision) bool { return !metav1.IsControlledBy(r.secret, p.cr) && !r.ours() })...)
+	return r.history.drop(ctx, slices.DeleteFunc(slices.Clone(r.history.revisions), func(stored *revision) bool {
+		return !metav1.IsControlledBy(stored.secret, r.cr) && !stored.ours()
+	})...)
 }
 
 // remove deletes objects and, if the resource asks for that, waits until they are gone.
-func (p *pass) remove(ctx context.Context, objects []object) error {
-	found, err := p.prune(ctx, objects, nil)
-	if err != nil || !operator.BoolAnnotation(p.cr, uninstallWaitAnnotation, false) {
+func (r *releaser) remove(ctx context.Context, objects []object) error {
+	var deleted []target
+	err := errors.Join(r.objects.eachPrunable(ctx, inUninstallOrder(objects), nil, func(at target, live *unstructured.Unstructured) error {
+		deleted = append(deleted, at)
+		return r.objects.delete(ctx, at, live)
+	})...)
+	if err != nil || !operator.BoolAnnotation(r.cr, uninstallWaitAnnotation, false) {
 		return err
 	}
-	for _, at := range found {
-		p.unwatched = p.mirrors.ofObjects(ctx, at, p.chartName) == nil
-		if live, err := p.get(ctx, at); err != nil {
+	for _, at := range deleted {
+		unwatched := r.objects.watch(ctx, at) == nil
+		if live, err := r.objects.get(ctx, at); err != nil {
 			return err
 		} else if live != nil {
-			p.removing = true
-			return waiting{at.String() + " to be deleted"}
+			return waiting{what: at.String() + " to be deleted", unwatched: unwatched, removal: true}
 		}
 	}
 	return nil
@@ -131,33 +127,15 @@ func (p *pass) remove(ctx context.Context, objects []object) error {
 
 // removeLeftovers deletes the objects of every revision's hooks, which Helm would
 // leave, and whatever else is known to be marked for the resource.
-func (p *pass) removeLeftovers(ctx context.Context, removed []object) error {
-	leftovers := p.mirrors.annotatedFor(p.cr.GetNamespace() + "/" + p.cr.GetName())
-	for _, r := range p.history {
+func (r *releaser) removeLeftovers(ctx context.Context, removed []object) error {
+	leftovers := r.watch.informers.annotatedFor(r.cr.GetNamespace() + "/" + r.cr.GetName())
+	for _, stored := range r.history.revisions {
 		// A damaged old revision must not hold up the deletion.
-		if p.open(r) == nil {
-			hooks, _ := hookObjects(r.Release) // open has parsed them.
-			leftovers = append(leftovers, hooks...)
+		if unopened := stored.Release == nil; r.history.open(stored) == nil {
+			if leftovers = append(leftovers, hookObjects(stored.Release)...); unopened {
+				stored.close()
+			}
 		}
 	}
-	_, err := p.prune(ctx, slices.DeleteFunc(leftovers, outlivesRelease), removed)
-	return err
+	return r.objects.prune(ctx, leftovers, removed)
 }
-
-// outlivesRelease reports whether o is a hook's object that is not deleted with its
-// release: one that would take users' data along, or one that only helm test
-// creates, to which the operator may have no right.
-func outlivesRelease(o object) bool {
-	switch hookEvents(o) {
-	case "":
-		return false
-	case string(release.HookTest), "test-success":
-		return true
-	}
-	return slices.Contains(dataKinds, o.kind.GroupKind())
-}
-
-var dataKinds = []schema.GroupKind{crdKind, {Kind: "Namespace"}, {Kind: "PersistentVolume"}, {Kind: "PersistentVolumeClaim"}}
-
-// hookEvents returns "" for an object that is no hook's.
-func hookEvents(o object) string { return o.content().GetAnnotations()[release.HookAnnotation] }

@@ -2,7 +2,6 @@ package helm
 
 import (
 	"cmp"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"maps"
@@ -82,7 +81,7 @@ func parseManifest(manifest string, revision int) ([]object, error) {
 }
 
 func parseDocument(document string) (content map[string]any, err error) {
-	data, err := yaml.YAMLToJSON([]byte(document))
+	data, err := yaml.YAMLToJSON([]byte(strings.TrimSuffix(document, "\n") + "\n")) // A last block of text keeps its line break.
 	if err == nil && json.Unmarshal(data, &content) != nil {
 		err = errors.New("a document is not an object")
 	}
@@ -114,113 +113,52 @@ func appendObjects(objects []object, content map[string]any, seed string) ([]obj
 	case obj.GetName() == "":
 		return nil, fmt.Errorf("a %s has no metadata.name, or one that is not text", obj.GetKind())
 	}
-	if err := normalize(obj); err != nil {
-		return nil, fmt.Errorf("%s %s: %w", obj.GetKind(), obj.GetName(), err)
+	for _, field := range []string{"labels", "annotations"} {
+		if _, _, err := unstructured.NestedNullCoercingStringMap(content, "metadata", field); err != nil {
+			return nil, fmt.Errorf("%s %s: metadata.%s must hold only text: quote numbers and booleans", obj.GetKind(), obj.GetName(), field)
+		}
 	}
 	return append(objects, object{kind: obj.GroupVersionKind(), namespace: obj.GetNamespace(), name: obj.GetName(), json: toJSON(content)}), nil
 }
 
-// normalize gives what charts write for a create the same meaning in an apply.
-func normalize(obj *unstructured.Unstructured) error {
-	delete(obj.Object, "status")
-	for _, field := range []string{"uid", "resourceVersion", "managedFields", "creationTimestamp", "generation"} {
-		unstructured.RemoveNestedField(obj.Object, "metadata", field)
-	}
-	if obj.GetAPIVersion() == "v1" { // In a custom kind, data can hold anything.
-		dropNulls(obj.Object["data"], true)
-		dropNulls(obj.Object["stringData"], true)
-	}
-	dropNulls(obj.Object, false)
-	for _, field := range []string{"labels", "annotations"} {
-		if _, _, err := unstructured.NestedStringMap(obj.Object, "metadata", field); err != nil {
-			return fmt.Errorf("metadata.%s must hold only text: quote numbers and booleans", field)
-		}
-	}
-	if obj.GetKind() == "ClusterRole" && obj.Object["aggregationRule"] != nil {
-		delete(obj.Object, "rules") // They are the aggregation controller's.
-	}
-	if obj.GroupVersionKind() != secretKind {
-		return nil
-	}
-	// The server does not track who owns what stringData becomes, so a dropped key would stay.
-	plain, _, err := unstructured.NestedStringMap(obj.Object, "stringData")
-	if err != nil {
-		return errors.New("stringData must hold only text: quote numbers and booleans")
-	}
-	delete(obj.Object, "stringData")
-	for key, value := range plain {
-		if unstructured.SetNestedField(obj.Object, base64.StdEncoding.EncodeToString([]byte(value)), "data", key) != nil {
-			return errors.New("data is not a map")
-		}
-	}
-	return nil
-}
-
-// dropNulls removes the keys that a template left empty. Among texts, it makes them "".
-func dropNulls(value any, texts bool) {
-	switch value := value.(type) {
-	case map[string]any:
-		for key, child := range value {
-			switch {
-			case child != nil:
-				dropNulls(child, key == "labels" || key == "annotations")
-			case texts:
-				value[key] = ""
-			default:
-				delete(value, key)
-			}
-		}
-	case []any:
-		for _, child := range value {
-			dropNulls(child, false)
-		}
-	}
-}
-
-// dropShadowedEnv keeps the last of a container's variables of one name. A create
-// accepts several, of which the last wins, and an apply does not.
-func dropShadowedEnv(value any) {
-	switch value := value.(type) {
-	case map[string]any:
-		if env, ok := value["env"].([]any); ok && value["image"] != nil {
-			var kept []any
-			for i, variable := range env {
-				name := nameOf(variable)
-				if name == "" || !slices.ContainsFunc(env[i+1:], func(later any) bool { return nameOf(later) == name }) {
-					kept = append(kept, variable)
-				}
-			}
-			value["env"] = append(env[:0], kept...)
-		}
-		for _, child := range value {
-			dropShadowedEnv(child)
-		}
-	case []any:
-		for _, child := range value {
-			dropShadowedEnv(child)
-		}
-	}
-}
-
-func nameOf(item any) string {
-	fields, _ := item.(map[string]any)
-	name, _ := fields["name"].(string)
-	return name
-}
-
-// hookObjects returns the objects of all of a release's hooks.
-func hookObjects(r *release.Release) ([]object, error) {
+// hookObjects returns the objects that a release's hooks can have made: not those
+// of a hook that does not parse, nor of one that only helm test runs.
+func hookObjects(r *release.Release) []object {
 	var objects []object
 	for _, hook := range r.Hooks {
-		parsed, err := parseHook(hook, r.Version)
-		if err != nil {
-			return nil, err
+		if !slices.Equal(hook.Events, []release.HookEvent{release.HookTest}) {
+			parsed, _ := parseHook(hook, r.Version)
+			objects = append(objects, parsed...)
 		}
-		objects = append(objects, parsed...)
 	}
-	return objects, nil
+	return objects
 }
 
 func parseHook(hook *release.Hook, revision int) ([]object, error) {
 	return parseManifest(sourceComment+hook.Path+"\n"+hook.Manifest, revision)
+}
+
+// helm3Order returns an order of kinds without the two that Helm 4 added to it.
+func helm3Order(order releaseutil.KindSortOrder) releaseutil.KindSortOrder {
+	return slices.DeleteFunc(slices.Clone(order), func(kind string) bool { return strings.HasSuffix(kind, "WebhookConfiguration") })
+}
+
+// inUninstallOrder returns objects as Helm deletes them: kinds that it does not know come last, by name.
+func inUninstallOrder(objects []object) []object {
+	order := helm3Order(releaseutil.UninstallOrder)
+	rank := func(o object) int {
+		if at := slices.Index(order, o.kind.Kind); at >= 0 {
+			return at
+		}
+		return len(order)
+	}
+	return slices.SortedStableFunc(slices.Values(objects), func(a, b object) int {
+		return cmp.Or(rank(a)-rank(b), strings.Compare(a.kind.Kind, b.kind.Kind))
+	})
+}
+
+// toJSON is for data that came from JSON, and so cannot fail.
+func toJSON[T any](data T) []byte {
+	encoded, _ := json.Marshal(data)
+	return encoded
 }

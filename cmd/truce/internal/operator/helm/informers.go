@@ -22,7 +22,7 @@ import (
 )
 
 const (
-	// syncWait is how long a pass waits for a new mirror, before it reads the server instead.
+	// syncWait is how long a reconcile waits for a new informer, before it reads the server instead.
 	syncWait = 10 * time.Second
 	// retryWatch is how long a kind that may not be listed stays unwatched.
 	retryWatch = 5 * time.Minute
@@ -32,11 +32,11 @@ const (
 	byOwner = "owner"
 )
 
-// mirrors are a watch's informers, started as they are needed. They are not the
+// informers are a watch's informers, started as they are needed. They are not the
 // manager's, which could hold neither just one chart's objects, nor those outside
 // WATCH_NAMESPACE, nor go on without a kind that the role may not list.
-type mirrors struct {
-	// ctx is the operator's: a mirror outlives the reconcile that starts it.
+type informers struct {
+	// ctx is the operator's: an informer outlives the reconcile that starts it.
 	ctx         context.Context
 	controller  *operator.Controller
 	dynamic     dynamic.Interface
@@ -44,23 +44,23 @@ type mirrors struct {
 	reconnected func()
 
 	mu  sync.Mutex
-	all map[scope]*mirror
+	all map[scope]*informer
 }
 
-// scope is what one mirror holds. An empty namespace means all.
+// scope is what one informer holds. An empty namespace means all.
 type scope struct {
 	resource            schema.GroupVersionResource
 	namespace, selector string
 }
 
-type mirror struct {
-	informer  cache.SharedIndexInformer
+type informer struct {
+	shared    cache.SharedIndexInformer
 	startedAt time.Time
 	// stopped is closed once the server has refused it.
 	stopped <-chan struct{}
 }
 
-// snapshot is an object in a mirror.
+// snapshot is an object in an informer.
 type snapshot struct {
 	// ObjectMeta has only what names the object and its owner.
 	metav1.ObjectMeta
@@ -71,61 +71,61 @@ type snapshot struct {
 	json []byte
 }
 
-func newMirrors(ctx context.Context, c *operator.Controller, reconnected func()) (*mirrors, error) {
-	ms := &mirrors{ctx: ctx, controller: c, reconnected: reconnected, all: map[scope]*mirror{}}
+func newInformers(ctx context.Context, c *operator.Controller, reconnected func()) (*informers, error) {
+	in := &informers{ctx: ctx, controller: c, reconnected: reconnected, all: map[scope]*informer{}}
 	var err error
-	if ms.dynamic, err = dynamic.NewForConfigAndClient(c.Manager.GetConfig(), c.Manager.GetHTTPClient()); err != nil {
+	if in.dynamic, err = dynamic.NewForConfigAndClient(c.Manager.GetConfig(), c.Manager.GetHTTPClient()); err != nil {
 		return nil, err
 	}
-	ms.metadata, err = metadata.NewForConfigAndClient(c.Manager.GetConfig(), c.Manager.GetHTTPClient())
-	return ms, err
+	in.metadata, err = metadata.NewForConfigAndClient(c.Manager.GetConfig(), c.Manager.GetHTTPClient())
+	return in, err
 }
 
-// ofObjects returns the mirror that would hold a chart's object, or nil if there can be none.
-func (ms *mirrors) ofObjects(ctx context.Context, at target, chartName string) *mirror {
-	if !ms.controller.WatchesDependents {
+// ofObjects returns the informer that would hold a chart's object, or nil if there can be none.
+func (in *informers) ofObjects(ctx context.Context, at target, chartName string) *informer {
+	if !in.controller.WatchesDependents {
 		return nil
 	}
-	s := ms.scope(at.resource, at.namespace, chartLabel+"="+chartName)
-	return ms.get(ctx, s, func() cache.SharedIndexInformer {
-		client := ms.dynamic.Resource(s.resource).Namespace(s.namespace)
+	s := in.scope(at.resource, at.namespace, chartLabel+"="+chartName)
+	return in.get(ctx, s, func() cache.SharedIndexInformer {
+		client := in.dynamic.Resource(s.resource).Namespace(s.namespace)
 		return newInformer(s, &unstructured.Unstructured{}, client.List, client.Watch)
 	})
 }
 
-// ofReleases returns the mirror of the metadata of releases' Secrets, or nil.
-func (ms *mirrors) ofReleases(ctx context.Context, namespace string) *mirror {
-	s := ms.scope(schema.GroupVersionResource{Version: "v1", Resource: "secrets"}, namespace, "owner=helm")
-	return ms.get(ctx, s, func() cache.SharedIndexInformer {
-		client := ms.metadata.Resource(s.resource).Namespace(s.namespace)
+// ofReleases returns the informer of the metadata of releases' Secrets, or nil.
+func (in *informers) ofReleases(ctx context.Context, namespace string) *informer {
+	s := in.scope(schema.GroupVersionResource{Version: "v1", Resource: "secrets"}, namespace, "owner=helm")
+	return in.get(ctx, s, func() cache.SharedIndexInformer {
+		client := in.metadata.Resource(s.resource).Namespace(s.namespace)
 		var opened atomic.Bool
 		return newInformer(s, &metav1.PartialObjectMetadata{}, client.List, func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 			w, err := client.Watch(ctx, options)
 			if err == nil && opened.Swap(true) {
-				ms.reconnected()
+				in.reconnected()
 			}
 			return w, err
 		})
 	})
 }
 
-func (ms *mirrors) scope(resource schema.GroupVersionResource, namespace, selector string) scope {
-	if len(ms.controller.Options.Namespaces) == 0 {
+func (in *informers) scope(resource schema.GroupVersionResource, namespace, selector string) scope {
+	if len(in.controller.Options.Namespaces) == 0 {
 		namespace = ""
 	}
 	return scope{resource: resource, namespace: namespace, selector: selector}
 }
 
-func (ms *mirrors) get(ctx context.Context, s scope, newInformer func() cache.SharedIndexInformer) *mirror {
-	ms.mu.Lock()
-	m := ms.all[s]
+func (in *informers) get(ctx context.Context, s scope, newInformer func() cache.SharedIndexInformer) *informer {
+	in.mu.Lock()
+	m := in.all[s]
 	if m == nil || isClosed(m.stopped) && time.Since(m.startedAt) > retryWatch {
-		m = ms.start(s, newInformer())
-		ms.all[s] = m
+		m = in.start(s, newInformer())
+		in.all[s] = m
 	}
-	ms.mu.Unlock()
+	in.mu.Unlock()
 
-	synced := m.informer.HasSyncedChecker().Done()
+	synced := m.shared.HasSyncedChecker().Done()
 	select {
 	case <-synced:
 	case <-m.stopped:
@@ -147,28 +147,28 @@ func isClosed(ch <-chan struct{}) bool {
 	}
 }
 
-func (ms *mirrors) start(s scope, informer cache.SharedIndexInformer) *mirror {
-	ctx, stop := context.WithCancel(ms.ctx)
+func (in *informers) start(s scope, shared cache.SharedIndexInformer) *informer {
+	ctx, stop := context.WithCancel(in.ctx)
 	// These fail only on an informer that has been started.
-	_ = informer.SetTransform(takeSnapshot)
-	_ = ms.controller.WatchDependents(informer, func(_, _ metav1.Object) bool { return true })
-	_ = informer.SetWatchErrorHandlerWithContext(func(ctx context.Context, reflector *cache.Reflector, err error) {
+	_ = shared.SetTransform(takeSnapshot)
+	_ = in.controller.WatchDependents(shared, func(_, _ metav1.Object) bool { return true })
+	_ = shared.SetWatchErrorHandlerWithContext(func(ctx context.Context, reflector *cache.Reflector, err error) {
 		switch {
 		case ctx.Err() != nil:
 		case !isRejection(err):
 			cache.DefaultWatchErrorHandler(ctx, reflector, err)
 		case apierrors.IsNotFound(err): // Its CRD is gone, and may be back for the next release.
 			stop()
-			ms.mu.Lock()
-			defer ms.mu.Unlock()
-			delete(ms.all, s)
+			in.mu.Lock()
+			defer in.mu.Unlock()
+			delete(in.all, s)
 		default:
 			log.FromContext(ctx).Info("Warning: cannot watch "+s.resource.GroupResource().String()+", so their drift is found only once a period", "cause", err.Error())
 			stop()
 		}
 	})
-	go informer.RunWithContext(ctx)
-	return &mirror{informer: informer, startedAt: time.Now(), stopped: ctx.Done()}
+	go shared.RunWithContext(ctx)
+	return &informer{shared: shared, startedAt: time.Now(), stopped: ctx.Done()}
 }
 
 func newInformer[List runtime.Object](
@@ -218,21 +218,21 @@ func takeSnapshot(item any) (any, error) {
 	return s, nil
 }
 
-// behind reports whether the mirror is known not to have reached a version.
-func (m *mirror) behind(version string) bool {
-	order, err := resourceversion.CompareResourceVersion(m.informer.GetStore().LastStoreSyncResourceVersion(), version)
+// behind reports whether the informer is known not to have reached a version.
+func (m *informer) behind(version string) bool {
+	order, err := resourceversion.CompareResourceVersion(m.shared.GetStore().LastStoreSyncResourceVersion(), version)
 	return err == nil && order < 0
 }
 
 // find returns an object, or nil.
-func (m *mirror) find(at ref) *snapshot {
-	item, _, _ := m.informer.GetStore().GetByKey(cache.NewObjectName(at.namespace, at.name).String())
+func (m *informer) find(at ref) *snapshot {
+	item, _, _ := m.shared.GetStore().GetByKey(cache.NewObjectName(at.namespace, at.name).String())
 	s, _ := item.(*snapshot)
 	return s
 }
 
-func (m *mirror) indexed(owner string) []*snapshot {
-	items, _ := m.informer.GetIndexer().ByIndex(byOwner, owner) // The index exists.
+func (m *informer) indexed(owner string) []*snapshot {
+	items, _ := m.shared.GetIndexer().ByIndex(byOwner, owner) // The index exists.
 	found := make([]*snapshot, len(items))
 	for i, item := range items {
 		found[i], _ = item.(*snapshot)
@@ -240,12 +240,12 @@ func (m *mirror) indexed(owner string) []*snapshot {
 	return found
 }
 
-// annotatedFor returns the mirrored objects whose owner annotation has a value.
-func (ms *mirrors) annotatedFor(owner string) []object {
-	ms.mu.Lock()
-	defer ms.mu.Unlock()
+// annotatedFor returns the cached objects whose owner annotation has a value.
+func (in *informers) annotatedFor(owner string) []object {
+	in.mu.Lock()
+	defer in.mu.Unlock()
 	var objects []object
-	for _, m := range ms.all {
+	for _, m := range in.all {
 		for _, s := range m.indexed(owner) {
 			if s.json != nil {
 				objects = append(objects, object{kind: s.kind, namespace: s.Namespace, name: s.Name, json: s.json})

@@ -1,0 +1,54 @@
+package helm
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+)
+
+// waiting is no failure: it ends a reconcile that a later one will take up.
+type waiting struct {
+	what string
+	// unwatched means that no event will tell when the wait is over.
+	unwatched bool
+	// removal means that an uninstall has deleted the objects, and waits for them to go.
+	removal bool
+}
+
+func (w waiting) Error() string { return "Waiting for " + w.what }
+
+// storageError is a failure to read or write a revision. It says nothing against the release.
+type storageError struct{ error }
+
+func (e storageError) Unwrap() error { return e.error }
+
+// rejection is a failure that ends an attempt.
+type rejection struct{ error }
+
+func (r rejection) Unwrap() error { return r.error }
+
+// isRejection tells a release that cannot work from a server that is not working.
+func isRejection(err error) bool {
+	if errors.As(err, &storageError{}) {
+		return false
+	}
+	return errors.As(err, &rejection{}) || meta.IsNoMatchError(err) ||
+		apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || apierrors.IsForbidden(err) || apierrors.IsNotFound(err) ||
+		apierrors.IsRequestEntityTooLargeError(err) || apierrors.IsMethodNotSupported(err)
+}
+
+// writeError describes the outcome of a write, and is nil if err is. The server answers
+// some bad objects with a 500, as it does a broken webhook, so that is a rejection too.
+func writeError(doing string, at target, err error) error {
+	if err == nil {
+		return nil
+	}
+	err = fmt.Errorf("%s %s: %w", doing, at, err)
+	if status, ok := errors.AsType[*apierrors.StatusError](err); ok && status.Status().Code == http.StatusInternalServerError && !apierrors.IsServerTimeout(err) {
+		return rejection{err}
+	}
+	return err
+}

@@ -1,0 +1,194 @@
+package helm
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"helm.sh/helm/v4/pkg/release/common"
+	release "helm.sh/helm/v4/pkg/release/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/truce-k8s/truce/cmd/truce/internal/operator"
+)
+
+// storeNext renders the next revision, checks it, and stores it as pending in the place of attempts.
+func (r *releaser) storeNext(ctx context.Context, deployed *revision, attempts []*revision) (*revision, error) {
+	since := time.Now().Add(-recent)
+	if deployed == nil {
+		crds, err := r.renderer.crds()
+		if err != nil {
+			return nil, err
+		}
+		if created, err := r.objects.installCRDs(ctx, crds); err != nil {
+			return nil, err
+		} else if created {
+			since = time.Now()
+		}
+	}
+	if err := r.readFacts(ctx, since); err != nil {
+		return nil, err
+	}
+	next, err := r.renderNext(ctx, deployed, lastOf(attempts))
+	if err != nil {
+		return nil, err
+	}
+	if _, err := r.objects.installCRDs(ctx, r.missingCRDs(next)); err != nil {
+		return nil, err
+	}
+	// A hook may prepare the ground, as by deleting an object that cannot be changed.
+	dryRun := deployed != nil && !hasHooks(next.Release, release.HookPreUpgrade) && !r.forcesUpgrade()
+	if err := r.check(ctx, next, deployed, nil, dryRun); err != nil {
+		return nil, err
+	}
+
+	if err := r.discard(ctx, attempts, deployed, next); err != nil {
+		return nil, err
+	}
+	status, description := common.StatusPendingUpgrade, "Upgrade under way"
+	if deployed == nil {
+		status, description = common.StatusPendingInstall, "Install under way"
+		if err := r.correctInstall(ctx, objectsOf(lastOf(attempts)), next); err != nil {
+			return nil, err
+		}
+	}
+	if err := r.history.drop(ctx, attempts[:max(0, len(attempts)-1)]...); err != nil {
+		return nil, err
+	}
+	r.stamp(next)
+	next.begin(stepPreHooks)
+	if err := r.history.setStatus(ctx, next, status, description); err != nil {
+		return nil, err
+	}
+	r.announceOverrides()
+	return next, nil
+}
+
+// renderNext returns the revision that follows deployed, in the place of attempt. Either can be nil.
+func (r *releaser) renderNext(ctx context.Context, deployed, attempt *revision) (*revision, error) {
+	number := 1
+	if attempt != nil {
+		number = attempt.number()
+	} else if newest := lastOf(r.history.revisions); newest != nil {
+		number = newest.number() + 1
+	}
+	rendered, err := r.renderer.render(ctx, number, deployed == nil, nil)
+	if err != nil {
+		if deployed != nil {
+			err = renderError{err}
+		}
+		return nil, err
+	}
+	// The objects of an attempt that was not rolled back are live, with its generated passwords.
+	if attempt != nil && (deployed == nil || attempt.status().IsPending()) && sameJSON(attempt.Config, rendered.Config) && sameChart(attempt.Chart, rendered.Chart) {
+		if same, err := r.renderer.reproduces(ctx, attempt.Release); err != nil {
+			return nil, err
+		} else if same {
+			rendered.Manifest, rendered.Info.Notes = attempt.Manifest, attempt.Info.Notes
+			if attempt.annotation(inputsAnnotation) == r.renderer.inputs() || !attempt.ours() {
+				rendered.Hooks = attempt.Hooks
+			}
+		}
+	}
+	now := time.Now()
+	rendered.Info.FirstDeployed, rendered.Info.LastDeployed = now, now
+	if deployed != nil {
+		rendered.Info.FirstDeployed = deployed.Info.FirstDeployed
+	}
+	return r.history.newRevision(rendered)
+}
+
+// missingCRDs returns those of the crds folders without which next would fail. Helm reads none in an upgrade.
+func (r *releaser) missingCRDs(next *revision) []object {
+	unknown := slices.DeleteFunc(slices.Clone(next.objects), func(o object) bool {
+		_, err := r.objects.locate(o)
+		return !meta.IsNoMatchError(err)
+	})
+	if len(unknown) == 0 {
+		return nil
+	}
+	crds, _ := r.renderer.crds() // The check reports the kind that is then missing.
+	return slices.DeleteFunc(crds, func(crd object) bool {
+		return !slices.ContainsFunc(unknown, func(o object) bool { return defines(crd, o) })
+	})
+}
+
+// check finds what would make next fail half way: an object that is someone else's, a kind that
+// neither the server nor crds has and, with dryRun, a change that the server finds invalid.
+func (r *releaser) check(ctx context.Context, next, deployed *revision, crds []object, dryRun bool) error {
+	previous, err := r.objects.index(objectsOf(deployed))
+	if err != nil {
+		return err
+	}
+	absent := map[ref]bool{}
+	for _, o := range next.objects {
+		ch, err := r.objects.prepare(ctx, o, previous)
+		if meta.IsNoMatchError(err) && (hasHooks(next.Release, deployOperation(next, deployed).pre) ||
+			slices.ContainsFunc(slices.Concat(crds, next.objects), func(crd object) bool { return defines(crd, o) })) {
+			continue
+		} else if err != nil {
+			return err
+		}
+		absent[ch.at.ref] = ch.live == nil
+		if bytes.Equal(ch.json, ch.previous.json) {
+			continue
+		}
+		if dryRun && ch.live != nil {
+			// Admission may want what this upgrade has yet to create, so only validation counts.
+			if _, err := r.objects.patch(ctx, ch, client.DryRunAll); apierrors.IsInvalid(err) {
+				return err
+			}
+		}
+		dryRun = dryRun && ch.at.kind != crdKind // A changed CRD may be what makes a later object valid.
+	}
+	r.objects.absent = absent
+	return nil
+}
+
+// correctInstall brings the objects that a failed install made to their form in next. If the server refuses
+// one, as for an immutable field, they are deleted as operator-sdk does, except volumes and the like that it accepts.
+func (r *releaser) correctInstall(ctx context.Context, made []object, next *revision) error {
+	previous, err := r.objects.index(made)
+	if err != nil || len(made) == 0 {
+		return err
+	}
+	var spare []object
+	refused := false
+	for _, o := range r.objects.lastForms(next.objects) {
+		ch, err := r.objects.prepare(ctx, o, previous)
+		if err == nil && ch.live != nil && ch.previous.json != nil && !bytes.Equal(ch.json, ch.previous.json) {
+			_, err = r.objects.patch(ctx, ch)
+		}
+		switch {
+		case err != nil && !isRejection(err):
+			return err
+		case err != nil && ch.live != nil:
+			refused = true
+		case holdsData(o.kind):
+			spare = append(spare, o)
+		}
+	}
+	if !refused {
+		return nil
+	}
+	return r.objects.prune(ctx, inUninstallOrder(made), spare)
+}
+
+func (r *releaser) forcesUpgrade() bool {
+	return operator.BoolAnnotation(r.cr, upgradeForceAnnotation, false)
+}
+
+func (r *releaser) announceOverrides() {
+	for _, key := range slices.Sorted(maps.Keys(r.watch.overrides.expanded)) {
+		value := r.secrets.hide(r.watch.overrides.expanded[key])
+		if r.watch.SuppressOverrideValues {
+			value = "****" // As operator-sdk has it.
+		}
+		r.controller.Warn(r.cr, "OverrideValuesInUse", fmt.Sprintf("Chart value %q overridden to %q by operator's watches.yaml", key, value))
+	}
+}

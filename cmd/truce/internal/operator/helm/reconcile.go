@@ -1,0 +1,201 @@
+package helm
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	kstatus "github.com/fluxcd/cli-utils/pkg/kstatus/status"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/truce-k8s/truce/cmd/truce/internal/operator"
+)
+
+// hookPoll is how often a hook or a deletion is read if it cannot be watched.
+const hookPoll = 2 * time.Second
+
+// reconcile decides whether a release's steps are due, and reports on them.
+type reconcile struct {
+	*releaser
+	// attemptKey digests all that could make a failed attempt succeed.
+	attemptKey string
+	// failures are the ones that this reconcile met, and not those remembered.
+	failures []error
+	retry    time.Duration
+}
+
+// Sync implements [operator.Handler].
+func (h *handler) Sync(ctx context.Context, cr *unstructured.Unstructured) (operator.Result, error) {
+	rc := &reconcile{releaser: h.newReleaser(cr)}
+	period, periodErr := h.controller.Period(cr)
+	inputErr := rc.readInputs(ctx)
+	inputs := ""
+	if inputErr == nil {
+		inputs, inputErr = rc.renderer.inputs(), cmp.Or(rc.pinNamespace(ctx), periodErr)
+	}
+	rc.setAttemptKey(inputs, inputErr)
+
+	var r report
+	if !rc.state.attempts.holds(rc.attemptKey) {
+		err := inputErr
+		// historyMoved comes first, as it starts an informer.
+		if err == nil && (rc.historyMoved(ctx) || rc.state.settled != inputs+rc.facts.digest || h.lookupsExpire && period > 0 && time.Since(rc.state.loadedAt) >= period) {
+			rc.state.settled = ""
+			if err = h.memory.run(ctx, rc.renderer.chart, rc.sync); err == nil {
+				rc.state.settled = inputs + rc.facts.digest
+			}
+			rc.state.stored, rc.state.loadedAt = rc.history.versions(), time.Now()
+			rc.setAttemptKey(inputs, nil) // The release may have brought newer facts.
+		}
+		if errors.As(err, &storageError{}) && apierrors.IsConflict(err) {
+			return operator.Result{}, err
+		}
+		r.waiting = rc.record(ctx, &rc.state.attempts, err)
+	}
+	if rc.state.deployed != nil && !rc.state.midway {
+		r.unready, r.driftErr = rc.repairDrift(ctx)
+	}
+	rc.retryIn(period)
+	return rc.end(ctx, r, rc.writeSynced)
+}
+
+// Finalize implements [operator.Handler].
+func (h *handler) Finalize(ctx context.Context, cr *unstructured.Unstructured) (operator.Result, error) {
+	rc := &reconcile{releaser: h.newReleaser(cr)}
+	_ = rc.readChart() // An uninstall can do without it.
+	rc.setAttemptKey("", nil)
+	var r report
+	if !rc.state.attempts.holds(rc.attemptKey) {
+		err := h.memory.run(ctx, rc.renderer.chart, rc.uninstall)
+		if errors.As(err, &storageError{}) && (apierrors.IsConflict(err) || apierrors.IsNotFound(err)) {
+			return operator.Result{After: firstRetry}, nil // The release is being deleted from under us.
+		}
+		if err != nil {
+			err = releaseError{reason: uninstallError, error: err}
+		}
+		r.waiting = rc.record(ctx, &rc.state.attempts, err)
+	}
+	return rc.end(ctx, r, rc.writeFinalized)
+}
+
+func (rc *reconcile) setAttemptKey(inputs string, inputErr error) {
+	parts := []string{inputs, fmt.Sprint(inputErr, rc.isDeleted())}
+	if rc.facts != nil {
+		parts = append(parts, rc.facts.digest)
+	}
+	annotations := rc.cr.GetAnnotations()
+	for _, name := range slices.Sorted(maps.Keys(annotations)) {
+		if name != pinAnnotation && (strings.HasPrefix(name, sdkPrefix) || strings.HasPrefix(name, operator.Prefix)) {
+			parts = append(parts, name, annotations[name])
+		}
+	}
+	rc.attemptKey = digestOf(parts...)
+}
+
+// historyMoved reports whether someone else may have written the release since it was loaded.
+func (rc *reconcile) historyMoved(ctx context.Context) bool {
+	informer := rc.watch.informers.ofReleases(ctx, rc.namespace)
+	if informer == nil {
+		return time.Since(rc.state.loadedAt) > unwatchedPoll
+	}
+	for _, version := range rc.state.stored {
+		if informer.behind(version) {
+			return false // The event of our own write is still to come, and brings another reconcile.
+		}
+	}
+	shown := map[string]string{}
+	for _, secret := range informer.indexed(rc.namespace + "/" + rc.cr.GetName()) {
+		shown[secret.Name] = secret.ResourceVersion
+	}
+	return !maps.Equal(shown, rc.state.stored)
+}
+
+// repairDrift repairs each deployed object, with a backoff of its own, and returns those that are not ready.
+func (rc *reconcile) repairDrift(ctx context.Context) (unready []unreadiness, err error) {
+	deployed, seen := rc.state.deployed, rc.state.seen
+	rc.chartName, rc.objects.absent = deployed.chartName, nil
+	var failures []error
+	for _, o := range deployed.objects {
+		at, err := rc.objects.locate(o)
+		if seen[at.ref] == nil {
+			seen[at.ref] = &observation{}
+		}
+		repairs := &seen[at.ref].repairs
+		if !repairs.holds(rc.attemptKey) {
+			if err == nil {
+				err = rc.objects.repair(ctx, o, at)
+			}
+			if err != nil {
+				rc.secrets.add(deployed.secrets...)
+			}
+			rc.record(ctx, repairs, err)
+		}
+		if s := seen[at.ref]; repairs.err != nil {
+			rc.retryAt(*repairs)
+			failures = append(failures, repairs.err)
+		} else if s.health != kstatus.CurrentStatus {
+			unready = append(unready, unreadiness{at.ref, s.health, blank(s.why, deployed.secrets)})
+			if rc.objects.watch(ctx, at) == nil {
+				rc.retryIn(unwatchedPoll)
+			}
+		}
+	}
+	return unready, errors.Join(failures...)
+}
+
+// record enters the outcome of an attempt in b. It returns what is being waited for, or nil.
+func (rc *reconcile) record(ctx context.Context, b *backoff, err error) *waiting {
+	if w, ok := errors.AsType[waiting](err); ok {
+		b.until = time.Time{} // The delay is kept: the same attempt may fail again after the wait.
+		if b.key != rc.attemptKey {
+			*b = backoff{}
+		}
+		if rc.retryIn(unwatchedPoll); w.unwatched {
+			rc.retryIn(hookPoll)
+		}
+		return &w
+	}
+	if err == nil {
+		*b = backoff{}
+		return nil
+	}
+	failure, _ := errors.AsType[releaseError](err)
+	failure.error = rc.secrets.hideIn(err)
+	b.fail(rc.attemptKey, failure)
+	// The resource's own deletion is about to follow its namespace's.
+	if ctx.Err() == nil && !apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
+		rc.failures = append(rc.failures, failure)
+		rc.controller.Warn(rc.cr, cmp.Or(failure.reason, reconcileError), failure.Error())
+	}
+	return nil
+}
+
+func (rc *reconcile) retryAt(b backoff) {
+	if b.err != nil && !b.until.IsZero() {
+		rc.retryIn(max(time.Until(b.until), time.Millisecond))
+	}
+}
+
+// retryIn asks for another reconcile within d, unless that is zero.
+func (rc *reconcile) retryIn(d time.Duration) {
+	if d > 0 && (rc.retry == 0 || d < rc.retry) {
+		rc.retry = d
+	}
+}
+
+func (rc *reconcile) end(ctx context.Context, r report, write func(operator.Status, report)) (operator.Result, error) {
+	if err := ctx.Err(); err != nil {
+		return operator.Result{}, err
+	}
+	r.failure = rc.state.attempts.err
+	rc.retryAt(rc.state.attempts)
+	err := rc.controller.WriteStatus(ctx, rc.cr, func(s operator.Status) { write(s, r) })
+	return operator.Result{After: rc.retry}, errors.Join(append(rc.failures, err)...)
+}
