@@ -2,11 +2,13 @@ package trucetest
 
 import (
 	"context"
+	"net/http"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -41,6 +43,7 @@ type Env struct {
 	faults   *fault.Injector
 	journal  *journal
 	schedule *schedule
+	losses   *lossCheck
 }
 
 // Env returns a fresh environment that lasts as long as t.
@@ -55,6 +58,10 @@ func (c *Cluster) Env(t testing.TB) *Env {
 	e.check(err)
 	e.builtin, err = client.New(direct, client.Options{Mapper: e.Client.RESTMapper()})
 	e.check(err)
+	direct.QPS = -1 // The check runs within the operator's requests.
+	server, err := dynamic.NewForConfig(direct)
+	e.check(err)
+	e.losses = &lossCheck{server: server}
 	e.Namespace = e.NewNamespace()
 	return e.connect(c.admin)
 }
@@ -63,7 +70,12 @@ func (c *Cluster) Env(t testing.TB) *Env {
 func (e *Env) connect(cfg *rest.Config) *Env {
 	next := *e
 	next.faults = new(fault.Injector)
-	next.Config = next.faults.Config(cfg)
+	seen := newSeenVersions()
+	cfg = rest.CopyConfig(cfg)
+	cfg.Wrap(func(server http.RoundTripper) http.RoundTripper {
+		return seenTransport{seen, next.faults.Wrap(lossTransport{&next, seen, server})}
+	})
+	next.Config = cfg
 	next.journal = newJournal(e.t)
 	next.schedule = &schedule{env: &next}
 	return &next

@@ -26,6 +26,9 @@ type Exploration struct {
 	// LagOnly lets every request succeed, so that only stale caches and rivals
 	// disturb the operator. A scenario can then demand that [Env.Errors] is empty.
 	LagOnly bool
+	// AllowLostUpdates leaves out [Env.NoLostUpdates], for an operator that means to
+	// replace a list whatever it holds.
+	AllowLostUpdates bool
 }
 
 // Explore runs scenario once undisturbed and then under many schedules, each in
@@ -33,7 +36,7 @@ type Exploration struct {
 // the request, answers 500 or 429, loses the response, or hides the write from
 // the cache until the operator is quiet and then releases, cuts or expires the
 // watch; or it both loses the response and hides the write. It also picks the
-// moment of each [Env.Rival].
+// moment of each [Env.Rival]. Every run is under [Env.NoLostUpdates].
 //
 // The scenario should start its operator and end with [Env.Converges]. Explore
 // fails t with the lowest seed that failed, and its timeline. With the
@@ -101,6 +104,9 @@ func (c *Cluster) try(t testing.TB, x Exploration, seed uint64, scenario func(te
 	failure, log := runTrial(t, func(t testing.TB) {
 		env = c.Env(t)
 		env.schedule.begin(seed, x.LagOnly)
+		if !x.AllowLostUpdates {
+			env.NoLostUpdates()
+		}
 		scenario(t, env)
 	})
 	if failure != "" && env != nil && !strings.Contains(failure, timelineHeading) {
