@@ -22,6 +22,8 @@ type Scenario struct {
 	Summary string
 	// reconciles is how many it takes when no work is repeated needlessly.
 	reconciles int
+	// standby starts the manager while stage.formerLeader holds its Lease.
+	standby bool
 	// setUp adds the controllers to the stage. The verdict is asked once they
 	// have finished, and says what is wrong with the outcome, if anything.
 	setUp func(*stage) (verdict, error)
@@ -32,7 +34,7 @@ type verdict func(history []*Widget) (wrong string)
 
 // Scenarios returns all scenarios, in the order they are shown.
 func Scenarios() []Scenario {
-	return []Scenario{twoStep, siblings, longTask, overtaken, apply}
+	return []Scenario{twoStep, siblings, longTask, overtaken, apply, patch, handover}
 }
 
 // Select returns the scenarios with the given names, or all if there are none.

@@ -95,6 +95,8 @@ func TestWrongFixesFailTheDemo(t *testing.T) {
 			"long-task went wrong on Truce: the label is lost",
 			"overtaken went wrong on Truce: an outdated result was stored",
 			"apply went wrong on Truce: the other controller's status is lost",
+			"patch went wrong on Truce: the other finalizer is lost",
+			"handover went wrong on Truce: 2 children",
 		}},
 		"a swallowed conflict": {contender{truceName, ctrl.NewManager, rewrite(ctrl.Result{}), applyAsEncoded}, []string{
 			"two-step went wrong on Truce: a failed reconcile was not retried",
@@ -102,12 +104,16 @@ func TestWrongFixesFailTheDemo(t *testing.T) {
 			"long-task went wrong on Truce: a failed reconcile was not retried",
 			"overtaken went wrong on Truce: a failed reconcile was not retried",
 			"apply went wrong on Truce: a failed reconcile was not retried",
+			"patch went wrong on Truce: the other finalizer is lost",
+			"handover went wrong on Truce: 2 children",
 		}},
 		"a quiet requeue alone": {contender{truceName, ctrl.NewManager, rewrite(ctrl.Result{RequeueAfter: 1}), applyAsEncoded}, []string{
 			"two-step went wrong on Truce: it took 2 reconciles where 1 would do",
 			"siblings went wrong on Truce: it took 3 reconciles where 2 would do",
 			"long-task went wrong on Truce: installed 2 times",
 			"apply went wrong on Truce: not stored in 3 tries",
+			"patch went wrong on Truce: the other finalizer is lost",
+			"handover went wrong on Truce: 2 children",
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {

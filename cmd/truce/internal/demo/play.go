@@ -27,7 +27,7 @@ const playTimeout = time.Minute
 
 // play returns an error if the scenario could not be run. One that ran badly is a result.
 func play(ctx context.Context, cfg *rest.Config, widget types.NamespacedName, scenario Scenario, contender contender) (Result, error) {
-	s, err := newStage(ctx, cfg, widget, contender)
+	s, err := newStage(ctx, cfg, widget, contender, scenario.standby)
 	if err != nil {
 		return Result{}, err
 	}
@@ -70,7 +70,7 @@ func play(ctx context.Context, cfg *rest.Config, widget types.NamespacedName, sc
 }
 
 // newStage creates the Widget named key, in a new namespace if key has none.
-func newStage(ctx context.Context, cfg *rest.Config, key types.NamespacedName, contender contender) (s *stage, err error) {
+func newStage(ctx context.Context, cfg *rest.Config, key types.NamespacedName, contender contender, standby bool) (s *stage, err error) {
 	s = &stage{contender: contender, widget: key, result: Result{Client: contender.name, Errors: []string{}}}
 	scheme := newScheme()
 	if s.rival, err = client.New(cfg, client.Options{Scheme: scheme}); err != nil {
@@ -89,14 +89,19 @@ func newStage(ctx context.Context, cfg *rest.Config, key types.NamespacedName, c
 		return nil, err
 	}
 
-	s.manager, err = contender.newManager(s.faults.Config(cfg), ctrl.Options{
+	options := ctrl.Options{
 		Scheme:     scheme,
 		Cache:      cache.Options{DefaultNamespaces: map[string]cache.Config{s.widget.Namespace: {}}},
 		Metrics:    metricsserver.Options{BindAddress: "0"},
 		Controller: config.Controller{SkipNameValidation: new(true)},
 		Logger:     logr.New(errorSink{LogSink: funcr.New(func(_, _ string) {}, funcr.Options{}).GetSink(), stage: s}),
-	})
-	if err != nil {
+	}
+	if standby {
+		if err := s.standBy(ctx, cfg, &options); err != nil {
+			return nil, err
+		}
+	}
+	if s.manager, err = contender.newManager(s.faults.Config(cfg), options); err != nil {
 		return nil, err
 	}
 	s.client = thawingClient{Client: s.manager.GetClient(), stage: s}

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/event"
@@ -40,7 +41,9 @@ type stage struct {
 	others []client.Object
 	// widgetless is set by a scenario in which no controller watches the Widget.
 	widgetless bool
-	faults     fault.Injector
+	// formerLeader is set for a scenario that starts on standby.
+	formerLeader resourcelock.Interface
+	faults       fault.Injector
 
 	// thaw is held while the watch runs.
 	thaw sync.Mutex
@@ -154,9 +157,9 @@ func (s *stage) busy() (busy bool) {
 }
 
 // edit is another process's change to the Widget, as a merge patch.
-func (s *stage) edit(ctx context.Context, patch string) {
+func (s *stage) edit(ctx context.Context, change string) {
 	widget := &Widget{ObjectMeta: s.objectMeta()}
-	s.note(s.rival.Patch(ctx, widget, client.RawPatch(types.MergePatchType, []byte(patch)), client.FieldOwner("kubectl-edit")))
+	s.note(s.rival.Patch(ctx, widget, client.RawPatch(types.MergePatchType, []byte(change)), client.FieldOwner("kubectl-edit")))
 }
 
 func (s *stage) objectMeta() ctrl.ObjectMeta {
