@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -14,6 +15,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 
@@ -32,14 +34,14 @@ type exitCode int //nolint:errname // It reads as what it is.
 func (c exitCode) Error() string { return fmt.Sprintf("exit status %d", int(c)) }
 
 type runFlags struct {
-	kube                            kubeFlags
-	merge, chaosWrites, quiet       bool
-	hold, lag                       time.Duration
-	seed                            uint64
-	metricsPort                     int
-	report                          string
-	inCluster                       bool
-	inClusterDir, serviceAccountDir string
+	kube                                  kubeFlags
+	merge, guardLists, chaosWrites, quiet bool
+	hold, lag, warnAfter                  time.Duration
+	seed                                  uint64
+	metricsPort                           int
+	metricsAddress, fieldManager, report  string
+	inCluster                             bool
+	inClusterDir, serviceAccountDir       string
 }
 
 func newRunCommand() *cobra.Command {
@@ -50,9 +52,10 @@ func newRunCommand() *cobra.Command {
 		Long: `Run a command with KUBECONFIG pointing at a local proxy to your cluster. Signals
 are forwarded, and the exit code is the command's.
 
-By default no write is changed. The response to a write waits until the command's
-own watches have been passed its event, so that its cache is seldom stale, and
-each 409 is told who the other writer was and which fields it changed.`,
+The response to a write waits until the command's own watches have been passed
+its event, so that its cache is seldom stale. Each 409 is told who the other
+writer was and which fields it changed. A patch of finalizers, owners, conditions
+or taints keeps the items that the command has not seen.`,
 		Example: `  truce run -- kopf run operator.py
   truce run --merge --report conflicts.html -- ./manager
   truce run --hold 0 --lag 200ms --chaos 7 -- ./manager`,
@@ -73,18 +76,23 @@ each 409 is told who the other writer was and which fields it changed.`,
 	flags.SetInterspersed(false) // What follows the command's name is the command's.
 	flags.BoolVar(&f.merge, "merge", false, "merge an update that lost to another writer, where the two do not meet")
 	flags.DurationVar(&f.hold, "hold", time.Second, "the longest that a write's response waits for its event; 0 for no wait")
-	flags.StringVar(&f.report, "report", "", "at exit, write each object's timeline to `FILE.html`")
+	flags.StringVar(&f.report, "report", "", "at exit and on each signal, write each object's timeline to `FILE.html`")
+	flags.BoolVar(&f.guardLists, "guard-lists", true, "keep others' finalizers, owners, conditions and taints that a patch would erase unseen; if false, only report it")
+	flags.StringVar(&f.fieldManager, "field-manager", "", "the field manager's `NAME` for the command's writes that give none")
+	flags.DurationVar(&f.warnAfter, "warn-after", 10*time.Second, "warn if the command has sent no request by then; 0 for never")
 	flags.BoolVarP(&f.quiet, "quiet", "q", false, "print no conflicts, faults or summary")
 	flags.DurationVar(&f.lag, "lag", 0, "deliver every watch event this much later")
 	flags.Uint64Var(&f.seed, "chaos", 0, "lose, fail and stall one write in four, as picked by `SEED`")
 	flags.BoolVar(&f.chaosWrites, "chaos-writes", false, "with --chaos, also race the command by annotating its objects IN THE CLUSTER")
 	flags.IntVar(&f.metricsPort, "metrics-port", 0, "serve Prometheus metrics on this loopback `PORT`")
+	flags.StringVar(&f.metricsAddress, "metrics-bind-address", "", "serve Prometheus metrics on `ADDRESS`, such as :8080 in a Pod")
 	flags.BoolVar(&f.inCluster, "in-cluster", false, "also pose as the in-cluster server, for a command that reads no kubeconfig")
 	flags.StringVar(&f.inClusterDir, "in-cluster-dir", child.InClusterDir, "the empty folder `DIR` where --in-cluster puts the proxy's credentials")
 	flags.StringVar(&f.serviceAccountDir, "service-account-dir", "", "reach the cluster with the Pod's credentials mounted at `DIR`")
 	f.kube = addKubeFlags(flags)
 	cmd.MarkFlagsMutuallyExclusive("service-account-dir", "kubeconfig")
 	cmd.MarkFlagsMutuallyExclusive("service-account-dir", "context")
+	cmd.MarkFlagsMutuallyExclusive("metrics-port", "metrics-bind-address")
 	return cmd
 }
 
@@ -92,8 +100,10 @@ func (f *runFlags) check(cmd *cobra.Command, args []string) error {
 	switch {
 	case len(args) == 0:
 		return errors.New(`name the command to run, as in "truce run -- ./manager"`)
-	case f.hold < 0 || f.lag < 0:
-		return errors.New("--hold and --lag cannot be negative")
+	case f.hold < 0 || f.lag < 0 || f.warnAfter < 0:
+		return errors.New("--hold, --lag and --warn-after cannot be negative")
+	case len(validation.ValidateFieldManager(f.fieldManager, nil)) > 0:
+		return fmt.Errorf("--field-manager takes up to %d printable characters", validation.FieldManagerMaxLength)
 	case f.chaosWrites && !cmd.Flags().Changed("chaos"):
 		return errors.New("--chaos-writes needs --chaos SEED")
 	case cmd.Flags().Changed("in-cluster-dir") && !f.inCluster:
@@ -118,7 +128,6 @@ func (f *runFlags) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	defer report.discard()
 	upstream, err := f.withFaults(ctx, cmd, cluster.config, out)
 	if err != nil {
 		return err
@@ -128,13 +137,22 @@ func (f *runFlags) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	defer p.Close() //nolint:errcheck // The process is ending.
-	if cmd.Flags().Changed("metrics-port") {
-		if err := serveRunMetrics(ctx, f.metricsPort, recorder, out); err != nil {
-			return err
-		}
+	if err := f.serveMetrics(ctx, cmd, recorder, out); err != nil {
+		return err
+	}
+	if f.warnAfter > 0 {
+		defer time.AfterFunc(f.warnAfter, func() { out.warnIfUnused(recorder.Summary(), f.warnAfter) }).Stop()
 	}
 
-	code, err := f.runChild(cmd, args, p, cluster, signals)
+	program := filepath.Base(args[0])
+	code, err := f.runChild(cmd, args, p, cluster, func(command *exec.Cmd) (int, error) {
+		// A kubelet's SIGKILL may follow before the command has ended.
+		return child.Run(command, signals, func(os.Signal) {
+			if err := report.write(recorder, program); err != nil {
+				out.problem(err)
+			}
+		})
+	})
 	switch {
 	case err != nil && code == 0:
 		return err
@@ -143,7 +161,7 @@ func (f *runFlags) run(cmd *cobra.Command, args []string) error {
 		return exitCode(code)
 	}
 	out.summary(recorder.Summary())
-	if err := report.write(recorder, filepath.Base(args[0])); err != nil {
+	if err := report.write(recorder, program); err != nil {
 		out.problem(err)
 		code = cmp.Or(code, 1)
 	} else if report != nil {
@@ -186,12 +204,20 @@ func (f *runFlags) startProxy(upstream *rest.Config, out *runPrinter) (*proxy.Pr
 		history = func(key proxy.Key) []transport.Step { return started.Load().History(key) }
 	}
 	recorder := record.New(history)
+	lists := proxy.ObserveLists
+	if f.guardLists {
+		lists = proxy.GuardLists
+	}
 	p, err := proxy.Start(proxy.Options{
-		Upstream: upstream, Hold: f.hold, Trace: f.report != "", DisconnectOn: fault.ErrConnection,
+		Upstream: upstream, Hold: f.hold, Lists: lists, Trace: f.report != "", DisconnectOn: fault.ErrConnection,
 		OnRequest: recorder.Request, OnWrite: recorder.Write,
 		OnConflict: func(c transport.Conflict) {
 			out.conflict(c)
 			recorder.Conflict(c)
+		},
+		OnLoss: func(l transport.Loss) {
+			out.loss(l)
+			recorder.Loss(l)
 		},
 	})
 	started.Store(p)
@@ -199,8 +225,11 @@ func (f *runFlags) startProxy(upstream *rest.Config, out *runPrinter) (*proxy.Pr
 }
 
 // runChild returns a code with its error if the command could not be started.
-func (f *runFlags) runChild(cmd *cobra.Command, args []string, p *proxy.Proxy, cluster kubeContext, signals child.Signals) (int, error) {
+func (f *runFlags) runChild(cmd *cobra.Command, args []string, p *proxy.Proxy, cluster kubeContext, run func(*exec.Cmd) (int, error)) (int, error) {
 	var middleware []proxy.Middleware
+	if f.fieldManager != "" {
+		middleware = append(middleware, proxy.NameFieldManager(f.fieldManager))
+	}
 	if f.merge {
 		middleware = append(middleware, proxy.MergeUpdates)
 	}
@@ -233,13 +262,22 @@ func (f *runFlags) runChild(cmd *cobra.Command, args []string, p *proxy.Proxy, c
 	command := exec.Command(args[0], args[1:]...) //nolint:noctx // It ends by the signals that it is passed.
 	command.Stdin, command.Stdout, command.Stderr = cmd.InOrStdin(), cmd.OutOrStdout(), cmd.ErrOrStderr()
 	command.Env = child.Environment(os.Environ(), kubeconfig, address)
-	return child.Run(command, signals)
+	return run(command)
 }
 
-func serveRunMetrics(ctx context.Context, port int, recorder *record.Recorder, out *runPrinter) error {
-	listener, err := proxy.Listen(port)
-	if err != nil {
-		return fmt.Errorf("--metrics-port: %w", err)
+func (f *runFlags) serveMetrics(ctx context.Context, cmd *cobra.Command, recorder *record.Recorder, out *runPrinter) (err error) {
+	var listener net.Listener
+	switch {
+	case cmd.Flags().Changed("metrics-port"):
+		if listener, err = proxy.Listen(f.metricsPort); err != nil {
+			return fmt.Errorf("--metrics-port: %w", err)
+		}
+	case f.metricsAddress == "" || f.metricsAddress == "0":
+		return nil
+	default:
+		if listener, err = new(net.ListenConfig).Listen(ctx, "tcp", f.metricsAddress); err != nil {
+			return fmt.Errorf("--metrics-bind-address: %w", err)
+		}
 	}
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", recorder.Metrics())

@@ -16,6 +16,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 )
 
 func init() { runCases["the report in a browser"] = testRunReport }
@@ -49,7 +50,16 @@ func testRunReport(r *runRig) {
 	secret.Data["password"] = []byte("hunter4")
 	_, err = secrets.Update(ctx, secret, metav1.UpdateOptions{})
 	wantConflict(err)
-	output := p.finish(0, `3 conflicts \(1 merged\)`, "the report is in report.html")
+	_, err = secrets.Update(ctx, secret, metav1.UpdateOptions{})
+	wantConflict(err)
+
+	r.edit(m.DeepCopy(), "backup", `{"metadata": {"finalizers": ["a.io/backup"]}}`)
+	_, err = maps.Patch(ctx, m.Name, types.MergePatchType, []byte(`{"metadata": {"finalizers": ["a.io/mine"]}}`), metav1.PatchOptions{})
+	r.must(err)
+	r.must(r.Client.Delete(ctx, m))
+	_, err = maps.Get(ctx, m.Name, metav1.GetOptions{})
+	r.must(err)
+	output := p.finish(0, `4 conflicts \(1 merged\)`, "the report is in report.html")
 	source, err := os.ReadFile(r.path("report.html"))
 	r.must(err)
 	if told := output + string(source); strings.Contains(told, "hunter") || strings.Contains(told, "aHVudGVy") {
@@ -57,16 +67,23 @@ func testRunReport(r *runRig) {
 	}
 
 	b := r.openBrowser("file://" + r.path("report.html"))
-	r.wantIn(b.eval(`[...document.querySelectorAll("section:first-of-type .writers span")].map(e => e.innerText).join()`), "^operator,kubectl-label,"+markup+"$")
-	r.wantIn(b.eval(`document.querySelectorAll("img, #hit, script, link, [src]").length + " " + document.querySelectorAll("path.join").length`), "^0 3$")
+	r.wantIn(b.eval(`[...document.querySelectorAll("section:first-of-type .writers span")].map(e => e.innerText).join()`), "^operator,kubectl-label,"+markup+",backup,another client$")
+	r.wantIn(b.eval(`document.querySelectorAll("img, #hit, script, link, [src]").length + " " + document.querySelectorAll("path.join").length`), "^0 4$")
+	r.wantIn(b.eval(`document.querySelector("#causes").innerText`), `3\s+spec-changed\s+The spec changed.*Read the object again`, `1\s+loss-prevented`)
+	r.wantIn(b.eval(`document.querySelector("#conflicts").innerText`), `2\s+update of secrets\s+\S+/login\s+not merged`)
+	r.wantIn(b.eval(`document.querySelector("#losses").innerText`), `1\s+patch of configmaps.*"backup" changed metadata.finalizers`)
 	const shown = `[...document.querySelectorAll(".detail")].filter(e => e.checkVisibility()).map(e => e.innerText).join("")`
 	r.wantIn(b.eval(shown), "^$")
+	b.click("a.merged:has(+ a.deletion)")
+	r.wantIn(b.eval(shown), `The other write: version \d+ by backup`)
+	b.click("a.deletion")
+	r.wantIn(b.eval(shown), "Deleted by another client", "deletionTimestamp")
 	b.click("section:last-of-type a.lost")
 	r.wantIn(b.eval(shown), `data.password\s+"\(hidden\)"\s+"\(hidden\)"`, "by vault")
 	b.click("section:first-of-type a.lost")
 	r.wantIn(b.eval(shown), `spec-changed`, `data.color\s+"red"\s+"green"`, `(?s)write that won: version \d+ by `+markup+`.*"red"\s+"`+markup)
 	if path := os.Getenv("TRUCE_SCREENSHOT"); path != "" {
-		picture, err := base64.StdEncoding.DecodeString(b.call("Page.captureScreenshot", nil).Get("data").Str)
+		picture, err := base64.StdEncoding.DecodeString(b.call("Page.captureScreenshot", map[string]any{"captureBeyondViewport": true}).Get("data").Str)
 		r.must(err)
 		r.must(os.WriteFile(path, picture, 0o600))
 	}

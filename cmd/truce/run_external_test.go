@@ -27,6 +27,7 @@ func init() {
 	runCases["kubectl"] = testRunKubectl
 	runCases["kubectl's streams"] = testRunStreams
 	runCases["python"] = testRunPython
+	runCases["python over WebSocket"] = testRunWebSocket
 	runCases["as a Pod's entrypoint"] = testRunInPod
 }
 
@@ -72,21 +73,42 @@ except client.ApiException as e:
 	p.finish(0, `stored \{'a': '2'\} \{'team': 'payments'\}`, `events MODIFIED \{'a': '2'\}`, `(?m)^409 Operation cannot .*writes-labels.*"rival"`)
 }
 
-// testRunInPod gives truce what a container has: its own mounts, with an empty
-// folder where clients look for credentials, and process ID 1.
-func testRunInPod(r *runRig) {
-	server, err := url.Parse(r.Config.Host)
-	r.must(err)
-	r.write("account/token", r.token("operator"))
-	r.write("account/ca.crt", string(r.Config.CAData))
-	r.write("account/namespace", r.Namespace)
-	r.env = []string{"KUBECONFIG=", "KUBERNETES_SERVICE_HOST=" + server.Hostname(), "KUBERNETES_SERVICE_PORT=" + server.Port()}
-	pod := func(setup string) []string {
-		return []string{"unshare", "--map-root-user", "--mount", "--pid", "--fork", "--mount-proc", "sh", "-ec",
-			`mount -t tmpfs tmpfs /var/run; dir=/var/run/secrets/kubernetes.io/serviceaccount; mkdir -p $dir; ` + setup + `; exec "$@"`, "sh"}
-	}
+// testRunWebSocket watches as fabric8 does, with a client that shares no code with the proxy.
+func testRunWebSocket(r *runRig) {
+	r.start("--lag", "100ms", "--hold", "1m", "--", python, "-uc", `
+import json, websocket
+from kubernetes import client, config
+config.load_kube_config()
+namespace = config.list_kube_config_contexts()[1]["context"]["namespace"]
+c = client.Configuration.get_default_copy()
+ws = websocket.create_connection(
+    c.host.replace("https", "wss") + "/api/v1/namespaces/%s/configmaps?watch=true" % namespace,
+    header={"Authorization": c.api_key["authorization"]}, sslopt={"ca_certs": c.ssl_ca_cert})
+ws.ping("there?")
+print("pong", ws.recv_data(control_frame=True))
+client.CoreV1Api().create_namespaced_config_map(namespace, {"metadata": {"name": "m"}})
+print(json.loads(ws.recv())["type"])
+ws.close()
+`).finish(0, `pong \(10, b'there\?'\)`, "ADDED", `1 write \(1 held for a watch, 0 of them in vain\)`)
+}
 
-	r.wrapper = pod(":")
+// enterPod gives truce what a container has: its own mounts, with an empty folder $dir
+// where clients look for credentials, and process ID 1. setup is a shell command.
+func (r *runRig) enterPod(setup string) {
+	if r.wrapper == nil {
+		server, err := url.Parse(r.Config.Host)
+		r.must(err)
+		r.write("account/token", r.token("operator"))
+		r.write("account/ca.crt", string(r.Config.CAData))
+		r.write("account/namespace", r.Namespace)
+		r.env = []string{"KUBECONFIG=", "KUBERNETES_SERVICE_HOST=" + server.Hostname(), "KUBERNETES_SERVICE_PORT=" + server.Port()}
+	}
+	r.wrapper = []string{"unshare", "--map-root-user", "--mount", "--pid", "--fork", "--mount-proc", "sh", "-ec",
+		`mount -t tmpfs tmpfs /var/run; dir=/var/run/secrets/kubernetes.io/serviceaccount; mkdir -p $dir; ` + setup + `; exec "$@"`, "sh"}
+}
+
+func testRunInPod(r *runRig) {
+	r.enterPod(":")
 	inCluster := []string{"--in-cluster", "--service-account-dir", "account", "--"}
 	r.start(append(inCluster, python, "-c", `
 from kubernetes import client, config
@@ -96,7 +118,7 @@ print(client.CoreV1Api().read_namespaced_service_account("operator", namespace).
 `)...).finish(0, "ServiceAccount", "1 request")
 	r.start(append(inCluster, r.stock, "long-task", r.Namespace, "in-cluster")...).finish(0, "2 writes")
 
-	r.wrapper = pod("cp account/* $dir")
+	r.enterPod("cp account/* $dir")
 	r.start("kubectl", "get", "widgets", "-o", "name").finish(0, "widget.test.example/w", `\d+ requests`)
 	r.start("timeout", "60", "sh", "-c", `orphan=$(sh -c 'sleep 0.1 & echo $!'); while [ -e /proc/$orphan ]; do sleep 0.1; done`).finish(0)
 }

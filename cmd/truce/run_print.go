@@ -4,8 +4,10 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/truce-k8s/truce/cmd/truce/internal/proxy/record"
 	"github.com/truce-k8s/truce/internal/merge"
@@ -38,11 +40,25 @@ func (p *runPrinter) notef(format string, args ...any) {
 func (p *runPrinter) problem(err error) { p.linef("%s", err) }
 
 func (p *runPrinter) conflict(c transport.Conflict) {
-	label := styled{red, "409"}
+	label := styled{red, strconv.Itoa(c.Code)}
 	if c.Outcome == transport.Merged {
 		label = styled{green, "conflict"}
 	}
 	p.notef("%s on %s of %s: %s", label, strings.TrimSpace(fmt.Sprint(c.Verb, " ", c.Subresource)), c.Key, c.Detail)
+}
+
+func (p *runPrinter) loss(l transport.Loss) {
+	label := map[transport.LossOutcome]styled{
+		transport.Prevented: {green, "lost update prevented"}, transport.Lost: {red, "lost update"}, transport.Suspected: {yellow, "possible lost update"},
+	}[l.Outcome]
+	p.notef("%s on %s of %s: %s", label, strings.TrimSpace(fmt.Sprint(wire.Patch, " ", l.Subresource)), l.Key, record.DescribeLoss(l))
+}
+
+func (p *runPrinter) warnIfUnused(s record.Summary, after time.Duration) {
+	if s.Requests == 0 {
+		p.notef("%s: no request has come through the proxy in %s. A command that ignores KUBECONFIG needs --in-cluster. "+
+			"kopf in a Pod needs --service-account-dir without it, and no token in the usual folder", styled{yellow, "warning"}, after)
+	}
 }
 
 func (p *runPrinter) fault(t wire.Target, what string) {
@@ -60,11 +76,15 @@ func (p *runPrinter) summary(s record.Summary) {
 		}
 		return fmt.Sprint(n, " ", noun)
 	}
-	p.notef("%s, %s (%d held for a watch, %d of them in vain), %s (%d merged)",
-		counted(s.Requests, "request"), counted(s.Writes, "write"), s.Held, s.GaveUp, counted(s.Conflicts, "conflict"), s.Merged)
+	losses := ""
+	if s.Losses > 0 {
+		losses = fmt.Sprintf(", %s (%d prevented)", counted(s.Losses, "lost update"), s.Prevented)
+	}
+	p.notef("%s, %s (%d held for a watch, %d of them in vain), %s (%d merged)%s",
+		counted(s.Requests, "request"), counted(s.Writes, "write"), s.Held, s.GaveUp, counted(s.Conflicts, "conflict"), s.Merged, losses)
 
 	const maxRows = 10
-	rows, rest := s.Tallies[:min(len(s.Tallies), maxRows)], s.Conflicts
+	rows, rest := s.Tallies[:min(len(s.Tallies), maxRows)], s.Conflicts+s.Losses
 	objects, labels := 0, 0
 	for _, t := range rows {
 		objects, labels = max(objects, len(t.Key.String())), max(labels, len(t.Label))

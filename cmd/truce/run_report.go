@@ -10,14 +10,11 @@ import (
 	"github.com/truce-k8s/truce/cmd/truce/internal/proxy/record"
 )
 
-// A reportFile is made before the run, so that a bad path costs no recording,
-// and takes its name after it, so that a failed run costs no earlier report.
-// A nil one does nothing.
-type reportFile struct {
-	path      string
-	temporary *os.File
-}
+// A reportFile is replaced whole at each write, so that a failure costs no earlier
+// report. A nil one does nothing.
+type reportFile struct{ path string }
 
+// newReportFile tries the folder before the run, so that a bad path costs no recording.
 func newReportFile(path string) (*reportFile, error) {
 	if path == "" {
 		return nil, nil
@@ -29,34 +26,38 @@ func newReportFile(path string) (*reportFile, error) {
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		return nil, fmt.Errorf("--report %q: not a regular file", path)
 	}
-	temporary, err := os.CreateTemp(filepath.Dir(path), ".truce-report-")
-	if failure, ok := errors.AsType[*os.PathError](err); ok {
-		err = failure.Err // Its path is the temporary one.
-	}
+	r := &reportFile{path}
+	temporary, err := r.createTemporary()
 	if err != nil {
 		return nil, fmt.Errorf("--report %q: %w", path, err)
 	}
-	return &reportFile{path, temporary}, nil
+	defer os.Remove(temporary.Name())
+	return r, temporary.Close()
+}
+
+func (r *reportFile) createTemporary() (*os.File, error) {
+	temporary, err := os.CreateTemp(filepath.Dir(r.path), ".truce-report-")
+	if failure, ok := errors.AsType[*os.PathError](err); ok {
+		err = failure.Err // Its path is the temporary one.
+	}
+	return temporary, err
 }
 
 func (r *reportFile) write(recorder *record.Recorder, program string) error {
 	if r == nil {
 		return nil
 	}
-	w := bufio.NewWriter(r.temporary)
-	err := errors.Join(recorder.WriteHTML(w, program), w.Flush(), r.temporary.Close())
+	temporary, err := r.createTemporary()
 	if err == nil {
-		err = os.Rename(r.temporary.Name(), r.path)
+		defer os.Remove(temporary.Name())
+		w := bufio.NewWriter(temporary)
+		err = errors.Join(recorder.WriteHTML(w, program), w.Flush(), temporary.Close())
+	}
+	if err == nil {
+		err = os.Rename(temporary.Name(), r.path)
 	}
 	if err != nil {
 		return fmt.Errorf("writing the report: %w", err)
 	}
 	return nil
-}
-
-func (r *reportFile) discard() {
-	if r != nil {
-		_ = r.temporary.Close() // write may have.
-		os.Remove(r.temporary.Name())
-	}
 }

@@ -44,14 +44,17 @@ type runRig struct {
 
 // runCases share one server. Those that need other programs add themselves.
 var runCases = map[string]func(*runRig){
-	"exit codes and files":             testRunExit,
-	"signals":                          testRunSignals,
-	"bad input":                        testRunBadInput,
-	"two-step":                         testRunTwoStep,
-	"long-task":                        testRunLongTask,
-	"chaos":                            testRunChaos,
-	"an exec plugin that rotates":      testRunExecPlugin,
-	"a service account is never wiped": testRunKeepsServiceAccount,
+	"exit codes and files":               testRunExit,
+	"signals":                            testRunSignals,
+	"bad input":                          testRunBadInput,
+	"two-step":                           testRunTwoStep,
+	"long-task":                          testRunLongTask,
+	"a silent command":                   testRunWarnsEarly,
+	"lost updates and the field manager": testRunLosses,
+	"a report on a signal":               testRunReportOnSignal,
+	"chaos":                              testRunChaos,
+	"an exec plugin that rotates":        testRunExecPlugin,
+	"a service account is never wiped":   testRunKeepsServiceAccount,
 }
 
 func TestRun(t *testing.T) {
@@ -246,19 +249,68 @@ func testRunSignals(r *runRig) {
 
 func testRunBadInput(r *runRig) {
 	for args, want := range map[string]string{
-		"":                                   "name the command",
-		"--chaos-writes true":                "needs --chaos",
-		"--lag -1s true":                     "negative",
-		"--report ./manager true":            `must end in \.html`,
-		"--report absent/r.html true":        "no such file",
-		"--metrics-port 70000 true":          "not between",
-		"--context absent true":              `"absent" does not exist`,
-		"--service-account-dir account true": "not a Pod",
+		"":                                    "name the command",
+		"--chaos-writes true":                 "needs --chaos",
+		"--lag -1s true":                      "negative",
+		"--report ./manager true":             `must end in \.html`,
+		"--report absent/r.html true":         "no such file",
+		"--metrics-port 70000 true":           "not between",
+		"--metrics-bind-address nowhere true": "--metrics-bind-address: .*missing port",
+		"--field-manager \a true":             "printable",
+		"--context absent true":               `"absent" does not exist`,
+		"--service-account-dir account true":  "not a Pod",
 	} {
 		r.start(strings.Fields(args)...).finish(1, want)
 	}
 	r.write("upstream.yaml", "")
 	r.start("true").finish(1, "no cluster is configured")
+}
+
+func testRunWarnsEarly(r *runRig) {
+	p := r.start("--warn-after", "10ms", "cat")
+	r.Eventually(func() error {
+		if !strings.Contains(p.stderr(), "warning: no request has come through the proxy in 10ms") {
+			return errors.New("no warning yet")
+		}
+		return nil
+	})
+	p.finish(0)
+}
+
+func testRunLosses(r *runRig) {
+	for i, c := range []struct{ flag, line, summary string }{
+		{"--guard-lists=true", "lost update prevented", `1 lost update \(1 prevented\)\n.*/m0  loss-prevented  backup`},
+		{"--guard-lists=false", "lost update", `1 lost update \(0 prevented\)\n.*/m1  lost-update  backup`},
+	} {
+		p, clients := r.lend(c.flag, "--field-manager", "shop")
+		maps := clients.CoreV1().ConfigMaps(r.Namespace)
+		m, err := maps.Create(r.t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("m", i)}, Data: map[string]string{"a": "a"}}, metav1.CreateOptions{})
+		r.must(err)
+		r.edit(m, "backup", `{"metadata": {"finalizers": ["a.io/backup"]}}`)
+		m, err = maps.Patch(r.t.Context(), m.Name, types.MergePatchType, []byte(`{"metadata": {"finalizers": ["a.io/mine"]}}`), metav1.PatchOptions{})
+		r.must(err)
+		m, err = maps.Patch(r.t.Context(), m.Name, types.MergePatchType, []byte(`{"data": {"a": "b"}}`), metav1.PatchOptions{FieldManager: "its-own"})
+		r.must(err)
+		r.wantIn(fmt.Sprint(m.ManagedFields), "shop", "its-own")
+		p.finish(0, `truce: `+c.line+` on patch of configmaps .*"backup" changed metadata.finalizers\[a.io/backup\]`, c.summary)
+	}
+}
+
+func testRunReportOnSignal(r *runRig) {
+	p := r.start("--report", "report.html", "sh", "-c", `trap '' TERM; echo "$KUBECONFIG"; cat`)
+	cfg, err := clientcmd.BuildConfigFromFlags("", p.line())
+	r.must(err)
+	for i, sig := range []os.Signal{syscall.SIGWINCH, syscall.SIGTERM} {
+		_, err = kubernetes.NewForConfigOrDie(cfg).ServerVersion()
+		r.must(errors.Join(err, p.cmd.Process.Signal(sig)))
+		r.Eventually(func() error {
+			if page, _ := os.ReadFile(r.path("report.html")); !strings.Contains(string(page), fmt.Sprintf("Requests: %d.", i+1)) {
+				return fmt.Errorf("no report after %s", sig)
+			}
+			return nil
+		})
+	}
+	p.finish(0)
 }
 
 func testRunTwoStep(r *runRig) {
@@ -299,7 +351,7 @@ func testRunChaos(r *runRig) {
 	m := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "m"}}
 	r.Create(m)
 	play := func(flags ...string) (faults string) {
-		p, c := r.lend(append(flags, "--metrics-port", "0")...)
+		p, c := r.lend(flags...)
 		failures, unanswered := 0, 0
 		for range 40 {
 			err := c.CoreV1().RESTClient().Patch(types.MergePatchType).Namespace(r.Namespace).Resource("configmaps").Name("m").
@@ -330,11 +382,11 @@ func testRunChaos(r *runRig) {
 		r.must(r.Client.Get(r.t.Context(), client.ObjectKeyFromObject(m), m))
 		return strings.Join(regexp.MustCompile(`chaos on .*: the .*`).FindAllString(output, -1), "\n")
 	}
-	first := play("--chaos", "7")
-	if other := play("--chaos", "8"); other == first || m.Annotations != nil {
+	first := play("--chaos", "7", "--metrics-port", "0")
+	if other := play("--chaos", "8", "--metrics-bind-address", "127.0.0.1:0"); other == first || m.Annotations != nil {
 		r.t.Errorf("another seed gave the same faults, or the cluster was written to: %v", m.Annotations)
 	}
-	if again := play("--chaos", "7", "--chaos-writes"); again != first || m.Annotations["truce-k8s.github.io/chaos"] == "" {
+	if again := play("--chaos", "7", "--chaos-writes", "--metrics-port", "0"); again != first || m.Annotations["truce-k8s.github.io/chaos"] == "" {
 		r.t.Errorf("annotations %v; the seed first gave\n%s\nand then\n%s", m.Annotations, first, again)
 	}
 }

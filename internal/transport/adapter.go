@@ -30,6 +30,8 @@ type write struct {
 	// unseen is what earlier merges kept from the write's author, or nil.
 	unseen   *unseen
 	conflict Conflict
+	// lists are those that are guarded.
+	lists []merge.PatchedList
 
 	reader *live.Reader
 	// asked is when the newest version was last asked for.
@@ -78,6 +80,7 @@ func (w *write) Send(_ context.Context, replacement *resolve.Replacement) resolv
 		if req.IsWhole() && req.Verb != wire.Delete {
 			w.Known.add(req.Resource, w.answer, w.conflict.Manager)
 		}
+		w.noteDeletes()
 	case req.Name != "" && wire.MayHaveCommitted(err):
 		w.own.record(req.Key(), "")
 	}

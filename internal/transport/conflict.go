@@ -38,8 +38,9 @@ const (
 	OtherConflict Outcome = "other"
 )
 
-// A Conflict is a 409, from the server or from the proxy in its stead.
+// A Conflict is a 409, from the server or from the proxy in its stead, or the 422 of a JSON patch whose test failed.
 type Conflict struct {
+	Code        int
 	Time        time.Time
 	Key         Key
 	Verb        wire.Verb
@@ -66,12 +67,3 @@ type Conflict struct {
 
 // Label sums the conflict up in a word: the rule of a refusal, or else the outcome.
 func (c Conflict) Label() string { return cmp.Or(string(c.Rule), string(c.Outcome)) }
-
-// A Loss is a patch that met changes of others in a list that it replaces.
-type Loss struct {
-	Key Key
-	// Prevented means that the changes were kept.
-	Prevented bool
-	// Theirs names them, and their managers.
-	Theirs *merge.Refusal
-}

@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -27,38 +28,77 @@ type Step struct {
 	Own bool
 	// First is set if no earlier version of this object is known. It has no Changes.
 	First bool
+	// Deletion is set for a delete. Its Version may be that of the step before or after it.
+	Deletion bool
 	// Changes have Secrets redacted.
 	Changes []merge.Change
 }
 
+// otherDeleter is the Writer of a deletion that did not pass through.
+const otherDeleter = "another client"
+
 // History returns what the proxy still knows of an object, oldest first.
 func (s *Versions) History(key Key) []Step {
 	known := s.of(key)
-	var steps []Step
-	var before *unstructured.Unstructured
-	for _, v := range known {
+	// Two versions of an API can differ everywhere.
+	known = slices.DeleteFunc(slices.Clone(known), func(v version) bool { return v.Kind != known[len(known)-1].Kind })
+	var (
+		steps   []Step
+		before  *unstructured.Unstructured
+		deleter string
+	)
+	deletion := func(version string, seen time.Time, changes []merge.Change) Step {
+		return Step{Version: version, Seen: seen, Writer: cmp.Or(deleter, otherDeleter), Own: deleter != "", Deletion: true, Changes: changes}
+	}
+	for i, v := range known {
 		content, err := v.Content()
-		// Two versions of an API can differ everywhere.
-		if err != nil || v.Kind != known[len(known)-1].Kind {
+		if err != nil {
 			continue
 		}
 		after := &unstructured.Unstructured{Object: content}
 		step := Step{Version: v.Version, Seen: v.seen, First: before == nil || before.GetUID() != after.GetUID()}
 		writers := merge.LastWriters(content)
-		if !step.First {
-			changes := merge.Diff(before.Object, content)
-			merge.Attribute(changes, before.Object, content)
-			writers = merge.Refuse("", nil, changes).Managers
-			step.Changes = redactedChanges(key, before.Object, content)
+		if step.First {
+			deleter = ""
+		} else {
+			writers, step.Changes = writersBetween(before.Object, content), redactedChanges(key, before.Object, content)
 		}
-		// A write that changes nothing is answered with somebody else's version.
-		if step.Own = v.manager != "" && (len(writers) == 0 || slices.Contains(writers, v.manager)); step.Own {
+		// Removing the last finalizer is answered with the deletion's version.
+		began := !step.First && before.GetDeletionTimestamp() == nil && after.GetDeletionTimestamp() != nil
+		if began {
+			steps = append(steps, deletion(v.Version, v.seen, slices.DeleteFunc(slices.Clone(step.Changes), func(c merge.Change) bool { return !marksDeletion(c) })))
+			step.Changes = slices.DeleteFunc(step.Changes, marksDeletion)
+		}
+		if step.Own = v.isOwn(writers); step.Own {
 			writers = []string{v.manager}
 		}
-		step.Writer = strings.Join(writers, ", ")
-		steps, before = append(steps, step), after
+		if step.Writer = strings.Join(writers, ", "); !began || len(step.Changes) > 0 {
+			steps = append(steps, step)
+		}
+		before, deleter = after, cmp.Or(v.deleter, deleter)
+		last := i == len(known)-1 || known[i+1].Metadata().UID != after.GetUID()
+		if last && after.GetDeletionTimestamp() == nil && (deleter != "" || !v.gone.IsZero()) {
+			steps = append(steps, deletion(v.Version, cmp.Or(v.gone, v.seen), nil))
+		}
 	}
 	return steps
+}
+
+// marksDeletion reports whether c is one of the changes by which the server begins a deletion.
+func marksDeletion(c merge.Change) bool {
+	return c.Path.Is("metadata", "deletionTimestamp") || c.Path.Is("metadata", "deletionGracePeriodSeconds") || c.Path.Is("metadata", "generation")
+}
+
+func writersBetween(before, after object.Map) []string {
+	changes := merge.Diff(before, after)
+	merge.Attribute(changes, before, after)
+	return merge.Refuse("", nil, changes).Managers
+}
+
+// isOwn reports whether a write through the proxy made v. One that changes nothing is
+// answered with somebody else's version.
+func (v version) isOwn(writers []string) bool {
+	return v.manager != "" && (len(writers) == 0 || slices.Contains(writers, v.manager))
 }
 
 // shown returns the changes that the write meant to make, fit for people to see.

@@ -26,8 +26,9 @@ type Request struct {
 	// patch of status, it also makes the patch count as an update.
 	Mergeable bool
 	// ReadVersion, if set on a merge patch, is the version that the program made it from.
-	// Its lists are then guarded.
-	ReadVersion string
+	// Its [Request.SharedLists] are then guarded. With ObserveLists, a loss is only reported.
+	ReadVersion  string
+	ObserveLists bool
 }
 
 // SetBody replaces the body of resp.

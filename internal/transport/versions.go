@@ -36,6 +36,10 @@ type version struct {
 	seen time.Time
 	// manager is set if this was the answer to a write through the proxy.
 	manager string
+	// deleter is the field manager of a delete through the proxy that came after this version.
+	deleter string
+	// gone is when the object was deleted after this version, as far as is known.
+	gone time.Time
 
 	queue *queue
 	place *list.Element

@@ -11,12 +11,10 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"mime"
 	"net/http"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/truce-k8s/truce/internal/live"
 	"github.com/truce-k8s/truce/internal/resolve"
@@ -71,18 +69,17 @@ func (p *Writer) Write(req *Request) (*http.Response, wire.Body, error) {
 	if w.failure == nil && (outcome.Merged != nil || outcome.Refusal != nil || w.resp.StatusCode == http.StatusConflict) {
 		w.explain(ctx, outcome)
 	}
-	for _, loss := range [...]Loss{{req.Key(), true, outcome.Prevented}, {req.Key(), false, outcome.Lost}} {
-		if loss.Theirs != nil && p.OnLoss != nil && !req.DryRun {
-			p.OnLoss(loss)
-		}
+	if w.failure == nil && w.resp.StatusCode == http.StatusUnprocessableEntity {
+		w.explainFailedTest(ctx)
 	}
+	w.reportLosses(outcome)
 	return w.resp, w.answer, w.failure
 }
 
 func (p *Writer) newWrite(req *Request) *write {
 	w := &write{Writer: p, req: req, sent: req.sent()}
 	w.conflict = Conflict{
-		Time: time.Now(), Key: req.KeyOf(w.sent), Verb: req.Verb, Subresource: req.Subresource,
+		Code: http.StatusConflict, Time: time.Now(), Key: req.KeyOf(w.sent), Verb: req.Verb, Subresource: req.Subresource,
 		Manager: wire.FieldManager(req.HTTP), Base: req.lock(),
 	}
 	if w.unseen = p.locks.of(req.Key()); req.Verb == wire.DeleteCollection {
@@ -111,11 +108,7 @@ func (w *write) describe() resolve.Write {
 	if w.unseen != nil {
 		rules.Unseen = w.unseen.Unseen
 	}
-	mediaType, _, _ := mime.ParseMediaType(req.HTTP.Header.Get("Content-Type"))
-	if kind := types.PatchType(mediaType); req.ReadVersion != "" && req.IsWhole() && (kind == types.MergePatchType || kind == types.StrategicMergePatchType) {
-		base, _ := w.knownBase(req.ReadVersion)
-		rules.Patch = &resolve.Patch{Data: req.Body, Kind: base.Kind, Strategic: kind == types.StrategicMergePatchType, Version: req.ReadVersion}
-	}
+	w.guard(&rules)
 	return rules
 }
 

@@ -7,6 +7,7 @@
 //   - holds a write's response until the grant's watches have been passed its
 //     event, for at most [Options.Hold];
 //   - adds the other writer and the fields to each 409;
+//   - keeps or reports others' items in the lists that a patch replaces, by [Options.Lists];
 //   - merges the writes that middleware has marked, by the table of package
 //     merge, but never past another write of the same grant;
 //   - refuses a later write whose lock only a merge would let pass.
@@ -32,7 +33,8 @@
 // look at next's response with [ReadBody]. Responses are never compressed. A
 // write's response is the final one, after any merge. Objects that middleware
 // answers reads with become merge bases like the server's, so they must be whole
-// and untransformed. Upgrades (exec, port-forward) and requests that are not
+// and untransformed. A watch over WebSocket is a plain watch to middleware.
+// Other upgrades (exec, port-forward) and requests that are not
 // about a resource pass through middleware too.
 //
 // [MergeUpdates] and [MergeStatusPatch] are the middleware that turn merging on.

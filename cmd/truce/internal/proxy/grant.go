@@ -32,12 +32,17 @@ type Grant struct {
 
 	watches *watches
 	writer  *transport.Writer
+	// given is nil unless lists are looked at.
+	given *givenVersions
 }
 
 // Grant returns a new token whose requests pass through middleware, the first
 // being nearest to the program.
 func (p *Proxy) Grant(middleware ...Middleware) *Grant {
 	g := &Grant{proxy: p, token: rand.Text(), watches: newWatches()}
+	if p.opts.Lists != IgnoreLists {
+		g.given = newGivenVersions()
+	}
 	g.writer = transport.NewWriter(transport.Options{
 		Send: p.upstream.send, Reader: p.upstream.reader, Known: p.versions, Trace: p.opts.Trace,
 		Shown: g.watches.showed, OnConflict: p.opts.OnConflict, OnLoss: p.opts.OnLoss,

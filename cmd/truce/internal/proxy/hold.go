@@ -6,6 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/truce-k8s/truce/internal/overlay"
@@ -30,23 +32,23 @@ type hold struct {
 	wake  chan struct{}
 	// events are those about the write's objects since it began, with true for a
 	// deletion. watches.mu guards it.
-	events map[sighting]bool
+	events map[eventKey]bool
 }
 
-type sighting struct {
+type eventKey struct {
 	tap *tap
 	key overlay.Key
 }
 
 // An expectation is an event that a watch should get.
 type expectation struct {
-	sighting
+	eventKey
 	// version is the write's. It is empty for a deletion, whose version no response tells.
 	version string
 }
 
 func (g *Grant) beginHold(req *Request) *hold {
-	h := &hold{grant: g, req: req, wake: make(chan struct{}, 1), events: map[sighting]bool{}}
+	h := &hold{grant: g, req: req, wake: make(chan struct{}, 1), events: map[eventKey]bool{}}
 	w, resource := g.watches, req.Resource.GroupResource()
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -62,10 +64,10 @@ func (h *hold) end() {
 }
 
 // saw needs watches.mu.
-func (h *hold) saw(t *tap, events []passage) {
+func (h *hold) saw(t *tap, events []passedEvent) {
 	for _, e := range events {
 		about := e.key.Name == "" || e.key.Name == h.req.Name || h.req.Verb == wire.DeleteCollection
-		if s := (sighting{t, e.key}); about && e.kind != watch.Bookmark {
+		if s := (eventKey{t, e.key}); about && e.kind != watch.Bookmark {
 			h.events[s] = h.events[s] || e.kind == watch.Deleted
 		}
 	}
@@ -95,10 +97,10 @@ func (h *hold) wait(ctx context.Context, answer wire.Body, limit time.Duration) 
 				return true
 			}
 			since := e.tap.handedOver.Load()
-			if e.tap.owed == nil && (expired || since != nil && time.Since(*since) > stalledAfter) {
-				e.tap.owed = &e.version
+			if e.tap.missed == nil && (expired || since != nil && time.Since(*since) > stalledAfter) {
+				e.tap.missed = &e.version
 			}
-			if e.tap.closed || e.tap.owed != nil {
+			if e.tap.closed || e.tap.missed != nil {
 				outcome = GaveUp
 				return true
 			}
@@ -123,11 +125,11 @@ func (h *hold) met(e expectation) bool {
 	if e.version != "" {
 		return overlay.Reached(e.tap.passed, e.version)
 	}
-	deleted, seen := h.events[e.sighting]
+	deleted, seen := h.events[e.eventKey]
 	// The delete of a collection does not say which objects a finalizer keeps,
 	// and an eviction does not say whether its Pod has a grace period.
 	anyEvent := h.req.Verb == wire.DeleteCollection || h.req.Verb == wire.Create
-	return deleted || seen && anyEvent || h.events[sighting{tap: e.tap}]
+	return deleted || seen && anyEvent || h.events[eventKey{tap: e.tap}]
 }
 
 func (h *hold) expect(answer wire.Body) []expectation {
@@ -149,16 +151,30 @@ func (h *hold) expect(answer wire.Body) []expectation {
 		}
 		return all
 	}
-	meta := answer.Metadata()
 	switch {
-	case req.Verb == wire.Delete && meta.DeletionTimestamp == nil,
-		wire.Deletes(meta),
-		req.Subresource == "eviction", req.Subresource == "binding":
+	case isGone(req, answer), req.Subresource == "eviction", req.Subresource == "binding":
 		return h.expectOf(taps, key, answer, "")
 	case overlay.Ordered(answer.Version):
 		return h.expectOf(taps, key, answer, answer.Version)
 	}
 	return nil
+}
+
+// isGone reports whether the write has removed the object that it was answered with.
+func isGone(req *Request, answer wire.Body) bool {
+	meta := answer.Metadata()
+	if meta.DeletionTimestamp == nil {
+		return req.Verb == wire.Delete
+	}
+	if req.Resource.GroupResource() == (schema.GroupResource{Resource: "namespaces"}) {
+		// A Namespace also has finalizers in its spec, and a first delete only marks it.
+		content, _ := answer.Content()
+		finalizers, _, _ := unstructured.NestedSlice(content, "spec", "finalizers")
+		if req.Verb == wire.Delete || len(finalizers) > 0 || !answer.Is(req.Resource) {
+			return false
+		}
+	}
+	return wire.Deletes(meta)
 }
 
 // expectOf picks the watches whose selectors match the object after the write,
@@ -173,7 +189,7 @@ func (h *hold) expectOf(taps []*tap, key Key, answer wire.Body, version string) 
 	}
 	var expected []expectation
 	for _, t := range taps {
-		s := sighting{t, overlay.Key{Namespace: key.Namespace, Name: key.Name}}
+		s := eventKey{t, overlay.Key{Namespace: key.Namespace, Name: key.Name}}
 		selected := !t.scope.Filtered() || slices.ContainsFunc(states, func(selects func(*tap) bool) bool { return selects(t) })
 		if selected && t.scope.MayHold(s.key) {
 			expected = append(expected, expectation{s, version})

@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/kubernetes"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -159,4 +160,25 @@ func TestASlowWatcherStallsNobodyElse(t *testing.T) {
 			t.Fatalf("write %d: got %+v, want it to give up on the slow watch before the bound", i, w)
 		}
 	}
+}
+
+func TestANamespacesDeletionIsHeldOnlyForItsEvents(t *testing.T) {
+	r := rigOn(t, cluster.Env(t), proxy.Options{Hold: 20 * time.Second})
+	name := r.NewNamespace()
+	namespaces := kubernetes.NewForConfigOrDie(r.grant.Config()).CoreV1().Namespaces()
+	w, err := namespaces.Watch(t.Context(), metav1.ListOptions{FieldSelector: "metadata.name=" + name})
+	must(t, err)
+	defer w.Stop()
+	check := func(what string, err error) {
+		t.Helper()
+		if got := r.lastWrite().Hold; err != nil || got != proxy.Delivered {
+			t.Fatalf("%s: %v, and the hold ended as %s", what, err, got)
+		}
+	}
+	check("delete", namespaces.Delete(t.Context(), name, metav1.DeleteOptions{}))
+	ns, err := namespaces.Patch(t.Context(), name, types.MergePatchType, []byte(label), metav1.PatchOptions{})
+	check("patch", err)
+	ns.Spec.Finalizers = nil
+	_, err = namespaces.Finalize(t.Context(), ns, metav1.UpdateOptions{})
+	check("finalize", err)
 }

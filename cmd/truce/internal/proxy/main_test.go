@@ -42,6 +42,7 @@ type rig struct {
 
 	mu        sync.Mutex
 	conflicts []transport.Conflict
+	losses    []transport.Loss
 	writes    []proxy.Write
 }
 
@@ -60,6 +61,11 @@ func rigOn(t testing.TB, env *trucetest.Env, opts proxy.Options, middleware ...p
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.conflicts = append(r.conflicts, c)
+	}
+	opts.OnLoss = func(l transport.Loss) {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.losses = append(r.losses, l)
 	}
 	opts.OnWrite = func(w proxy.Write) {
 		r.mu.Lock()

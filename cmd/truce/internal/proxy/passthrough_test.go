@@ -16,7 +16,6 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/net/websocket"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -172,14 +171,8 @@ func TestResponsesAreTheServers(t *testing.T) {
 		}
 	})
 	t.Run("an upgrade", func(t *testing.T) {
-		cfg, err := websocket.NewConfig("wss://"+r.proxy.Address()+collection+"?watch=true", "https://localhost")
-		must(t, err)
-		cfg.TlsConfig, cfg.Header = r.tlsConfig(), r.request(http.MethodGet, "", nil).Header
-		conn, err := cfg.DialContext(t.Context())
-		must(t, err)
-		defer conn.Close() //nolint:errcheck // Nothing was written.
-		var event struct{ Type string }
-		if must(t, websocket.JSON.Receive(conn, &event)); event.Type != "ADDED" {
+		// The old form of a watch is not read, so the server itself upgrades it.
+		if event := receive(t, r.dialWatch(strings.Replace(collection, "/v1/", "/v1/watch/", 1), "")); event.Type != "ADDED" {
 			t.Errorf("got %+v", event)
 		}
 	})

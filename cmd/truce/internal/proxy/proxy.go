@@ -29,6 +29,8 @@ type Options struct {
 	Port int
 	// Hold bounds the wait of a write's response for its event. Zero turns it off.
 	Hold time.Duration
+	// Lists is what to do about a patch that would erase another's item of a shared list.
+	Lists ListMode
 	// Trace asks the server for the versions behind a conflict that did not pass
 	// through, so that [Proxy.History] has the very write that won.
 	Trace bool
@@ -41,11 +43,21 @@ type Options struct {
 	OnRequest func(verb wire.Verb, code int)
 	// OnWrite is told of each write that succeeded, dry runs aside.
 	OnWrite func(Write)
-	// OnConflict is told of each 409, merged or not.
+	// OnConflict is told of each conflict, merged or not.
 	OnConflict func(transport.Conflict)
 	// OnLoss is told of each guarded patch that met another's change to a list.
 	OnLoss func(transport.Loss)
 }
+
+// A ListMode applies to the lists of [transport.Request.SharedLists].
+type ListMode int
+
+// The losses that the last two find go to Options.OnLoss.
+const (
+	IgnoreLists ListMode = iota
+	ObserveLists
+	GuardLists
+)
 
 // A Proxy is a running server. It is safe for concurrent use.
 type Proxy struct {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"time"
 
 	"github.com/truce-k8s/truce/internal/transport"
 	"github.com/truce-k8s/truce/internal/wire"
@@ -28,6 +29,8 @@ func (g *Grant) noteReads(req *Request, next Handler) (*http.Response, error) {
 			}
 			for _, object := range objects {
 				g.proxy.versions.Add(req.Resource, object)
+				key := Key{Resource: req.Resource.GroupResource(), Namespace: object.Namespace, Name: object.Name}
+				g.given.add(key, given{version: object.Version, at: time.Now(), seen: req.Verb == wire.Get})
 			}
 		}}
 	}

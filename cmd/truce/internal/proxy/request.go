@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"mime"
 	"net/http"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -34,11 +33,23 @@ func MergeUpdates(req *Request, next Handler) (*http.Response, error) {
 // Such a patch is otherwise taken as a lock that its author asked for, so use
 // this only where a tool is known to add the version by itself.
 func MergeStatusPatch(req *Request, next Handler) (*http.Response, error) {
-	mediaType, _, _ := mime.ParseMediaType(req.HTTP.Header.Get("Content-Type"))
-	if req.Subresource == "status" && (req.Verb == wire.Update || req.Verb == wire.Patch && mediaType == string(types.MergePatchType)) {
+	if req.Subresource == "status" && (req.Verb == wire.Update || req.PatchType() == types.MergePatchType) {
 		req.Mergeable = true
 	}
 	return next(req)
+}
+
+// NameFieldManager returns middleware that puts name on each write that names no
+// field manager. The server would otherwise take the client library's name.
+func NameFieldManager(name string) Middleware {
+	return func(req *Request, next Handler) (*http.Response, error) {
+		query := req.HTTP.URL.Query()
+		if !req.Stream && (req.Verb == wire.Create || req.Verb == wire.Update || req.Verb == wire.Patch) && query.Get("fieldManager") == "" {
+			query.Set("fieldManager", name)
+			req.HTTP.URL.RawQuery = query.Encode()
+		}
+		return next(req)
+	}
 }
 
 // Respond returns a response for middleware to answer with.

@@ -35,10 +35,14 @@ func (g *Grant) serve(w http.ResponseWriter, r *http.Request) {
 		g.proxy.fail(w, req.Verb, err)
 		return
 	}
+	overWebSocket := isWebSocketWatch(r, req.Target)
 	forward := httputil.ReverseProxy{
 		Rewrite: func(pr *httputil.ProxyRequest) {
 			pr.Out.URL.RawQuery = pr.In.URL.RawQuery
 			pr.Out.Header.Del("Authorization")
+			if overWebSocket {
+				removeUpgrade(pr.Out.Header)
+			}
 			if !req.Stream {
 				// The transport then asks for gzip itself and undoes it. That saves
 				// the network as much, and on loopback it would only cost time.
@@ -48,12 +52,22 @@ func (g *Grant) serve(w http.ResponseWriter, r *http.Request) {
 		Transport: roundTripper(func(out *http.Request) (*http.Response, error) {
 			req.HTTP = out
 			resp, err := g.handler(req)
-			if err == nil {
+			switch {
+			case err != nil:
+			case overWebSocket && resp.StatusCode == http.StatusOK:
+				defer resp.Body.Close()
+				g.proxy.count(req.Verb, http.StatusSwitchingProtocols)
+				serveWebSocket(ctx, w, r, resp, cancel)
+				return nil, errUpgraded
+			default:
 				g.proxy.count(req.Verb, resp.StatusCode)
 			}
 			return resp, err
 		}),
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
+			if errors.Is(err, errUpgraded) {
+				return
+			}
 			if errors.Is(err, g.proxy.opts.DisconnectOn) || r.Context().Err() != nil {
 				panic(http.ErrAbortHandler) // This is how net/http is told to break the connection.
 			}
@@ -69,7 +83,7 @@ func readRequest(w http.ResponseWriter, r *http.Request) (*Request, error) {
 	req := &Request{}
 	req.Target, _ = wire.Parse(r)
 	// The second is the old form of a watch, /api/v1/watch/pods.
-	req.Stream = r.Header.Get("Upgrade") != "" || req.Resource.Resource == "watch" || slices.Contains(streamSubresources, req.Subresource)
+	req.Stream = r.Header.Get("Upgrade") != "" && !isWebSocketWatch(r, req.Target) || req.Resource.Resource == "watch" || slices.Contains(streamSubresources, req.Subresource)
 	if req.Stream || r.ContentLength == 0 {
 		return req, nil
 	}

@@ -37,7 +37,7 @@ type tap struct {
 
 	// Only Read touches these. inTransit are the events of the bytes that it last returned.
 	splitter  *wire.Splitter
-	inTransit []passage
+	inTransit []passedEvent
 	// handedOver is when Read last returned, or nil during a Read.
 	handedOver atomic.Pointer[time.Time]
 
@@ -46,14 +46,14 @@ type tap struct {
 	// passed is the highest version that the program has been given.
 	passed   string
 	passedAt time.Time
-	// owed is set once a hold has given up on this watch, to the version that it
+	// missed is set once a hold has given up on this watch, to the version that it
 	// waited for. No write waits for the watch until it is past that.
-	owed   *string
+	missed *string
 	closed bool
 }
 
-// A passage is what a hold needs to know of an event.
-type passage struct {
+// A passedEvent is what a hold needs to know of an event.
+type passedEvent struct {
 	// key has no name for a bookmark, or an event in the form of a Table.
 	key     overlay.Key
 	version string
@@ -78,7 +78,7 @@ func (g *Grant) tap(req *Request, contentType string, body io.ReadCloser) io.Rea
 	return t
 }
 
-// Read relies on its caller, ReverseProxy, to write and flush what it got before
+// Read relies on its caller to write and flush what it got before
 // it reads again. That is how an event is known to have been passed on.
 func (t *tap) Read(p []byte) (int, error) {
 	t.handedOver.Store(nil)
@@ -96,12 +96,16 @@ func (t *tap) Read(p []byte) (int, error) {
 }
 
 func (t *tap) found(e wire.Event) {
+	key := Key{Resource: t.resource.GroupResource(), Namespace: e.Object.Namespace, Name: e.Object.Name}
 	// A DELETED event has the object's last content under a later version, also
 	// when it has only left the watch's selector. That is no base.
 	if e.Type == watch.Added || e.Type == watch.Modified {
 		t.grant.proxy.versions.Add(t.resource, e.Object)
+		t.grant.given.add(key, given{version: e.Object.Version, at: time.Now()})
+	} else if e.Type == watch.Deleted && !t.scope.Filtered() {
+		t.grant.proxy.versions.NoteGone(key, e.Object)
 	}
-	t.inTransit = append(t.inTransit, passage{overlay.Key{Namespace: e.Object.Namespace, Name: e.Object.Name}, e.Object.Version, e.Type})
+	t.inTransit = append(t.inTransit, passedEvent{overlay.Key{Namespace: e.Object.Namespace, Name: e.Object.Name}, e.Object.Version, e.Type})
 }
 
 func (t *tap) Close() error {
@@ -109,7 +113,7 @@ func (t *tap) Close() error {
 	return t.ReadCloser.Close()
 }
 
-func (w *watches) pass(t *tap, events []passage) {
+func (w *watches) pass(t *tap, events []passedEvent) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	t.passedAt = time.Now()
@@ -118,8 +122,8 @@ func (w *watches) pass(t *tap, events []passage) {
 			t.passed = e.version
 		}
 	}
-	if t.owed != nil && !transport.Later(*t.owed, t.passed) {
-		t.owed = nil
+	if t.missed != nil && !transport.Later(*t.missed, t.passed) {
+		t.missed = nil
 	}
 	for _, h := range w.holds[t.resource.GroupResource()] {
 		h.saw(t, events)

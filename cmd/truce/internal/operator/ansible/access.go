@@ -11,6 +11,7 @@ import (
 	"github.com/go-logr/logr"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 
 	"github.com/truce-k8s/truce/cmd/truce/internal/proxy"
@@ -52,11 +53,11 @@ const pythonManager = "OpenAPI-Generator"
 // nameStatusWriter is middleware that gives k8s_status a field manager of this watch's
 // own. No merge passes a change that was made under the writer's own name.
 func (h *handler) nameStatusWriter(req *proxy.Request, next proxy.Handler) (*http.Response, error) {
-	if req.Subresource == "status" && req.Verb.IsWrite() && !req.HTTP.URL.Query().Has("fieldManager") && wire.FieldManager(req.HTTP) == pythonManager {
-		// The server names the manager after what comes before the first slash.
-		req.HTTP.Header.Set("User-Agent", "truce-ansible-"+strings.ToLower(h.c.Kind.GroupKind().String())+"/ "+req.HTTP.UserAgent())
+	if req.Subresource != "status" || wire.FieldManager(req.HTTP) != pythonManager {
+		return next(req)
 	}
-	return next(req)
+	name := "truce-ansible-" + strings.ToLower(h.c.Kind.GroupKind().String())
+	return proxy.NameFieldManager(name[:min(len(name), validation.FieldManagerMaxLength)])(req, next)
 }
 
 func (a *access) route(req *proxy.Request, next proxy.Handler) (*http.Response, error) {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"mime"
 	"net/http"
 	"slices"
 
@@ -20,13 +19,8 @@ import (
 	"github.com/truce-k8s/truce/internal/wire"
 )
 
-func mediaType(req *proxy.Request) types.PatchType {
-	name, _, _ := mime.ParseMediaType(req.HTTP.Header.Get("Content-Type"))
-	return types.PatchType(name)
-}
-
 func mayCreate(req *proxy.Request) bool {
-	return req.Subresource == "" && (req.Verb == wire.Create || req.Verb == wire.Patch && mediaType(req) == types.ApplyYAMLPatchType)
+	return req.Subresource == "" && (req.Verb == wire.Create || req.PatchType() == types.ApplyYAMLPatchType)
 }
 
 func unavailable(err error) error {

@@ -27,7 +27,7 @@ func newPatchMemory() *patchMemory { return &patchMemory{versions: lru.New(maxPa
 // that the patch stores: a rival's change of that need not run the owner again.
 func repeatable(req *proxy.Request, k *kind) bool {
 	if req.Verb != wire.Patch || req.Subresource != "" || req.DryRun ||
-		!slices.Contains([]types.PatchType{types.MergePatchType, types.StrategicMergePatchType, types.ApplyYAMLPatchType}, mediaType(req)) {
+		!slices.Contains([]types.PatchType{types.MergePatchType, types.StrategicMergePatchType, types.ApplyYAMLPatchType}, req.PatchType()) {
 		return false
 	}
 	patch := wire.ParseBody(req.HTTP.Header.Get("Content-Type"), req.Body)
@@ -37,7 +37,7 @@ func repeatable(req *proxy.Request, k *kind) bool {
 }
 
 func digest(req *proxy.Request) [sha256.Size]byte {
-	return sha256.Sum256(append(fmt.Appendf(nil, "%q %q %q ", req.HTTP.URL.RequestURI(), mediaType(req), wire.FieldManager(req.HTTP)), req.Body...))
+	return sha256.Sum256(append(fmt.Appendf(nil, "%q %q %q ", req.HTTP.URL.RequestURI(), req.PatchType(), wire.FieldManager(req.HTTP)), req.Body...))
 }
 
 func (m *patchMemory) remember(req *proxy.Request, version string) {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"slices"
 	"syscall"
 )
 
@@ -17,14 +18,14 @@ const (
 	exitNotFound  = 127
 )
 
-// Signals is a subscription to those that are forwarded. Take it before making
+// Signals is a subscription to those that are forwarded or noticed. Take it before making
 // anything that must be cleaned up, so that no signal ends the process first.
 type Signals chan os.Signal
 
 // Notify subscribes.
 func Notify() Signals {
 	signals := make(Signals, 16)
-	signal.Notify(signals, forwarded...)
+	signal.Notify(signals, slices.Concat(forwarded, noticed)...)
 	return signals
 }
 
@@ -32,8 +33,9 @@ func Notify() Signals {
 func (s Signals) Stop() { signal.Stop(s) }
 
 // Run runs cmd, forwards signals to it, and returns its exit code as a shell
-// would: 128 plus the signal that ended it, or 126 or 127 with an error.
-func Run(cmd *exec.Cmd, signals Signals) (int, error) {
+// would: 128 plus the signal that ended it, or 126 or 127 with an error. It calls
+// onSignal after each signal.
+func Run(cmd *exec.Cmd, signals Signals, onSignal func(os.Signal)) (int, error) {
 	if err := cmd.Start(); errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
 		return exitNotFound, err
 	} else if err != nil {
@@ -46,9 +48,10 @@ func Run(cmd *exec.Cmd, signals Signals) (int, error) {
 		select {
 		case sig := <-signals:
 			// Many operators take a second interrupt as the order to quit at once.
-			if !sentByTerminal(sig) {
+			if slices.Contains(forwarded, sig) && !sentByTerminal(sig) {
 				_ = cmd.Process.Signal(sig) // It may just have ended.
 			}
+			onSignal(sig)
 		case err := <-done:
 			if cmd.ProcessState == nil {
 				return exitCannotRun, err

@@ -10,6 +10,9 @@ import (
 
 var forwarded = []os.Signal{unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2}
 
+// noticed only reach onSignal. They let a user ask for the report without disturbing the command.
+var noticed = []os.Signal{unix.SIGWINCH}
+
 // sentByTerminal reports whether sig is likely to come from the keyboard. The
 // child is in this process group, and so has then had it too.
 func sentByTerminal(sig os.Signal) bool {

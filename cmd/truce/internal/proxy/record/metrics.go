@@ -16,9 +16,9 @@ import (
 
 // No label holds an object's name, so the number of series is bounded.
 type metrics struct {
-	registry            *prometheus.Registry
-	requests, conflicts *prometheus.CounterVec
-	holds               *prometheus.HistogramVec
+	registry                    *prometheus.Registry
+	requests, conflicts, losses *prometheus.CounterVec
+	holds                       *prometheus.HistogramVec
 }
 
 func newMetrics() *metrics {
@@ -32,6 +32,9 @@ func newMetrics() *metrics {
 		conflicts: in.NewCounterVec(prometheus.CounterOpts{
 			Name: "truce_proxy_conflicts_total", Help: "Conflicts, those that were merged included.",
 		}, []string{"resource", "outcome", "rule"}),
+		losses: in.NewCounterVec(prometheus.CounterOpts{
+			Name: "truce_proxy_lost_updates_total", Help: "Patches that met another writer's items in a list that they replace.",
+		}, []string{"resource", "outcome"}),
 		holds: in.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "truce_proxy_hold_seconds", Help: "How long the responses to writes waited for the program's watches.",
 			Buckets: prometheus.ExponentialBuckets(0.001, 4, 7),
@@ -49,6 +52,10 @@ func (m *metrics) write(w proxy.Write) {
 
 func (m *metrics) conflict(c transport.Conflict) {
 	m.conflicts.WithLabelValues(safe.Text(c.Key.Resource.String()), string(c.Outcome), string(c.Rule)).Inc()
+}
+
+func (m *metrics) loss(l transport.Loss) {
+	m.losses.WithLabelValues(safe.Text(l.Key.Resource.String()), string(l.Outcome)).Inc()
 }
 
 // Metrics serves the counts in Prometheus' format.

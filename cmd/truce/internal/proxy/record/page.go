@@ -25,19 +25,21 @@ const (
 )
 
 type page struct {
-	Program        string
-	Started, Ended time.Time
-	Summary        Summary
-	Objects        []chart
-	Cut            bool
+	Program           string
+	Started, Ended    time.Time
+	Summary           Summary
+	Totals            []total
+	Conflicts, Losses []group
+	Objects           []chart
+	Cut               bool
 }
 
 type chart struct {
-	Name          string
-	Conflicts     int
-	Width, Height int
-	Lanes         []lane
-	Marks         []mark
+	Name              string
+	Conflicts, Losses int
+	Width, Height     int
+	Lanes             []lane
+	Marks             []mark
 }
 
 type lane struct {
@@ -64,6 +66,7 @@ func (r *Recorder) WriteHTML(w io.Writer, program string) error {
 	}
 	p := page{Program: program, Started: r.started.UTC(), Ended: time.Now().UTC(), Summary: r.Summary()}
 	p.Objects, p.Cut = r.charts()
+	p.Totals, p.Conflicts, p.Losses = r.tables()
 	return tmpl.Execute(w, p)
 }
 
@@ -73,15 +76,17 @@ func (r *Recorder) charts() (charts []chart, cut bool) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	// The page is drawn from copies, as the recording may go on.
+	defer func(bytes int) { r.bytes = bytes }(r.bytes)
 	all := maps.Clone(r.timelines)
 	for key := range r.quiet {
 		all[key] = &timeline{}
 	}
 	keys := slices.SortedFunc(maps.Keys(all), func(a, b proxy.Key) int {
-		return cmp.Or(all[b].conflicts-all[a].conflicts, cmp.Compare(a.String(), b.String()))
+		return cmp.Or(all[b].losses-all[a].losses, all[b].conflicts-all[a].conflicts, cmp.Compare(a.String(), b.String()))
 	})
 	for i, key := range keys {
-		t := all[key]
+		t := &timeline{slices.Clone(all[key].moments), all[key].conflicts, all[key].losses}
 		// Later writes must not push the conflicts off the page.
 		steps := r.history(key)
 		for len(steps) > 0 && len(t.moments) < maxMoments {
@@ -96,7 +101,7 @@ func (r *Recorder) charts() (charts []chart, cut bool) {
 }
 
 func draw(index int, key proxy.Key, t *timeline) chart {
-	c := chart{Name: safe.Text(key.String()), Conflicts: t.conflicts, Width: (len(t.moments) + 1) * columnWidth}
+	c := chart{Name: safe.Text(key.String()), Conflicts: t.conflicts, Losses: t.losses, Width: (len(t.moments) + 1) * columnWidth}
 	for i, m := range t.moments {
 		m.Writer = cmp.Or(m.Writer, "unknown writer")
 		at := slices.IndexFunc(c.Lanes, func(l lane) bool { return l.Writer == m.Writer && l.Own == m.Own })

@@ -7,13 +7,13 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/truce-k8s/truce/cmd/truce/internal/proxy"
 	"github.com/truce-k8s/truce/internal/merge"
-	"github.com/truce-k8s/truce/internal/overlay"
 	"github.com/truce-k8s/truce/internal/safe"
 	"github.com/truce-k8s/truce/internal/transport"
 	"github.com/truce-k8s/truce/internal/wire"
@@ -32,8 +32,8 @@ const (
 	maxBytes = 8 << 20
 )
 
-// A Recorder has a proxy's callbacks as its methods Request, Write and Conflict. It is
-// safe for concurrent use.
+// A Recorder has a proxy's callbacks as its methods Request, Write, Conflict and Loss.
+// It is safe for concurrent use.
 type Recorder struct {
 	history func(proxy.Key) []transport.Step
 	metrics *metrics
@@ -42,6 +42,8 @@ type Recorder struct {
 	mu        sync.Mutex
 	summary   Summary
 	tallies   map[tallyKey]*Tally
+	groups    map[groupKey]*group
+	totals    map[string]int
 	timelines map[proxy.Key]*timeline
 	quiet     map[proxy.Key]bool
 	bytes     int
@@ -55,11 +57,13 @@ type Summary struct {
 	// Held counts the writes that waited for a watch, and GaveUp those of them that did so in vain.
 	Held, GaveUp      int
 	Conflicts, Merged int
+	// Losses counts the patches that met another writer's items, and Prevented those of them that kept these.
+	Losses, Prevented int
 	// Tallies has the most frequent first. It can leave out conflicts of a run with very many objects.
 	Tallies []Tally
 }
 
-// A Tally counts one object's conflicts that have one [transport.Conflict.Label].
+// A Tally counts one object's conflicts, or losses, that have one label.
 type Tally struct {
 	Key    proxy.Key
 	Label  string
@@ -76,6 +80,7 @@ type tallyKey struct {
 func New(history func(proxy.Key) []transport.Step) *Recorder {
 	return &Recorder{
 		history: history, metrics: newMetrics(), started: time.Now(),
+		groups: map[groupKey]*group{}, totals: map[string]int{},
 		tallies: map[tallyKey]*Tally{}, timelines: map[proxy.Key]*timeline{}, quiet: map[proxy.Key]bool{},
 	}
 }
@@ -112,52 +117,88 @@ func (r *Recorder) Write(w proxy.Write) {
 // Conflict counts a conflict, and keeps the writes around it while the proxy has them.
 func (r *Recorder) Conflict(c transport.Conflict) {
 	r.metrics.conflict(c)
+	m := moment{
+		Time: c.Time, Version: c.Newest, Writer: c.Manager, Label: c.Label(), Mark: strconv.Itoa(c.Code),
+		Request: fmt.Sprint(c.Verb, " ", c.Subresource), Base: c.Base, Winner: c.Winner, Detail: c.Detail,
+	}
+	r.mu.Lock()
+	if r.summary.Conflicts++; c.Outcome == transport.Merged {
+		r.summary.Merged++
+		m.Mark, m.Harmless = "merged", true
+	}
+	r.mu.Unlock()
+	r.add(c.Key, m, c.Others, c.Changes)
+}
+
+// Loss counts a patch that met another writer's items, and keeps the writes around it.
+func (r *Recorder) Loss(l transport.Loss) {
+	r.metrics.loss(l)
+	m := moment{
+		Time: l.Time, Version: l.Version, Writer: l.Manager, Label: lossLabel(l.Outcome), Mark: "lost", Loss: true,
+		Request: fmt.Sprint(wire.Patch, " ", l.Subresource), Base: l.Base, Winner: l.Overwritten, Detail: DescribeLoss(l),
+	}
+	r.mu.Lock()
+	switch r.summary.Losses++; l.Outcome {
+	case transport.Prevented:
+		r.summary.Prevented++
+		m.Mark, m.Harmless = "kept", true
+	case transport.Suspected:
+		m.Mark = "lost?"
+	case transport.Lost:
+	}
+	r.mu.Unlock()
+	r.add(l.Key, m, l.Theirs.Managers, nil)
+}
+
+// add records a conflict or a loss.
+func (r *Recorder) add(key proxy.Key, m moment, others []string, changes []merge.Change) {
+	m.Own, m.Times, m.Writer, m.Request = true, 1, safe.Text(m.Writer), safe.Text(strings.TrimSpace(m.Request))
+	m.Base, m.Detail = clip(safe.Text(m.Base)), clipTo(safe.Text(m.Detail), 4*maxValue)
 	var steps []transport.Step
 	if r.history != nil {
-		steps = r.history(c.Key)
+		steps = r.history(key)
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.tally(c)
+	r.tally(tallyKey{key, m.Label}, others)
 	if r.history == nil {
 		return
 	}
-	t := r.timelines[c.Key]
+	r.group(key, m)
+	t := r.timelines[key]
 	if t == nil {
 		if len(r.timelines) >= maxContested {
 			r.cut = true
 			return
 		}
 		t = &timeline{}
-		r.timelines[c.Key] = t
-		delete(r.quiet, c.Key)
+		r.timelines[key] = t
+		delete(r.quiet, key)
 	}
-	t.conflicts++
+	if m.Loss {
+		t.losses++
+	} else {
+		t.conflicts++
+	}
 	r.extend(t, steps)
-	r.insert(t, moment{
-		Time: c.Time, Version: c.Newest, Writer: safe.Text(c.Manager), Own: true, Label: c.Label(),
-		Request: safe.Text(strings.TrimSpace(fmt.Sprint(c.Verb, " ", c.Subresource))),
-		Base:    clip(safe.Text(c.Base)), Winner: c.Winner, Detail: clipTo(safe.Text(c.Detail), 4*maxValue),
-	}, c.Changes)
+	if !t.repeat(m) {
+		r.insert(t, m, changes)
+	}
 }
 
-func (r *Recorder) tally(c transport.Conflict) {
-	r.summary.Conflicts++
-	if c.Outcome == transport.Merged {
-		r.summary.Merged++
-	}
-	key := tallyKey{c.Key, c.Label()}
+// tally needs mu.
+func (r *Recorder) tally(key tallyKey, others []string) {
 	t := r.tallies[key]
 	if t == nil {
 		if len(r.tallies) >= maxTallies {
 			return
 		}
-		t = &Tally{Key: c.Key, Label: c.Label()}
+		t = &Tally{Key: key.key, Label: key.label}
 		r.tallies[key] = t
 	}
 	t.Count++
 	const maxOthers = 5
-	for _, other := range c.Others {
+	for _, other := range others {
 		if len(t.Others) < maxOthers && !slices.Contains(t.Others, other) {
 			t.Others = append(t.Others, other)
 		}
@@ -176,86 +217,4 @@ func (r *Recorder) Summary() Summary {
 		return cmp.Or(b.Count-a.Count, cmp.Compare(a.Key.String(), b.Key.String()), cmp.Compare(a.Label, b.Label))
 	})
 	return s
-}
-
-// A timeline is in the order of versions. A conflict follows the version it met.
-type timeline struct {
-	moments   []moment
-	conflicts int
-}
-
-// A moment is a write or, if it has a Label, a conflict. Its text is fit to show.
-type moment struct {
-	Time            time.Time
-	Version, Writer string
-	Own, First      bool
-
-	Label, Request, Base, Winner, Detail string
-
-	Rows []row
-	// Omitted counts the changes that Rows lacks.
-	Omitted int
-	bytes   int
-}
-
-// A row is one change. A side is empty where the field was absent.
-type row struct{ Path, Before, After string }
-
-// extend adds the steps that t lacks. It needs mu.
-func (r *Recorder) extend(t *timeline, steps []transport.Step) {
-	for _, step := range steps {
-		if !slices.ContainsFunc(t.moments, func(m moment) bool { return m.Label == "" && m.Version == step.Version }) {
-			r.insert(t, moment{Time: step.Seen, Version: step.Version, Writer: clip(safe.Text(step.Writer)), Own: step.Own, First: step.First}, step.Changes)
-		}
-	}
-}
-
-// insert needs mu.
-func (r *Recorder) insert(t *timeline, m moment, changes []merge.Change) {
-	for _, c := range changes[:min(len(changes), maxChanges)] {
-		shown := row{Path: clip(safe.Text(c.Path.String()))}
-		if c.Op != merge.Added {
-			shown.Before = value(c.Before)
-		}
-		if c.Op != merge.Removed {
-			shown.After = value(c.After)
-		}
-		size := len(shown.Path) + len(shown.Before) + len(shown.After)
-		if r.bytes+size > maxBytes {
-			r.cut = true
-			break
-		}
-		m.Rows, m.bytes, r.bytes = append(m.Rows, shown), m.bytes+size, r.bytes+size
-	}
-	m.Omitted = len(changes) - len(m.Rows)
-
-	if m.Version == "" && len(t.moments) > 0 {
-		m.Version = t.moments[len(t.moments)-1].Version
-	}
-	at := len(t.moments)
-	for at > 0 && t.moments[at-1].Version != m.Version && overlay.Reached(t.moments[at-1].Version, m.Version) {
-		at--
-	}
-	t.moments = slices.Insert(t.moments, at, m)
-	if len(t.moments) > maxMoments {
-		r.bytes, r.cut = r.bytes-t.moments[0].bytes, true
-		t.moments = slices.Delete(t.moments, 0, 1)
-	}
-}
-
-func value(v any) string {
-	text, err := safe.JSON(v, "", "")
-	if err != nil {
-		return "(cannot be shown)"
-	}
-	return clip(string(text))
-}
-
-func clip(text string) string { return clipTo(text, maxValue) }
-
-func clipTo(text string, limit int) string {
-	if len(text) <= limit {
-		return text
-	}
-	return strings.ToValidUTF8(text[:limit], "") + "…"
 }

@@ -49,6 +49,20 @@ func TestRecordingIsBounded(t *testing.T) {
 	}
 }
 
+func TestEqualConflictsAreGroupedAcrossObjects(t *testing.T) {
+	r := New(func(proxy.Key) []transport.Step { return nil })
+	for i := range 10 {
+		r.Conflict(transport.Conflict{Code: 409, Key: proxy.Key{Name: fmt.Sprint("w", i/2)}, Outcome: transport.Refused, Rule: merge.OwnWrite, Detail: "stale"})
+	}
+	r.Conflict(transport.Conflict{Code: 409, Key: proxy.Key{Name: "w0"}, Outcome: transport.Refused, Rule: merge.OwnWrite, Detail: "other"})
+	page := render(t, r, "p")
+	for _, want := range []string{"<td>11<td>own-write", "the last write returned", "<td>10<td>", "w0, w1, w2 and others<td>stale", "<td>w0<td>other", "409 ×2"} {
+		if !strings.Contains(page, want) {
+			t.Errorf("the page lacks %q", want)
+		}
+	}
+}
+
 func TestTextStaysText(t *testing.T) {
 	const text = "\"><script>\x1b\u202e"
 	changes := []merge.Change{{Path: object.Path{"data", text}, Before: text, After: text}}
@@ -59,6 +73,7 @@ func TestTextStaysText(t *testing.T) {
 		Key: proxy.Key{Namespace: text, Name: text}, Subresource: text, Manager: text, Base: text, Newest: "2", Winner: "2",
 		Outcome: transport.Refused, Rule: merge.ObserveOnly, Others: []string{text}, Detail: text, Changes: changes,
 	})
+	r.Loss(transport.Loss{Key: proxy.Key{Name: text}, Manager: text, Subresource: text, Outcome: transport.Lost, Theirs: merge.Refuse("", nil, changes)})
 	if page := render(t, r, text); strings.Contains(page, "<script") || strings.ContainsAny(page, "\x1b\u202e") || strings.Count(page, `class="join`) != 1 {
 		t.Error(page)
 	}
@@ -71,10 +86,12 @@ func TestMetrics(t *testing.T) {
 	r.Write(proxy.Write{Key: key, Hold: proxy.Delivered})
 	r.Conflict(transport.Conflict{Key: key, Outcome: transport.Merged})
 	r.Conflict(transport.Conflict{Key: key, Outcome: transport.Refused, Rule: merge.ObserveOnly})
+	r.Loss(transport.Loss{Key: key, Outcome: transport.Lost, Theirs: &merge.Refusal{}})
 	scrape := httptest.NewRecorder()
 	r.Metrics().ServeHTTP(scrape, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/metrics", nil))
 	for _, series := range []string{
 		`truce_proxy_requests_total{code="409",verb="update"} 1`,
+		`truce_proxy_lost_updates_total{outcome="lost",resource="deployments.apps"} 1`,
 		`truce_proxy_hold_seconds_count{outcome="delivered"} 1`,
 		`truce_proxy_conflicts_total{outcome="merged",resource="deployments.apps",rule=""} 1`,
 		`truce_proxy_conflicts_total{outcome="refused",resource="deployments.apps",rule="observe-only"} 1`,

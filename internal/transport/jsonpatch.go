@@ -1,0 +1,56 @@
+package transport
+
+import (
+	"context"
+	"net/http"
+	"slices"
+
+	jsonpatch "github.com/evanphx/json-patch/v5"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/json"
+
+	"github.com/truce-k8s/truce/internal/merge"
+	"github.com/truce-k8s/truce/internal/resolve"
+	"github.com/truce-k8s/truce/internal/wire"
+)
+
+// explainFailedTest treats a JSON patch that locks by its first operations, of type
+// test, as the conflict that it is. The server answers it with a 422 that names no cause.
+func (w *write) explainFailedTest(ctx context.Context) {
+	status, isStatus := w.answer.Status()
+	if !isStatus || w.req.PatchType() != types.JSONPatchType ||
+		status.Details != nil && slices.ContainsFunc(status.Details.Causes, func(c metav1.StatusCause) bool { return c.Field != "" }) {
+		return
+	}
+	tests, _ := jsonpatch.DecodePatch(w.req.Body) // What does not decode has no tests.
+	if end := slices.IndexFunc(tests, func(op jsonpatch.Operation) bool { return op.Kind() != "test" }); end >= 0 {
+		tests = tests[:end]
+	}
+	if len(tests) == 0 {
+		return
+	}
+	refusal := &merge.Refusal{Rule: merge.Precondition}
+	if newest, err := w.Newest(ctx); err == nil {
+		data, _ := json.Marshal(newest) // It was decoded from JSON.
+		if _, err := tests.Apply(data); err == nil {
+			return // Another operation failed.
+		}
+		refusal.Managers = merge.LastWriters(newest)
+		if w.conflict.Base != "" {
+			if versions, rule := w.Versions(ctx, resolve.Search{Server: true}); rule == "" {
+				refusal = merge.Refuse(merge.Precondition, nil, merge.Write{Base: versions.Base}.Rival(newest, newest))
+			}
+			if w.OwnWrites(ctx, true).Forbids == merge.OwnWrite {
+				refusal.Rule = merge.OwnWrite
+			}
+			w.conflict.Winner = w.Known.after(w.conflict.Key, w.conflict.Base)
+		}
+	}
+	w.refuse(refusal)
+	w.conflict.Code, w.conflict.Detail = http.StatusUnprocessableEntity, "a test in the JSON patch failed: "+w.conflict.Detail
+	w.report()
+	status.Message += ": " + w.conflict.Detail
+	contentType, body := wire.EncodeStatus(status, w.answer.Protobuf)
+	SetBody(w.resp, contentType, body)
+}
