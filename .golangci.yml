@@ -2,7 +2,7 @@ version: "2"
 
 run:
   timeout: 20m
-  build-tags: [external, ansible]
+  build-tags: [external, ansible, kopf]
 
 linters:
   default: standard # errcheck, govet, ineffassign, staticcheck, unused

@@ -22,7 +22,7 @@ MIDDLE_RUNTIME := v0.24.1
 # The Go release for the library's tests on the oldest. The go command downloads it.
 OLDEST_GO     ?= go1.25.9
 
-ALL_TAGS      := external,ansible
+ALL_TAGS      := external,ansible,kopf
 # The tag ansible is added where Ansible has kubernetes.core, and its Python has the Kubernetes client.
 ANSIBLE_TAG    = $(shell ansible-doc -l kubernetes.core </dev/null 2>/dev/null | grep -q k8s_info && \
 	ansible localhost -m command -a '{{ ansible_playbook_python }} -c "import kubernetes"' </dev/null >/dev/null 2>&1 && echo ansible)
