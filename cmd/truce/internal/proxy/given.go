@@ -14,8 +14,6 @@ import (
 
 const (
 	maxGivenObjects, maxGivenVersions = 20_000, 32
-	// handling is how long a program that has been held may take to get to an event.
-	handling = time.Second
 	// maxDelay bounds how far holds are taken to have put a program behind.
 	maxDelay = 30 * time.Second
 )
@@ -27,6 +25,9 @@ const (
 // delays a patch that was made earlier, so an event that overtakes it meanwhile counts
 // as unseen. Otherwise the hold would cause losses that the program does not have alone.
 type givenVersions struct {
+	// margin is added to the delay, as a program takes a while to get to an event.
+	margin time.Duration
+
 	mu    sync.Mutex
 	byKey *lru.Cache // Key to []given, in the order of versions
 	// held is the sum of all holds so far.
@@ -43,7 +44,9 @@ type given struct {
 	seen bool
 }
 
-func newGivenVersions() *givenVersions { return &givenVersions{byKey: lru.New(maxGivenObjects)} }
+func newGivenVersions(margin time.Duration) *givenVersions {
+	return &givenVersions{margin: margin, byKey: lru.New(maxGivenObjects)}
+}
 
 func (g *givenVersions) addHold(d time.Duration) {
 	if g != nil {
@@ -94,7 +97,7 @@ func (g *givenVersions) candidates(key Key, now time.Time) (versions []string) {
 			continue
 		}
 		delay := g.held - v.held
-		if len(versions) > 0 && (later.seen || delay == 0 || now.Sub(later.at) > min(delay+handling, maxDelay)) {
+		if len(versions) > 0 && (later.seen || delay == 0 || now.Sub(later.at) > min(delay+g.margin, maxDelay)) {
 			break
 		}
 		versions, later = append(versions, v.version), v

@@ -41,7 +41,7 @@ type Grant struct {
 func (p *Proxy) Grant(middleware ...Middleware) *Grant {
 	g := &Grant{proxy: p, token: rand.Text(), watches: newWatches()}
 	if p.opts.Lists != IgnoreLists {
-		g.given = newGivenVersions()
+		g.given = newGivenVersions(p.opts.Hold)
 	}
 	g.writer = transport.NewWriter(transport.Options{
 		Send: p.upstream.send, Reader: p.upstream.reader, Known: p.versions, Trace: p.opts.Trace,
