@@ -93,12 +93,14 @@ func (l *lease) gate(config *rest.Config, client *http.Client) (*rest.Config, *h
 	if l == nil {
 		return config, client
 	}
-	return views.WrapTransport(config, client, func(next http.RoundTripper) http.RoundTripper { return gateTransport{l, next} })
+	prefix := wire.PrefixOf(config.Host)
+	return views.WrapTransport(config, client, func(next http.RoundTripper) http.RoundTripper { return gateTransport{l, prefix, next} })
 }
 
 type gateTransport struct {
-	lease *lease
-	next  http.RoundTripper
+	lease  *lease
+	prefix wire.Prefix
+	next   http.RoundTripper
 }
 
 func (t gateTransport) WrappedRoundTripper() http.RoundTripper { return t.next }
@@ -107,7 +109,7 @@ func (t gateTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if !t.lease.forbids(req.Context()) {
 		return t.next.RoundTrip(req)
 	}
-	target, ok := wire.Parse(req)
+	target, ok := t.prefix.Parse(req)
 	if !ok || !target.Verb.IsWrite() {
 		return t.next.RoundTrip(req)
 	}

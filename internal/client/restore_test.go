@@ -1,0 +1,40 @@
+package client
+
+import (
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/truce-k8s/truce/internal/bases"
+)
+
+func TestARestoreDropsAllThatIsRememberedByVersion(t *testing.T) {
+	store := bases.NewStore(1 << 20)
+	c := &Client{bases: store, own: bases.NewOwnWrites(store), noOps: newNoOps()}
+	at := func(version string) *corev1.ConfigMap {
+		return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "a", ResourceVersion: version}}
+	}
+	id, running := bases.ID{}, store.Begin()
+	running.Note(bases.Held{ID: id, Version: "3"})
+	store.Keep(nil, id, at("1"))
+	store.Replaced(id, bases.Copy{Object: at("2")})
+	store.Keep(running, id, at("3"))
+	c.own.Record(id, bases.OwnWrite{Before: at("2"), After: at("3")})
+	c.noOps.byIntent.Add(digest{}, noOp{version: "3"})
+
+	want := func(n int) {
+		t.Helper()
+		got := []int{
+			len(store.Find(running, id, "1")), len(store.Find(running, id, "2")), len(store.Find(running, id, "3")),
+			len(c.own.Fingerprints(id, func(string) bool { return true })), c.noOps.byIntent.Len(),
+		}
+		if diff := cmp.Diff([]int{n, n, n, n, n}, got); diff != "" {
+			t.Errorf("fetched, replaced and reconcile's bases, own writes, no-ops (-want +got):\n%s", diff)
+		}
+	}
+	want(1)
+	observer{c}.Restored()
+	want(0)
+}
