@@ -1,24 +1,40 @@
-// Package truce ends write conflicts in controller-runtime operators.
+// Package truce ends write conflicts and lost updates in controller-runtime operators.
 //
-// Two lines adopt it, and reconcilers stay as they are:
+// Change two lines, and leave your reconcilers as they are:
 //
 //	mgr, err := truce.NewManager(cfg, ctrl.Options{Scheme: scheme})
 //	err = ctrl.NewControllerManagedBy(mgr).For(&v1.Widget{}).Complete(truce.Reconciler(r))
 //
-// # Reads show this process's writes
+// # Reads show your own writes
 //
 // Once a write of the manager's client has returned, each Get and List of that
-// client shows it or something newer: through selectors, field indexes, filtered
-// and transformed caches, and in typed, unstructured and metadata form. After a
-// create, update, patch or apply, the read does not wait and sends no request.
-// After a write whose answer does not show what is stored, such as a delete, a
-// read that the watch has not yet served sends one LIST.
+// client shows it or something newer. After a create, update, patch or apply, the
+// read does not wait and sends no request. After a write whose answer does not show
+// what is stored, such as a delete, it sends one LIST unless the watch came first.
 //
-// # An Update is merged only where the two writes do not meet
+// After a conflict, the next read has the version that won. [Reconciler] runs the
+// reconcile again, with no error in the log.
 //
-// If Update or Status().Update meets a newer version, Truce compares what the
-// caller changed with what others did, and by this table either stores both or
-// returns a [ConflictError]:
+// # A write does not erase what you never saw
+//
+// A merge patch replaces a list whole. Truce keeps the finalizers, owners,
+// conditions and other keyed items that someone added after you read the object.
+// Inside a [Reconciler], it also notices an update that copies old data into a
+// newer version. Where it sees a loss that it cannot prevent, it logs a report with
+// the file and line of the call.
+//
+// A new leader reads nothing from before its election. [Confirm] and
+// [ConfirmBeforeActing] ask the server before an act that cannot be undone.
+//
+// # Less work
+//
+// [SkipUnchanged] sends no write that is known to change nothing. An [EchoFilter]
+// drops the events of a controller's own writes.
+//
+// # An Update is merged where the two writes cannot affect each other
+//
+// If Update or Status().Update meets a newer version, Truce compares your changes
+// with those of others. By this table it stores both, or returns a [ConflictError]:
 //
 //	ours \ theirs        labels,      finalizers,  conditions  other   spec
 //	                     annotations  owners                   status
@@ -29,33 +45,30 @@
 //	labels, annotations  refuse       refuse       refuse      refuse  refuse
 //	removes fin./owner   refuse       refuse       refuse      refuse  refuse
 //
-// Any doubt is a refusal, which [Reconciler] turns into a quiet requeue. A merge
-// does not defeat a later lock: further writes of the same reconcile are judged
-// against what the merge brought in. [Strict], [StrictFor], [StrictForAll] and
-// [ObserveOnly] merge less, and [Independent] more.
+// In any doubt it refuses, as it does a change of spec after the object lost
+// readiness. Later writes from a merged object are judged against the other write
+// too; a copy that is read after the merge is free of that. [DependsOn], [Strict],
+// [StrictFor], [StrictForAll] and [ObserveOnly] merge less, and [Independent] more.
 //
-// # Mutate is linearizable on one object
+// # Two more ways to write
 //
-// [Mutate] is for the write that must land. It runs a function on the newest
-// version until the result is stored, and never merges.
+// [Mutate] is for a write that must be stored, such as a counter. It runs a function
+// on the newest version until the result is stored, and is linearizable on one object.
 //
-// # Apply sends only what was meant
+// [Apply] and [ApplyStatus] are server-side apply for any client.Object, and send
+// only the fields that you set. They force nothing unasked: an [OwnershipError] says
+// who owns a field, and how to take it or leave it.
 //
-// [Apply] and [ApplyStatus] are server-side apply for any client.Object, without
-// the status, metadata and zero values that a Go type cannot leave out. They send
-// nothing if the cache shows that the same intent has been applied. A field that
-// another manager owns is never forced unasked: an [OwnershipError] says who owns
-// it and how to take it or leave it.
+// # What you may not assume
 //
-// # What may not be assumed
-//
-//   - Merging is not serializability. A write that rested on a field can pass a
-//     concurrent change of it where the table says merge, and two conditions that
-//     are meant to exclude each other can both be stored.
-//   - Reads do not show other processes' writes any sooner, nor writes made
-//     through other clients, nor those from before a restart.
+//   - Merging is not serializability. A write that was based on a field can pass a
+//     change of that field where the table says merge, and two conditions that should
+//     exclude each other can both be stored.
+//   - A patch still overwrites a list item that both sides changed, and a list with no key.
+//   - Reads do not show other processes' writes any sooner, nor writes made through
+//     other clients.
 //   - A List is not a snapshot: it can hold a write of this process and lack an
 //     earlier one of another. See [WaitForCache].
-//   - A former leader's progress is recognised by its field manager's name, which
-//     is best effort.
+//   - A former leader's request that is already on its way still arrives. Its writes
+//     are recognised by its field manager's name, which is best effort.
 package truce

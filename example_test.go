@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/truce-k8s/truce"
@@ -69,6 +70,21 @@ func Example_merge() {
 	// Output: Ready map[team:web]
 }
 
+// A patch keeps a finalizer that was added after its object was read.
+func Example_patch() {
+	ctx, c, stop := managerClient()
+	defer stop()
+	w := &v1.Widget{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "patched"}}
+	check(c.Create(ctx, w))
+	editAs("backup", w, func(w *v1.Widget) { w.Finalizers = []string{"example.com/backup"} })
+
+	patch := client.MergeFrom(w.DeepCopy())
+	controllerutil.AddFinalizer(w, "example.com/paint")
+	check(c.Patch(ctx, w, patch))
+	fmt.Println(w.Finalizers)
+	// Output: [example.com/backup example.com/paint]
+}
+
 // A status that was worked out for an older spec is refused.
 func ExampleConflictError() {
 	ctx, c, stop := managerClient()
@@ -86,7 +102,7 @@ func ExampleConflictError() {
 	// Output: true spec-changed [kubectl-edit] [spec.color] [status.phase]
 }
 
-// The size rests on a label, so it must not pass a change of labels.
+// The size depends on a label, so it must not pass a change of labels.
 func Example_strict() {
 	ctx, c, stop := managerClient()
 	defer stop()
@@ -102,6 +118,22 @@ func Example_strict() {
 		fmt.Println(refusal.Rule, refusal.Theirs)
 	}
 	// Output: strict [metadata.labels[tier]]
+}
+
+// No update of a Widget is merged past a change of its tier.
+func ExampleDependsOn() {
+	ctx, c, stop := managerClient(truce.DependsOn(&v1.Widget{}, "metadata.labels[tier]"))
+	defer stop()
+	w := &v1.Widget{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "tiered", Labels: map[string]string{"tier": "gold"}}}
+	check(c.Create(ctx, w))
+	editAs("kubectl-label", w, func(w *v1.Widget) { w.Labels["tier"] = "free" })
+
+	w.Spec.Size = 100
+	var refusal *truce.ConflictError
+	if errors.As(c.Update(ctx, w), &refusal) {
+		fmt.Println(refusal.Rule, refusal.Theirs)
+	}
+	// Output: depends-on [metadata.labels[tier]]
 }
 
 func ExampleObserveOnly() {

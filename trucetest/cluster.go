@@ -18,9 +18,9 @@ import (
 // A Cluster is an API server that tests share. It starts when a test first
 // needs it; do not change its fields after that.
 //
-// The binaries are those in KUBEBUILDER_ASSETS if that is set. Otherwise they
-// are built once from Go modules, which can outlast go test's ten minutes: run
-// "truce sandbox --print-assets" beforehand.
+// The binaries are those in KUBEBUILDER_ASSETS, those of an earlier build, or those
+// that setup-envtest has stored. Otherwise they are built once from Go modules, which
+// can outlast go test's ten minutes: run "truce sandbox --print-assets" beforehand.
 type Cluster struct {
 	// Config attaches to a server that is already running, such as an
 	// envtest.Environment's, in place of starting one.
