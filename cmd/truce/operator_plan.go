@@ -11,8 +11,8 @@ import (
 
 // The exit codes of --plan, besides 0 for no change and 1 for no plan.
 const (
-	exitPlanChanges exitCode = 2
-	exitPlanFails   exitCode = 3
+	exitPlanChanges = 2
+	exitPlanFails   = 3
 )
 
 var (
@@ -37,9 +37,9 @@ func printPlan(w io.Writer, plan *operator.Plan, asJSON bool) error {
 	case err != nil:
 		return err
 	case plan.Fails():
-		return exitPlanFails
+		return exitCode(exitPlanFails)
 	case plan.Changes():
-		return exitPlanChanges
+		return exitCode(exitPlanChanges)
 	}
 	return nil
 }

@@ -53,7 +53,7 @@ The role may not:
 
 0 to adopt, 1 to upgrade, 0 to install, 0 to uninstall, 0 skipped, 0 failing
 `
-	if diff := cmp.Diff(want, out.String()); diff != "" || !errors.Is(err, exitPlanChanges) {
+	if diff := cmp.Diff(want, out.String()); diff != "" || !errors.Is(err, exitCode(exitPlanChanges)) {
 		t.Errorf("got %v and (-want +got):\n%s", err, diff)
 	}
 }

@@ -80,6 +80,18 @@ func TestAFailedPreUpgradeHookRunsTheRollbackHooks(t *testing.T) {
 	s.wantRevisions("1 deployed", "2 pending-rollback")
 }
 
+func TestRevertingTheSpecUndoesAnUpgradeWhoseRollbackFailed(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, plus(webChart, files{"templates/service.yaml": badService, "templates/undo.yaml": jobHook("undo", "helm.sh/hook: pre-rollback")}))
+	s.install(values{"color": "blue"})
+	s.setSpec(values{"extra": "x", "port": int64(99999)})
+	s.awaitCondition(ready, "pre-rollback hook")
+	s.setSpec(values{"color": "blue"})
+	s.finishJob("undo", false)
+	s.wantRevisions("1 deployed")
+	equal(t, "data", field(s.find(configMaps, "web"), "data"), "map[color:blue]")
+}
+
 func TestAHookThatEndsWhileTheOperatorIsDownDoesNotRunAgain(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, plus(webChart, files{

@@ -135,7 +135,7 @@ func (rc *reconcile) repairDrift(ctx context.Context) (unready []unreadiness, er
 			if err != nil {
 				rc.secrets.add(deployed.secrets...)
 			}
-			rc.record(ctx, repairs, err)
+			_ = rc.record(ctx, repairs, err) // A repair never waits.
 		}
 		if s := seen[at.ref]; repairs.err != nil {
 			rc.retryAt(*repairs)

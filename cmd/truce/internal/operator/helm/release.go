@@ -174,8 +174,8 @@ func (r *releaser) isCurrent(ctx context.Context, deployed *revision) (bool, err
 // settle removes all trace of attempts, and adopts deployed if it is another's.
 func (r *releaser) settle(ctx context.Context, deployed *revision, attempts []*revision) error {
 	for _, attempt := range slices.Backward(attempts) {
-		// Our own have been rolled back, or have changed no object.
-		if !attempt.ours() {
+		// Our own have changed no object or have been rolled back, unless that failed too.
+		if step := attempt.step(); !attempt.ours() || attempt.status() == common.StatusFailed && (step == stepPreHooks || step == stepObjects) {
 			if err := r.revert(ctx, attempt, deployed); err != nil {
 				return err
 			}
