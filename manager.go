@@ -32,8 +32,5 @@ func NewManager(config *rest.Config, options manager.Options, opts ...Option) (m
 	if config == nil {
 		return nil, errors.New("truce: NewManager needs a rest.Config")
 	}
-	return adapter.NewManager(config, options, adapter.Settings{
-		Policy: settings.policy, SkipUnchanged: settings.skipUnchanged, BaseMemory: settings.baseMemory, Refused: newConflictError,
-		ConfirmBeforeActing: settings.confirmBeforeActing, Unconfirmed: newUnconfirmedError,
-	})
+	return adapter.NewManager(config, options, settings.forAdapter())
 }

@@ -39,6 +39,7 @@ type settings struct {
 	dependsOn                  map[schema.GroupVersionKind][]object.Path
 	observeOnly, skipUnchanged bool
 	confirmBeforeActing        bool
+	mergeClientsets            bool
 	baseMemory                 int
 }
 
@@ -69,6 +70,14 @@ func newSettings(scheme *runtime.Scheme, opts []Option) (*settings, error) {
 		}
 	}
 	return s, nil
+}
+
+func (s *settings) forAdapter() adapter.Settings {
+	return adapter.Settings{
+		MergeClientsets: s.mergeClientsets,
+		Policy:          s.policy, SkipUnchanged: s.skipUnchanged, BaseMemory: s.baseMemory, Refused: newConflictError,
+		ConfirmBeforeActing: s.confirmBeforeActing, Unconfirmed: newUnconfirmedError,
+	}
 }
 
 func (s *settings) policy(kind schema.GroupVersionKind) resolve.Policy {

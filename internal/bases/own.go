@@ -6,6 +6,7 @@ import (
 
 	"github.com/truce-k8s/truce/internal/merge"
 	"github.com/truce-k8s/truce/internal/object"
+	"github.com/truce-k8s/truce/internal/wire"
 )
 
 const (
@@ -55,9 +56,42 @@ func (o *OwnWrites) Record(id ID, w OwnWrite) {
 	if w.Before != nil {
 		size += object.HeapSize(w.Before)
 	}
+	o.add(id, w.After.GetResourceVersion(), size, w.fingerprint)
+}
+
+// EncodedWrite is an [OwnWrite] that is known only from its request and answer.
+type EncodedWrite struct {
+	Before func() object.Map
+	After  wire.Body
+	Patch  []byte
+}
+
+// RecordEncoded is Record for such a write.
+func (o *OwnWrites) RecordEncoded(id ID, w EncodedWrite) {
+	if w.Before == nil && w.Patch == nil {
+		return
+	}
+	// The version before may be a decoded object, which is a few times its encoding.
+	const sizeFactor = 5
+	o.add(id, w.After.Version, sizeFactor*w.After.Size()+len(w.Patch), func() merge.Fingerprint {
+		after, err := w.After.Content()
+		if err != nil {
+			return nil
+		}
+		if w.Before == nil {
+			return merge.FingerprintPatch(w.Patch, after)
+		}
+		if before := w.Before(); before != nil {
+			return merge.FingerprintUpdate(before, after)
+		}
+		return nil
+	})
+}
+
+func (o *OwnWrites) add(id ID, version string, size int, fingerprint func() merge.Fingerprint) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	for _, gone := range o.recent.push(id, &ownWrite{w.After.GetResourceVersion(), sync.OnceValue(w.fingerprint)}, size) {
+	for _, gone := range o.recent.push(id, &ownWrite{version, sync.OnceValue(fingerprint)}, size) {
 		if o.store.inUse(gone.key) {
 			// OnceValue lets go of the objects when it has run.
 			const perDigest = 8

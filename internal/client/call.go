@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"net/http"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -29,6 +30,11 @@ type call struct {
 	asIs bool
 	// onApply, if set, is shown an apply before it is sent, and can skip it.
 	onApply func(ApplyRequest) (skip bool)
+
+	// resolved means that the write is already on its way through package resolve. For a
+	// clientset's, next is the transport below the tracker.
+	resolved bool
+	next     http.RoundTripper
 
 	// These are set below the client, by the cache and the transport.
 

@@ -2,6 +2,7 @@ package client
 
 import (
 	"fmt"
+	"net/http"
 	"reflect"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -27,6 +28,8 @@ type Settings struct {
 	Policy func(schema.GroupVersionKind) resolve.Policy
 	// SkipUnchanged sends no write, inside a reconcile, that is known to change nothing.
 	SkipUnchanged bool
+	// MergeClientsets lets the updates of a tracker's clients be merged.
+	MergeClientsets bool
 	// BaseMemory bounds the versions that neither a cache nor a reconcile holds.
 	BaseMemory int
 	// Refused returns the error for a conflict that was not merged.
@@ -38,16 +41,11 @@ type Settings struct {
 
 // NewManager is manager.New with Truce's cache and client.
 func NewManager(config *rest.Config, options manager.Options, settings Settings) (manager.Manager, error) {
-	if err := registerMetrics(); err != nil {
-		return nil, fmt.Errorf("truce: registering metrics: %w", err)
+	c, err := newClient(settings)
+	if err != nil {
+		return nil, err
 	}
-	store := bases.NewStore(settings.BaseMemory)
-	c := &Client{
-		settings: settings, bases: store, own: bases.NewOwnWrites(store),
-		marks: newMarks(), queues: commit.NewQueues(), noOps: newNoOps(), fights: ownership.NewFights(), reports: newReports(),
-		stock: options.NewCache == nil && options.NewClient == nil && (options.Client.Cache == nil || options.Client.Cache.Reader == nil),
-	}
-	c.registry = views.NewRegistry(observer{c})
+	c.stock = options.NewCache == nil && options.NewClient == nil && (options.Client.Cache == nil || options.Client.Cache.Reader == nil)
 	newCache, newClient := options.NewCache, options.NewClient
 	if newCache == nil {
 		newCache = c.newStockCache
@@ -67,7 +65,26 @@ func NewManager(config *rest.Config, options manager.Options, settings Settings)
 	if err != nil {
 		return nil, err
 	}
-	return &truceManager{Manager: inner, config: config, apiReader: reader{inner: inner.GetAPIReader(), client: c, live: true}}, nil
+	tracker, err := newTracker(c, config)
+	if err != nil {
+		return nil, err
+	}
+	m := &truceManager{Manager: inner, apiReader: reader{inner: inner.GetAPIReader(), client: c, live: true}}
+	m.config, m.httpClient = tracker.wrap(config, inner.GetHTTPClient())
+	return m, nil
+}
+
+func newClient(settings Settings) (*Client, error) {
+	if err := registerMetrics(); err != nil {
+		return nil, fmt.Errorf("truce: registering metrics: %w", err)
+	}
+	store := bases.NewStore(settings.BaseMemory)
+	c := &Client{
+		settings: settings, bases: store, own: bases.NewOwnWrites(store),
+		marks: newMarks(), queues: commit.NewQueues(), noOps: newNoOps(), fights: ownership.NewFights(), reports: newReports(),
+	}
+	c.registry = views.NewRegistry(observer{c})
+	return c, nil
 }
 
 // newStockCache is cache.New. A user's cache is not wrapped like this, as its type may be asserted.
@@ -100,11 +117,15 @@ func (c *Client) connect(config *rest.Config, options client.Options, newClient 
 
 type truceManager struct {
 	manager.Manager
-	config    *rest.Config
-	apiReader client.Reader
+	config     *rest.Config
+	httpClient *http.Client
+	apiReader  client.Reader
 }
 
-// GetConfig returns the caller's config, without the transport that follows the election.
+// GetHTTPClient returns a client whose writes count as this process's.
+func (m *truceManager) GetHTTPClient() *http.Client { return m.httpClient }
+
+// GetConfig returns a config whose clients' writes do.
 func (m *truceManager) GetConfig() *rest.Config { return m.config }
 
 // GetAPIReader returns a reader whose results can be the bases of merges.

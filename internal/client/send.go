@@ -43,6 +43,7 @@ func (w *write) Send(ctx context.Context, replacement *resolve.Replacement) reso
 	if record != w.asIs {
 		ctx = record
 	}
+	record.resolved = true
 	err := w.send(ctx, obj, patch)
 	exchange, seen := record.wrote()
 	if seen {

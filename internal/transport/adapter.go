@@ -144,7 +144,12 @@ func (w *write) knownBase(version string) (wire.Body, bool) {
 func (w *write) Newest(ctx context.Context) (object.Map, error) {
 	w.asked = time.Now()
 	body, err := read(ctx, w, func(ctx context.Context, q live.Query) (wire.Body, error) {
+		answered := func(wire.Body, error) {}
+		if w.BeforeNewest != nil {
+			answered = w.BeforeNewest(q)
+		}
 		body, err := w.reader.Newest(ctx, q)
+		answered(body, err)
 		if err == nil && w.Trace && w.conflict.Newest == "" {
 			for earlier := range w.reader.Between(ctx, q, w.conflict.Base, body.Version) {
 				w.Known.Add(w.req.Resource, earlier)
@@ -156,7 +161,7 @@ func (w *write) Newest(ctx context.Context) (object.Map, error) {
 		return nil, err
 	}
 	w.Known.Add(w.req.Resource, body)
-	w.conflict.Newest = body.Version
+	w.conflict.Kind, w.conflict.Newest = body.Kind, body.Version
 	content, err := body.Content()
 	if err != nil {
 		return nil, resolve.ErrHidden
@@ -168,12 +173,16 @@ func (w *write) HasStatus(ctx context.Context) (bool, error) {
 	return read(ctx, w, func(ctx context.Context, q live.Query) (bool, error) { return w.reader.HasStatus(ctx, q.Resource) })
 }
 
-func (w *write) OwnWrites(ctx context.Context, _ bool) resolve.OwnWrites {
+func (w *write) OwnWrites(ctx context.Context, wait bool) resolve.OwnWrites {
 	rule := w.own.between(ctx, w.conflict.Key, w.conflict.Base, w.conflict.Newest, w.asked)
 	if rule == "" && !w.locks.hasRoom() {
 		rule = merge.Contended
 	}
-	return resolve.OwnWrites{Forbids: rule}
+	own := resolve.OwnWrites{Forbids: rule}
+	if w.Fingerprints != nil {
+		own.Fingerprints = w.Fingerprints(ctx, w.conflict, wait)
+	}
+	return own
 }
 
 func (w *write) Versions(ctx context.Context, search resolve.Search) (resolve.Versions, merge.Rule) {

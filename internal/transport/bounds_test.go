@@ -14,10 +14,12 @@ import (
 
 var configMaps = schema.GroupVersionResource{Version: "v1", Resource: "configmaps"}
 
+const newestBytes, supersededBytes = 32 << 20, 16 << 20
+
 func keyNamed(name string) Key { return Key{Resource: configMaps.GroupResource(), Name: name} }
 
 func TestBusyObjectsDoNotEvictAQuietOne(t *testing.T) {
-	s, filler := NewVersions(), strings.Repeat("x", 512<<10)
+	s, filler := NewVersions(newestBytes), strings.Repeat("x", 512<<10)
 	add := func(name string, version int) {
 		s.add(configMaps, wire.ParseBody("", fmt.Appendf(nil,
 			`{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": %q, "resourceVersion": "%d"}, "data": {"a": "%s"}}`, name, version, filler)), "")

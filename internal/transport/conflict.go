@@ -40,9 +40,11 @@ const (
 
 // A Conflict is a 409, from the server or from the proxy in its stead, or the 422 of a JSON patch whose test failed.
 type Conflict struct {
-	Code        int
-	Time        time.Time
-	Key         Key
+	Code int
+	Time time.Time
+	Key  Key
+	// Kind is empty if no body has shown it.
+	Kind        schema.GroupVersionKind
 	Verb        wire.Verb
 	Subresource string
 	// Manager is the field manager of the write that met the conflict.

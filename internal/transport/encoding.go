@@ -58,7 +58,7 @@ func rewrite(req *Request, replacement *resolve.Replacement) (*Request, error) {
 	again := *req
 	again.HTTP = req.HTTP.Clone(req.HTTP.Context())
 	var err error
-	switch sent := req.sent(); {
+	switch sent := req.Sent(); {
 	case replacement.Merged == nil:
 		again.Body = replacement.Patch
 	case sent.Protobuf:

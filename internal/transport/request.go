@@ -75,7 +75,8 @@ func (r *Request) Key() Key {
 	return Key{Resource: r.Resource.GroupResource(), Namespace: r.Namespace, Name: r.Name}
 }
 
-func (r *Request) sent() wire.Body {
+// Sent returns the body.
+func (r *Request) Sent() wire.Body {
 	return wire.ParseBody(r.HTTP.Header.Get("Content-Type"), r.Body)
 }
 
@@ -87,7 +88,7 @@ func (r *Request) lock() string {
 	case r.HTTP.Method == http.MethodDelete && len(r.Body) == 0:
 		return r.HTTP.URL.Query().Get("resourceVersion")
 	}
-	return r.sent().Lock()
+	return r.Sent().Lock()
 }
 
 // KeyOf returns the key of the object that a write was answered with. The URL

@@ -13,10 +13,6 @@ import (
 )
 
 const (
-	// The newest version of each object has a budget of its own, so that a few
-	// busy objects cannot push out the base of every quiet one.
-	newestBytes     = 32 << 20
-	supersededBytes = 16 << 20
 	versionsPerKey  = 64
 	versionOverhead = 512
 )
@@ -51,9 +47,11 @@ type queue struct {
 	bytes, limit int
 }
 
-// NewVersions returns an empty store.
-func NewVersions() *Versions {
-	return &Versions{byKey: map[Key][]*version{}, newest: queue{limit: newestBytes}, superseded: queue{limit: supersededBytes}}
+// NewVersions returns an empty store. The newest version of each object has the given
+// budget, and older ones half as much again, so that a few busy objects cannot push out the
+// base of every quiet one.
+func NewVersions(newestBytes int) *Versions {
+	return &Versions{byKey: map[Key][]*version{}, newest: queue{limit: newestBytes}, superseded: queue{limit: newestBytes / 2}}
 }
 
 func (s *queue) put(v *version) {

@@ -8,6 +8,7 @@
 package transport
 
 import (
+	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -15,8 +16,10 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/truce-k8s/truce/internal/live"
+	"github.com/truce-k8s/truce/internal/merge"
 	"github.com/truce-k8s/truce/internal/resolve"
 	"github.com/truce-k8s/truce/internal/wire"
 )
@@ -33,6 +36,13 @@ type Options struct {
 	Trace bool
 	// Shown reports whether a watch of the program's has been passed that version.
 	Shown func(key Key, version string) bool
+
+	// Policy returns what the user has declared for a kind.
+	Policy func(schema.GroupVersionKind) resolve.Policy
+	// Fingerprints returns those of the writes that the program has made by other ways, since a conflict's base.
+	Fingerprints func(ctx context.Context, conflict Conflict, wait bool) []merge.Fingerprint
+	// BeforeNewest is called before the newest version is read, and its result with the answer.
+	BeforeNewest func(live.Query) func(wire.Body, error)
 
 	OnConflict func(Conflict)
 	OnLoss     func(Loss)
@@ -77,10 +87,13 @@ func (p *Writer) Write(req *Request) (*http.Response, wire.Body, error) {
 }
 
 func (p *Writer) newWrite(req *Request) *write {
-	w := &write{Writer: p, req: req, sent: req.sent()}
+	w := &write{Writer: p, req: req, sent: req.Sent()}
 	w.conflict = Conflict{
 		Code: http.StatusConflict, Time: time.Now(), Key: req.KeyOf(w.sent), Verb: req.Verb, Subresource: req.Subresource,
 		Manager: wire.FieldManager(req.HTTP), Base: req.lock(),
+	}
+	if w.sent.Is(req.Resource) {
+		w.conflict.Kind = w.sent.Kind
 	}
 	if w.unseen = p.locks.of(req.Key()); req.Verb == wire.DeleteCollection {
 		// Its lock is a precondition on each object.
@@ -101,7 +114,10 @@ func (w *write) describe() resolve.Write {
 		Resource: req.Resource.GroupResource(), Name: req.Name, Subresource: req.Subresource,
 		Create: req.Verb == wire.Create && w.conflict.Base == "", Update: w.isUpdate(), Lock: w.conflict.Base,
 	}
-	rules.ObserveOnly = rules.Update && !req.Mergeable
+	if w.Policy != nil {
+		rules.Policy = w.Policy(w.sent.Kind)
+	}
+	rules.ObserveOnly = rules.ObserveOnly || rules.Update && !req.Mergeable
 	if req.Verb == wire.Update || req.Verb == wire.Patch {
 		rules.UID = w.sent.Metadata().UID
 	}

@@ -1,6 +1,7 @@
 package views
 
 import (
+	"cmp"
 	"reflect"
 	"slices"
 
@@ -34,7 +35,7 @@ func newAnswer(body wire.Body) *answer {
 // cannot be known: from a Scale, from metadata alone, from another version of the
 // kind, or from an encoding that holds less than the informer's.
 func (a *answer) item(v *View, resource schema.GroupVersionResource) object.Object {
-	if a.Kind != v.form.Kind && (a.Kind != metadataKind || v.form.Shape != Metadata || resource != v.resource) {
+	if !a.isWhole(v, resource) && (a.Kind != metadataKind || v.form.Shape != Metadata || resource != v.resource) {
 		return nil
 	}
 	if v.protobuf && a.MayHaveLostBytes() || !v.protobuf && a.Protobuf && a.embedsKinds() {
@@ -48,12 +49,22 @@ func (a *answer) item(v *View, resource schema.GroupVersionResource) object.Obje
 	if err != nil {
 		return nil
 	}
-	if v.form.Shape == Typed {
+	switch v.form.Shape {
+	case Typed:
 		obj.GetObjectKind().SetGroupVersionKind(schema.GroupVersionKind{})
-	} else {
-		obj.GetObjectKind().SetGroupVersionKind(v.form.Kind)
+	case Metadata:
+		obj.GetObjectKind().SetGroupVersionKind(cmp.Or(v.form.Kind, metadataKind))
+	case Unstructured:
 	}
 	return obj
+}
+
+// isWhole reports whether the answer, which came from resource, is an object of v's kind and version.
+func (a *answer) isWhole(v *View, resource schema.GroupVersionResource) bool {
+	if v.form.Kind.Empty() {
+		return resource == v.resource && a.Is(resource) && a.Kind.Kind != "Scale"
+	}
+	return a.Kind == v.form.Kind
 }
 
 // embedsKinds reports whether the answer holds other objects, such as a
@@ -84,7 +95,7 @@ func holdsObject(v reflect.Value) bool {
 
 // content returns the whole object, or nil if it is not known.
 func (a *answer) content(v *View, item object.Object) object.Map {
-	if a.Kind != v.form.Kind {
+	if !a.isWhole(v, v.resource) {
 		return nil
 	}
 	content, err := a.Content()

@@ -31,7 +31,7 @@ const (
 func (r *Registry) Elected() {
 	r.mu.RLock()
 	var all []*View
-	for _, views := range r.byForm {
+	for _, views := range r.byResource {
 		all = append(all, views...)
 	}
 	r.mu.RUnlock()
@@ -105,7 +105,7 @@ func (v *View) fetchChanged(ctx context.Context) error {
 
 // listMetadata sends the informer's own LIST, with its namespace and selectors, but asks for metadata.
 func (v *View) listMetadata(ctx context.Context) (*metav1.PartialObjectMetadataList, error) {
-	v.registry.observer.Listed(v.form.Kind.GroupKind(), true)
+	v.registry.observer.Listed(v.label(), true)
 	var body wire.Body
 	_, err := v.source.ListWithContext(context.WithValue(ctx, requestKey{}, request{view: v, metadata: &body}), metav1.ListOptions{})
 	if body.Size() == 0 && err != nil {

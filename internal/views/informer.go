@@ -115,7 +115,7 @@ func (v *View) Synced() bool {
 func (r *Registry) CacheOptions(config *rest.Config, options cache.Options) (*rest.Config, cache.Options) {
 	prefix := wire.PrefixOf(config.Host)
 	config, options.HTTPClient = WrapTransport(config, options.HTTPClient, func(next http.RoundTripper) http.RoundTripper {
-		return informerTransport{prefix: prefix, next: next}
+		return r.InformerTransport(prefix, next)
 	})
 	newInformer, scheme := options.NewInformer, options.Scheme
 	if newInformer == nil {
@@ -127,33 +127,53 @@ func (r *Registry) CacheOptions(config *rest.Config, options cache.Options) (*re
 			// The cache was given a scheme of its own. Reads of it warn.
 			return newInformer(source, example, resync, indexers)
 		}
-		v := &View{
-			registry: r,
-			form:     form,
-			kind:     unique.Make(form.Kind.GroupKind()),
-			itemType: reflect.TypeOf(example).Elem(),
-			source:   toolscache.ToListerWatcherWithContext(source),
-			suspect:  make(chan struct{}, 1),
-			relist:   make(chan struct{}, 1),
-			wake:     make(chan struct{}, 1),
-			listing:  make(chan struct{}, 1),
-		}
+		v := r.newView(form, source, example)
 		inner := newInformer(v.listWatch(), example, resync, indexers)
-		v.informer, v.progress = inner, newProgress(inner)
-		v.overlay = overlay.New(inner.GetIndexer(), v.progress.watermark)
-		v.overlay.OnReplace = func(old metav1.Object) { v.replaced(old) }
-		// This fails only on a stopped informer.
-		_, _ = inner.AddEventHandlerWithResyncPeriod(toolscache.ResourceEventHandlerFuncs{
-			UpdateFunc: func(old, current any) {
-				if old != current {
-					v.replaced(old)
-				}
-			},
-			DeleteFunc: v.replaced,
-		}, 0)
+		v.attach(inner)
 		return &informer{SharedIndexInformer: inner, view: v}
 	}
 	return config, options
+}
+
+func (r *Registry) newView(form Form, source toolscache.ListerWatcher, example runtime.Object) *View {
+	return &View{
+		registry: r,
+		form:     form,
+		kind:     unique.Make(form.Kind.GroupKind()),
+		itemType: reflect.TypeOf(example).Elem(),
+		source:   toolscache.ToListerWatcherWithContext(source),
+		suspect:  make(chan struct{}, 1),
+		relist:   make(chan struct{}, 1),
+		wake:     make(chan struct{}, 1),
+		listing:  make(chan struct{}, 1),
+	}
+}
+
+// attach gives the view its informer, which reads from the view's listWatch.
+func (v *View) attach(inner toolscache.SharedIndexInformer) {
+	v.informer, v.progress = inner, newProgress(inner)
+	v.overlay = overlay.New(inner.GetIndexer(), v.progress.watermark)
+	if v.registry.separate {
+		return
+	}
+	v.overlay.OnReplace = func(old metav1.Object) { v.replaced(old) }
+	// This fails only on a stopped informer.
+	_, _ = inner.AddEventHandlerWithResyncPeriod(toolscache.ResourceEventHandlerFuncs{
+		UpdateFunc: func(old, current any) {
+			if old != current {
+				v.replaced(old)
+			}
+		},
+		DeleteFunc: v.replaced,
+	}, 0)
+}
+
+// label names the view's kind in metrics.
+func (v *View) label() schema.GroupKind {
+	if v.form.Kind.Empty() {
+		return schema.GroupKind{Group: v.resource.Group, Kind: v.resource.Resource}
+	}
+	return v.form.Kind.GroupKind()
 }
 
 type informer struct {
@@ -210,6 +230,11 @@ type request struct {
 	metadata *wire.Body
 }
 
+// InformerTransport tells each view what its informer's requests ask for.
+func (*Registry) InformerTransport(prefix wire.Prefix, next http.RoundTripper) http.RoundTripper {
+	return informerTransport{prefix: prefix, next: next}
+}
+
 type informerTransport struct {
 	prefix wire.Prefix
 	next   http.RoundTripper
@@ -227,7 +252,8 @@ func (t informerTransport) RoundTrip(req *http.Request) (*http.Response, error) 
 	if !ok {
 		return t.next.RoundTrip(req)
 	}
-	req = req.Clone(req.Context())
+	// The mark is taken off, as there can be another such transport below.
+	req = req.Clone(context.WithValue(req.Context(), requestKey{}, nil))
 	query := req.URL.Query()
 	scope, err := wire.ParseScope(target, query)
 	if err != nil {

@@ -35,19 +35,28 @@ const (
 
 // Form is a kind in one shape.
 type Form struct {
+	// Kind is empty for an adopted informer, which has no scheme to tell it.
 	Kind  schema.GroupVersionKind
 	Shape Shape
 }
 
 // Registry holds the views of one cache.
 type Registry struct {
+	*process
+	// separate is set for all but the manager's cache, from which alone bases come.
+	separate bool
+	// byForm is guarded by mu.
+	byForm map[Form][]*View
+}
+
+// process is what the caches of one process share: a write reaches the views of all.
+type process struct {
 	observer Observer
 	clock    atomic.Uint64
 	forms    sync.Map // reflect.Type to Form, for typed objects and lists
 
 	// The slices are replaced, never changed, so they can be used unlocked.
 	mu         sync.RWMutex
-	byForm     map[Form][]*View
 	byResource map[schema.GroupResource][]*View
 }
 
@@ -76,29 +85,26 @@ type Source struct {
 
 // NewRegistry returns a registry without views.
 func NewRegistry(observer Observer) *Registry {
-	return &Registry{
-		observer:   observer,
-		byForm:     map[Form][]*View{},
-		byResource: map[schema.GroupResource][]*View{},
-	}
+	return &Registry{process: &process{observer: observer, byResource: map[schema.GroupResource][]*View{}}, byForm: map[Form][]*View{}}
 }
+
+// Separate returns a registry for another cache, whose views get the same writes.
+func (r *Registry) Separate() *Registry {
+	return &Registry{process: r.process, separate: true, byForm: map[Form][]*View{}}
+}
+
+// Watches reports whether any view shows resource.
+func (r *Registry) Watches(resource schema.GroupResource) bool { return len(r.writing(resource)) > 0 }
 
 // Now returns a sequence number that is greater than all before it.
 func (r *Registry) Now() overlay.Seq { return overlay.Seq(r.clock.Add(1)) }
 
 // FormOf returns the form of an object, or of a list's items.
 func (r *Registry) FormOf(obj runtime.Object, scheme *runtime.Scheme) (Form, error) {
-	var form Form
-	switch obj.(type) {
-	case runtime.Unstructured:
-		form.Shape = Unstructured
-	case *metav1.PartialObjectMetadata, *metav1.PartialObjectMetadataList:
-		form.Shape = Metadata
-	default:
-		if known, ok := r.forms.Load(reflect.TypeOf(obj)); ok {
-			form, _ = known.(Form)
-			return form, nil
-		}
+	form := Form{Shape: shapeOf(obj)}
+	if known, ok := r.forms.Load(reflect.TypeOf(obj)); ok {
+		form, _ = known.(Form)
+		return form, nil
 	}
 	var err error
 	if form.Kind, err = apiutil.GVKForObject(obj, scheme); err != nil {
@@ -112,6 +118,16 @@ func (r *Registry) FormOf(obj runtime.Object, scheme *runtime.Scheme) (Form, err
 		r.forms.Store(reflect.TypeOf(obj), form)
 	}
 	return form, nil
+}
+
+func shapeOf(obj runtime.Object) Shape {
+	switch obj.(type) {
+	case runtime.Unstructured:
+		return Unstructured
+	case *metav1.PartialObjectMetadata, *metav1.PartialObjectMetadataList:
+		return Metadata
+	}
+	return Typed
 }
 
 // viewsOf returns the running views of form. The slice must not be changed.
@@ -185,8 +201,8 @@ func Sizes() map[schema.GroupKind]Size {
 	for key := range running.Range {
 		v, _ := key.(*View)
 		objects, marks := v.overlay.Size()
-		size := sizes[v.form.Kind.GroupKind()]
-		sizes[v.form.Kind.GroupKind()] = Size{Objects: size.Objects + objects, Marks: size.Marks + marks}
+		size := sizes[v.label()]
+		sizes[v.label()] = Size{Objects: size.Objects + objects, Marks: size.Marks + marks}
 	}
 	return sizes
 }

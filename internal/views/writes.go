@@ -26,8 +26,13 @@ type Exchange struct {
 func (r *Registry) Client(config *rest.Config, client *http.Client) (*rest.Config, *http.Client) {
 	prefix := wire.PrefixOf(config.Host)
 	return WrapTransport(config, client, func(next http.RoundTripper) http.RoundTripper {
-		return writeTransport{registry: r, prefix: prefix, next: next}
+		return r.WriteTransport(prefix, next)
 	})
+}
+
+// WriteTransport gives the answers to writes to the views.
+func (r *Registry) WriteTransport(prefix wire.Prefix, next http.RoundTripper) http.RoundTripper {
+	return writeTransport{registry: r, prefix: prefix, next: next}
 }
 
 type writeTransport struct {

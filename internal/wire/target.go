@@ -130,3 +130,12 @@ func (t Target) withVerb(method string, query url.Values) (Target, bool) {
 	}
 	return t, true
 }
+
+var streamSubresources = []string{"attach", "exec", "log", "portforward", "proxy"}
+
+// IsStream reports whether req, whose target is t, carries something other than API objects:
+// an upgrade, logs, or what is proxied to a Pod, Service or Node.
+func (t Target) IsStream(req *http.Request) bool {
+	// The second is the old form of a watch, /api/v1/watch/pods.
+	return req.Header.Get("Upgrade") != "" || t.Resource.Resource == "watch" || slices.Contains(streamSubresources, t.Subresource)
+}

@@ -65,8 +65,11 @@ type actor struct {
 func (a *actor) pick(names []string) string { return names[a.random.IntN(len(names))] }
 
 // act makes one call, and returns its error.
-func (a *actor) act(ctx context.Context) error {
-	switch n := a.random.IntN(100); {
+func (a *actor) act(ctx context.Context) error { return a.do(ctx, a.random.IntN(100)) }
+
+// do makes the call that n, which is below 100, stands for.
+func (a *actor) do(ctx context.Context, n int) error {
+	switch {
 	case n < 5:
 		return a.patch(ctx, patchFinalizer, a.patched)
 	case n < 10:

@@ -28,9 +28,15 @@ import (
 	"github.com/truce-k8s/truce/trucetest"
 )
 
-// adapters give a rig whose program writes through each adapter of package resolve.
+// adapters give a rig whose program writes through each front end of package resolve.
 var adapters = map[string]func(t *testing.T) *rig{
 	"proxy": func(t *testing.T) *rig { return newRig(t, proxy.MergeUpdates) },
+	"clientset": func(t *testing.T) *rig {
+		env := cluster.Env(t)
+		tracker, err := truce.NewTracker(env.Config, truce.MergeClientsetUpdates())
+		must(t, err)
+		return &rig{Env: env, t: t, program: connect(t, tracker.Config(env.Config))}
+	},
 	"library": func(t *testing.T) *rig {
 		env := cluster.Env(t)
 		env.Config.UserAgent = "operator"
@@ -120,8 +126,8 @@ func (r *rig) denyWithConflict() {
 	})
 }
 
-// TestBothAdaptersAgree is the one table of conflict cases.
-func TestBothAdaptersAgree(t *testing.T) {
+// TestTheAdaptersAgree is the one table of conflict cases.
+func TestTheAdaptersAgree(t *testing.T) {
 	const unexplained = "the server's own 409"
 	const team = "metadata.labels.team"
 	condition := func(name string) any { return map[string]any{"type": name, "status": "True"} }

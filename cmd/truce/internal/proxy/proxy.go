@@ -73,6 +73,9 @@ type Proxy struct {
 	grants map[[sha256.Size]byte]*Grant
 }
 
+// knownBytes is the budget for the newest version of each object that has passed.
+const knownBytes = 32 << 20
+
 // quiet takes net/http's complaints, which are about clients that went away.
 var quiet = log.New(io.Discard, "", 0)
 
@@ -91,7 +94,7 @@ func Start(opts Options) (*Proxy, error) {
 		return nil, err
 	}
 	p := &Proxy{
-		opts: opts, upstream: upstream, versions: transport.NewVersions(),
+		opts: opts, upstream: upstream, versions: transport.NewVersions(knownBytes),
 		address: listener.Addr().String(), authority: authority,
 		grants: map[[sha256.Size]byte]*Grant{},
 	}

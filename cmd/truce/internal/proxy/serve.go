@@ -7,7 +7,6 @@ import (
 	"io"
 	"net/http"
 	"net/http/httputil"
-	"slices"
 	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -18,8 +17,6 @@ import (
 
 // maxBody is kube-apiserver's limit, which no flag changes.
 const maxBody = 3 << 20
-
-var streamSubresources = []string{"attach", "exec", "log", "portforward", "proxy"}
 
 type roundTripper func(*http.Request) (*http.Response, error)
 
@@ -82,8 +79,7 @@ func (g *Grant) serve(w http.ResponseWriter, r *http.Request) {
 func readRequest(w http.ResponseWriter, r *http.Request) (*Request, error) {
 	req := &Request{}
 	req.Target, _ = wire.Parse(r)
-	// The second is the old form of a watch, /api/v1/watch/pods.
-	req.Stream = r.Header.Get("Upgrade") != "" && !isWebSocketWatch(r, req.Target) || req.Resource.Resource == "watch" || slices.Contains(streamSubresources, req.Subresource)
+	req.Stream = req.IsStream(r) && !isWebSocketWatch(r, req.Target)
 	if req.Stream || r.ContentLength == 0 {
 		return req, nil
 	}
