@@ -13,7 +13,8 @@
 // what is stored, such as a delete, it sends one LIST unless the watch came first.
 //
 // After a conflict, the next read has the version that won. [Reconciler] runs the
-// reconcile again, with no error in the log.
+// reconcile again, with no error in the log. A [Tracker] gives the same reads to
+// clientsets and listers, with or without a manager.
 //
 // # A write does not erase what you never saw
 //
@@ -65,8 +66,8 @@
 //     change of that field where the table says merge, and two conditions that should
 //     exclude each other can both be stored.
 //   - A patch still overwrites a list item that both sides changed, and a list with no key.
-//   - Reads do not show other processes' writes any sooner, nor writes made through
-//     other clients.
+//   - Reads do not show other processes' writes any sooner, nor those of clients
+//     that are not built on the manager's or a [Tracker]'s config.
 //   - A List is not a snapshot: it can hold a write of this process and lack an
 //     earlier one of another. See [WaitForCache].
 //   - A former leader's request that is already on its way still arrives. Its writes
