@@ -90,7 +90,7 @@ func (w *write) Send(_ context.Context, replacement *resolve.Replacement) resolv
 // exchange makes a round trip, and returns the failure or the server's Status.
 func (w *write) exchange(req *Request) error {
 	w.answer = wire.Body{}
-	if w.resp, w.failure = w.Options.Send(req); w.failure != nil {
+	if w.resp, w.failure = w.Options.Send(req); w.failure != nil { //nolint:bodyclose // ReadBody or the writer's caller closes it.
 		return w.failure
 	}
 	data, err := ReadBody(w.resp)

@@ -9,11 +9,11 @@ import (
 	"github.com/truce-k8s/truce/internal/wire"
 )
 
-// These are the adapter's, as middleware and callbacks meet them.
-type (
-	Request = transport.Request
-	Key     = transport.Key
-)
+// A Request is what middleware is given.
+type Request = transport.Request
+
+// A Key names an object.
+type Key = transport.Key
 
 // A Handler answers a request. The caller closes the response's body. An error
 // of package apierrors reaches the program as its Status, any other as a 5xx.
