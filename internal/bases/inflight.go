@@ -42,6 +42,9 @@ func (f *InFlight[K]) Wait(ctx context.Context, key K) bool {
 	f.mu.Lock()
 	writes := slices.Clone(f.writes[key])
 	f.mu.Unlock()
+	if len(writes) == 0 {
+		return true
+	}
 	ctx, cancel := context.WithTimeout(ctx, siblingWait)
 	defer cancel()
 	for _, done := range writes {

@@ -34,7 +34,7 @@ func (c *Client) locate(obj client.Object, key client.ObjectKey) (Address, error
 	if err != nil {
 		return Address{}, err
 	}
-	mapping, err := c.mapper.RESTMapping(form.Kind.GroupKind(), form.Kind.Version)
+	mapping, err := c.mappingOf(form.Kind)
 	if err != nil {
 		return Address{}, err
 	}
@@ -45,6 +45,19 @@ func (c *Client) locate(obj client.Object, key client.ObjectKey) (Address, error
 		Form: form, Resource: mapping.Resource, Key: key,
 		client: c, kind: unique.Make(form.Kind.GroupKind()), protobuf: object.TravelsAsProtobuf(obj, c.contentType),
 	}, nil
+}
+
+// mappingOf asks the mapper once for each kind, as controller-runtime's client does.
+func (c *Client) mappingOf(kind schema.GroupVersionKind) (*meta.RESTMapping, error) {
+	known, _ := c.mappings.Load(kind)
+	if mapping, ok := known.(*meta.RESTMapping); ok {
+		return mapping, nil
+	}
+	mapping, err := c.mapper.RESTMapping(kind.GroupKind(), kind.Version)
+	if err == nil {
+		c.mappings.Store(kind, mapping)
+	}
+	return mapping, err
 }
 
 func (at Address) id() bases.ID { return bases.ID{Kind: at.kind, Key: at.Key} }

@@ -41,6 +41,8 @@ type Client struct {
 	lease *lease
 	// direct maps a reflect.Type that the cache has served as a copy to its views.Form.
 	direct sync.Map
+	// mappings maps a schema.GroupVersionKind to its *meta.RESTMapping.
+	mappings sync.Map
 }
 
 // Get implements [client.Reader].

@@ -29,8 +29,7 @@ func (w *write) Send(ctx context.Context, replacement *resolve.Replacement) reso
 	case replacement != nil:
 		patch, from = &replacedPatch{w, replacement.Patch}, wire.ParseBody("", replacement.Patch).Version
 	case w.isUpdate():
-		chosen, _ := bases.Choose(w.at.copies(w.session, w.lock), w.obj)
-		before = chosen.Object
+		before = w.lockedVersion()
 	case w.data != nil && c.stock && !w.transient:
 		patch = &replacedPatch{w, w.data} // Making it again would double its cost.
 	}

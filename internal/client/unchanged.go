@@ -2,6 +2,7 @@ package client
 
 import (
 	"crypto/sha256"
+	"encoding/binary"
 	"fmt"
 	"maps"
 	"reflect"
@@ -30,30 +31,33 @@ const (
 type digest [sha256.Size]byte
 
 func digestOf(parts ...any) digest {
-	h := sha256.New()
-	// JSON would make one character of all bytes that are not UTF-8.
-	var write func(any)
-	write = func(v any) {
-		switch v := v.(type) {
-		case object.Map:
-			fmt.Fprint(h, "{", len(v))
-			for _, key := range slices.Sorted(maps.Keys(v)) {
-				write(key)
-				write(v[key])
-			}
-		case []any:
-			fmt.Fprint(h, "[", len(v))
-			for _, item := range v {
-				write(item)
-			}
-		case string:
-			fmt.Fprint(h, `"`, len(v), ":", v)
-		default:
-			fmt.Fprint(h, "=", v, ";")
+	return sha256.Sum256(appendValue(make([]byte, 0, 512), parts))
+}
+
+// appendValue encodes v so that no other value gives the same bytes. JSON would make one
+// character of all bytes that are not UTF-8.
+func appendValue(b []byte, v any) []byte {
+	switch v := v.(type) {
+	case object.Map:
+		b = binary.AppendUvarint(append(b, '{'), uint64(len(v)))
+		for _, key := range slices.Sorted(maps.Keys(v)) {
+			b = appendValue(appendString(b, key), v[key])
 		}
+	case []any:
+		b = binary.AppendUvarint(append(b, '['), uint64(len(v)))
+		for _, item := range v {
+			b = appendValue(b, item)
+		}
+	case string:
+		b = appendString(b, v)
+	default:
+		b = append(fmt.Append(append(b, '='), v), ';')
 	}
-	write(parts)
-	return digest(h.Sum(nil))
+	return b
+}
+
+func appendString(b []byte, s string) []byte {
+	return append(binary.AppendUvarint(append(b, '"'), uint64(len(s))), s...)
 }
 
 // noOps remembers the writes that changed nothing, each with the content that it met.

@@ -121,6 +121,18 @@ func (w *write) findBase(ctx context.Context, search resolve.Search) bases.Copy 
 	return bases.Copy{Object: obj}
 }
 
+// lockedVersion returns the version that an update replaces, if that is at hand, or nil.
+func (w *write) lockedVersion() object.Object {
+	// The cache nearly always has it, which spares a search of a busy object's many old versions.
+	if view := w.at.view(); view != nil && view.Transform() == nil {
+		if obj, ok := view.Lookup(w.at.Key).(object.Object); ok && obj.GetResourceVersion() == w.lock && bases.SameForm(obj, w.obj) {
+			return obj
+		}
+	}
+	chosen, _ := bases.Choose(w.at.copies(w.session, w.lock), w.obj)
+	return chosen.Object
+}
+
 // earlierVersion returns a version that the reconcile has held, or nil.
 func (w *write) earlierVersion(version string) object.Map {
 	var chosen bases.Copy
