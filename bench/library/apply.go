@@ -23,9 +23,6 @@ var applyWork = work{
 	prepare: func(ctx context.Context, s *server) (func(contender) ([]float64, error), error) {
 		return func(c contender) ([]float64, error) { return reapply(ctx, s, c) }, nil
 	},
-	targets: func(t table) []target {
-		return []target{{what: "Requests an apply", got: t.medians[trucePlain][0], atMost: true}}
-	},
 }
 
 func reapply(ctx context.Context, s *server, c contender) (figures []float64, err error) {

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"html"
+	"slices"
 	"strings"
 )
 
@@ -28,8 +29,8 @@ func drawChart(tables []table) string {
 				color = "#1f7a5c"
 			}
 			length, label := max(1, barWidth*figures[column]/longest), format(figures[column])
-			if lost := figures[len(figures)-1]; lost > 0 {
-				label += fmt.Sprintf(" (%s updates lost)", format(lost))
+			if lost := slices.Index(t.columns, lostUpdates); lost >= 0 && figures[lost] > 0 {
+				label += fmt.Sprintf(" (%s updates lost)", format(figures[lost]))
 			}
 			y += row
 			fmt.Fprintf(&b, `<text x="%d" y="%d" text-anchor="end">%s</text>`, labelWidth-8, y, html.EscapeString(string(c)))

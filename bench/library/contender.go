@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/fluxcd/pkg/runtime/patch"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
@@ -50,27 +52,32 @@ type process struct {
 	manager.Manager
 	client client.Client
 	faults *fault.Injector
-	stop   func() error
+	// backoff is that of RetryOnConflict.
+	backoff wait.Backoff
+	stop    func() error
 }
 
 // start runs a manager on one namespace. setup, if not nil, is called first.
 func (c contender) start(ctx context.Context, cfg *rest.Config, namespace string, setup func(*process) error) (*process, error) {
-	p := &process{contender: c, faults: &fault.Injector{}}
+	p := &process{contender: c, faults: &fault.Injector{}, backoff: patient}
 	// DefaultNamespaces would add a RESTMapper lookup to each read, which hides the rest.
 	options := manager.Options{
 		Scheme:     scheme,
 		Metrics:    metricsserver.Options{BindAddress: "0"},
 		Cache:      cache.Options{DefaultFieldSelector: fields.OneTermEqualSelector("metadata.namespace", namespace)},
-		Client:     client.Options{Cache: &client.CacheOptions{EnableReadYourWritesConsistency: new(c == upstream)}},
+		Client:     client.Options{Cache: &client.CacheOptions{EnableReadYourWritesConsistency: new(c == upstream || c == upstreamPlain)}},
 		Controller: config.Controller{SkipNameValidation: new(true)},
 	}
-	if c == uncached {
-		options.Client.Cache.DisableFor = []client.Object{&widget{}}
+	if c == uncached || c == uncachedPlain {
+		options.Client.Cache.DisableFor = []client.Object{&widget{}, &appsv1.StatefulSet{}, &corev1.Service{}, &corev1.ConfigMap{}}
 	}
 	var err error
-	if c.isTruce() {
+	switch {
+	case c == truceOptions:
+		p.Manager, err = truce.NewManager(p.faults.Config(cfg), options, truce.SkipUnchanged())
+	case c.isTruce():
 		p.Manager, err = truce.NewManager(p.faults.Config(cfg), options)
-	} else {
+	default:
 		p.Manager, err = manager.New(p.faults.Config(cfg), options)
 	}
 	if err != nil {
@@ -131,7 +138,7 @@ func (p *process) write(ctx context.Context, key client.ObjectKey, status bool, 
 		w.Namespace, w.Name = key.Namespace, key.Name
 		return truce.Mutate(ctx, p.client, w, func(w *widget) error { change(w); return nil }, truce.TrustCache)
 	case stock, upstream, uncached:
-		return retry.RetryOnConflict(patient, attempt)
+		return retry.RetryOnConflict(p.backoff, attempt)
 	default:
 		return attempt()
 	}

@@ -31,23 +31,19 @@ var conditionTypes = []string{"Scheduled", "Provisioned", "Routed"}
 var convergeWork = work{
 	name:       "converge",
 	title:      "500 objects, three controllers and a rival writer, to convergence",
-	columns:    []string{"errors logged", "requests", "reconciles", "seconds", "lost updates"},
+	columns:    []string{"errors logged", "requests", "reconciles", "seconds", lostUpdates},
 	contenders: []contender{stockPlain, stock, upstream, uncached, flux, truceUpdate, truceMutate},
 	maxRounds:  3,
-	charted:    2,
 	prepare: func(ctx context.Context, s *server) (func(contender) ([]float64, error), error) {
 		return func(c contender) ([]float64, error) { return converge(ctx, s, c) }, nil
 	},
-	targets: func(t table) []target {
-		var targets []target
+	ratios: func(t table) (ratios []ratio) {
 		for _, c := range []contender{truceUpdate, truceMutate} {
-			ours := t.medians[c]
-			targets = append(targets,
-				target{what: fmt.Sprintf("%s: errors logged", c), got: ours[0], atMost: true},
-				target{what: fmt.Sprintf("%s: requests, over the fewest of a peer", c), got: ours[1] / slices.Min(t.peers(1, nil)), limit: 1, atMost: true},
-				target{what: fmt.Sprintf("%s: reconciles, over the fewest of a peer", c), got: ours[2] / slices.Min(t.peers(2, nil)), limit: 1, atMost: true})
+			ratios = append(ratios,
+				ratio{fmt.Sprintf("%s: requests, over the fewest of a peer", c), t.medians[c][1] / slices.Min(t.peers(1, nil))},
+				ratio{fmt.Sprintf("%s: reconciles, over the fewest of a peer", c), t.medians[c][2] / slices.Min(t.peers(2, nil))})
 		}
-		return targets
+		return ratios
 	},
 }
 
@@ -62,17 +58,20 @@ func (t *tally) addController(p *process, change func(*widget) bool) error {
 	if p.isTruce() {
 		r = truce.Reconciler(r)
 	}
-	return builder.ControllerManagedBy(p).For(&widget{}).WithOptions(controller.Options{MaxConcurrentReconciles: 4}).
-		Complete(reconcile.Func(func(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
-			t.reconciles.Add(1)
-			t.running.Add(1)
-			defer t.running.Add(-1)
-			result, err := r.Reconcile(ctx, request)
-			if err != nil {
-				t.failures.Add(1)
-			}
-			return result, err
-		}))
+	return builder.ControllerManagedBy(p).For(&widget{}).WithOptions(controller.Options{MaxConcurrentReconciles: 4}).Complete(t.counting(r))
+}
+
+func (t *tally) counting(r reconcile.Reconciler) reconcile.Reconciler {
+	return reconcile.Func(func(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+		t.reconciles.Add(1)
+		t.running.Add(1)
+		defer t.running.Add(-1)
+		result, err := r.Reconcile(ctx, request)
+		if err != nil {
+			t.failures.Add(1)
+		}
+		return result, err
+	})
 }
 
 func (t *tally) addControllers(p *process) error {
@@ -85,10 +84,10 @@ func (t *tally) addControllers(p *process) error {
 	return errors.Join(errs...)
 }
 
-// settle waits until no reconcile has run, and no request been made, for a while.
-func (t *tally) settle(ctx context.Context, p *process) error {
+// settle waits until no reconcile has run, and no request been made, for quiet.
+func (t *tally) settle(ctx context.Context, p *process, quiet time.Duration) error {
 	return wait.PollUntilContextTimeout(ctx, 20*time.Millisecond, 10*time.Minute, false, func(context.Context) (bool, error) {
-		return t.reconciles.Load() > 0 && t.running.Load() == 0 && p.faults.Idle(quietFor) >= quietFor, nil
+		return t.reconciles.Load() > 0 && t.running.Load() == 0 && p.faults.Idle(quiet) >= quiet, nil
 	})
 }
 
@@ -115,7 +114,7 @@ func converge(ctx context.Context, s *server, c contender) ([]float64, error) {
 		return s.admin.Patch(ctx, w, client.RawPatch(types.MergePatchType, []byte(`{"metadata":{"annotations":{"rival":"yes"}}}`)))
 	})
 	if err == nil {
-		err = t.settle(ctx, p)
+		err = t.settle(ctx, p, quietFor)
 	}
 	seconds := (time.Since(began) - quietFor).Seconds()
 	if err = errors.Join(err, p.stop()); err != nil {

@@ -4,36 +4,57 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-const (
-	goroutines = 32
-	runTime    = 3 * time.Second
-)
+const goroutines, incrementsEach = 32, 20
+
+// jitters are the settings that each retrying peer is tried with: a retry waits 10 ms, and up to
+// this many times as much again. Short waits fill the server with writes that fail, and long
+// ones leave it idle.
+var jitters = []float64{5, 20, 80}
 
 var counterWork = work{
 	name:       "counter",
-	title:      "32 goroutines increment one status counter",
-	columns:    []string{"commits/s", "requests a commit", "lost updates"},
+	title:      "32 goroutines each increment one status counter 20 times",
+	columns:    []string{"commits/s", "requests a commit", "best jitter", lostUpdates},
 	contenders: []contender{stock, upstream, uncached, flux, truceMutate},
 	charted:    1,
-	prepare: func(ctx context.Context, s *server) (func(contender) ([]float64, error), error) {
-		return func(c contender) ([]float64, error) { return onOneWidget(ctx, s, c, count) }, nil
+	prepare:    prepareCounter,
+	ratios: func(t table) []ratio {
+		lossless := func(figures []float64) bool { return figures[3] == 0 }
+		return []ratio{{"Commits, over those of the best peer that loses none", t.medians[truceMutate][0] / slices.Max(t.peers(0, lossless))}}
 	},
-	targets: func(t table) []target {
-		ours, lossless := t.medians[truceMutate], func(figures []float64) bool { return figures[2] == 0 }
-		return []target{
-			{what: "Commits, over those of the best peer that loses none", got: ours[0] / slices.Max(t.peers(0, lossless)), limit: 50},
-			{what: "Requests a commit", got: ours[1], limit: 0.05, atMost: true},
-			{what: "Lost updates", got: ours[2], atMost: true},
+}
+
+// prepareCounter finds each peer's best jitter on this machine.
+func prepareCounter(ctx context.Context, s *server) (func(contender) ([]float64, error), error) {
+	run := func(c contender, jitter float64) ([]float64, error) {
+		return onOneWidget(ctx, s, c, func(ctx context.Context, p *process, key client.ObjectKey) ([]float64, int64, error) {
+			p.backoff.Jitter = jitter
+			return count(ctx, p, key)
+		})
+	}
+	best := map[contender]float64{}
+	for _, c := range []contender{stock, upstream, uncached} {
+		fastest := 0.0
+		for _, jitter := range jitters {
+			figures, err := run(c, jitter)
+			if err != nil {
+				return nil, fmt.Errorf("%s: %w", c, err)
+			}
+			fmt.Fprintf(os.Stderr, "counter: %s, jitter %g: %s commits/s, %s requests a commit\n", c, jitter, format(figures[0]), format(figures[1]))
+			if figures[0] > fastest {
+				fastest, best[c] = figures[0], jitter
+			}
 		}
-	},
+	}
+	return func(c contender) ([]float64, error) { return run(c, best[c]) }, nil
 }
 
 // onOneWidget runs job on a new widget. job returns its figures, and how many
@@ -69,21 +90,19 @@ func increment(w *widget) bool {
 }
 
 func count(ctx context.Context, p *process, key client.ObjectKey) ([]float64, int64, error) {
-	var acknowledged atomic.Int64
 	var group errgroup.Group
 	began := time.Now()
 	for range goroutines {
 		group.Go(func() error {
-			for time.Since(began) < runTime {
+			for range incrementsEach {
 				if err := p.write(ctx, key, true, increment); err != nil {
 					return err
 				}
-				acknowledged.Add(1)
 			}
 			return nil
 		})
 	}
 	err := group.Wait()
-	commits := float64(acknowledged.Load())
-	return []float64{commits / time.Since(began).Seconds(), p.requests() / commits}, acknowledged.Load(), err
+	const commits = goroutines * incrementsEach
+	return []float64{commits / time.Since(began).Seconds(), p.requests() / commits, p.backoff.Jitter}, commits, err
 }

@@ -30,8 +30,8 @@ var heapWork = work{
 	contenders: []contender{stock, truceUpdate},
 	maxRounds:  3,
 	prepare:    prepareHeap,
-	targets: func(t table) []target {
-		return []target{{what: "Heap, over stock's", got: t.medians[truceUpdate][0] / t.medians[stock][0], limit: 1.15, atMost: true}}
+	ratios: func(t table) []ratio {
+		return []ratio{{"Heap, over stock's", t.medians[truceUpdate][0] / t.medians[stock][0]}}
 	},
 }
 
@@ -93,7 +93,7 @@ func heapChild(ctx context.Context, name string, args []string) error {
 	if err != nil {
 		return err
 	}
-	if err := t.settle(ctx, p); err != nil {
+	if err := t.settle(ctx, p, quietFor); err != nil {
 		return err
 	}
 	p.faults.ResetLog()

@@ -19,7 +19,7 @@ import (
 func main() { command.Main(run) }
 
 func works() []work {
-	return []work{counterWork, stepsWork, readsWork, convergeWork, applyWork, heapWork}
+	return []work{operatorWork, operatorLoadWork, counterWork, stepsWork, readsWork, convergeWork, applyWork, heapWork}
 }
 
 func run(ctx context.Context) error {
@@ -27,6 +27,7 @@ func run(ctx context.Context) error {
 	for _, w := range works() {
 		names = append(names, w.name)
 	}
+	names = slices.Compact(names)
 	only := flag.String("work", strings.Join(names, ","), "the works to run")
 	rounds := flag.Int("rounds", 5, "rounds of each work")
 	chart := flag.String("chart", "", "also draw the headline figures in this SVG `file`")

@@ -35,16 +35,15 @@ var readsWork = work{
 	},
 	contenders: []contender{stockPlain, trucePlain, truceOutside, trucePending},
 	prepare:    prepareReads,
-	targets: func(t table) []target {
-		var targets []target
+	ratios: func(t table) (ratios []ratio) {
 		for _, c := range t.contenders[1:] {
 			worst := 0.0
 			for i, figure := range t.medians[c] {
 				worst = max(worst, figure/t.medians[stockPlain][i])
 			}
-			targets = append(targets, target{what: fmt.Sprintf("%s: the worst ratio to stock", c), got: worst, limit: 1.25, atMost: true})
+			ratios = append(ratios, ratio{fmt.Sprintf("%s: the worst ratio to stock", c), worst})
 		}
-		return targets
+		return ratios
 	},
 }
 

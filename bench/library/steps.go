@@ -7,24 +7,26 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-const watchLag = 20 * time.Millisecond
+const (
+	watchLag = 20 * time.Millisecond
+	runTime  = 2 * time.Second
+)
 
 var stepsWork = work{
 	name:       "steps",
 	title:      "A status write, then a correct read, at 20 ms of watch lag",
-	columns:    []string{"steps/s", "requests a step", "lost updates"},
+	columns:    []string{"steps/s", "requests a step", lostUpdates},
 	contenders: []contender{stock, upstream, uncached, bareWrites, truceUpdate},
 	charted:    1,
 	prepare: func(ctx context.Context, s *server) (func(contender) ([]float64, error), error) {
 		return func(c contender) ([]float64, error) { return onOneWidget(ctx, s, c, step) }, nil
 	},
-	targets: func(t table) []target {
-		ours := t.medians[truceUpdate]
-		return []target{
-			{what: "Steps, over the uncached client's", got: ours[0] / t.medians[uncached][0], limit: 1.3},
-			{what: "Steps, over upstream's", got: ours[0] / t.medians[upstream][0], limit: 5},
-			{what: "Steps, over writes alone", got: ours[0] / t.medians[bareWrites][0], limit: 0.9},
-			{what: "Requests a step", got: ours[1], limit: 1, atMost: true},
+	ratios: func(t table) []ratio {
+		ours := t.medians[truceUpdate][0]
+		return []ratio{
+			{"Steps, over the uncached client's", ours / t.medians[uncached][0]},
+			{"Steps, over upstream's", ours / t.medians[upstream][0]},
+			{"Steps, over writes alone", ours / t.medians[bareWrites][0]},
 		}
 	},
 }

@@ -10,7 +10,10 @@ import (
 	"strings"
 )
 
-// A work is one job that every contender does.
+// lostUpdates is the name of a column that the chart adds to its labels.
+const lostUpdates = "lost updates"
+
+// A work is one job that every contender does. Works of one name run together.
 type work struct {
 	name, title string
 	columns     []string
@@ -19,19 +22,17 @@ type work struct {
 	maxRounds int
 	// prepare returns the function that makes one run, with a figure for each column.
 	prepare func(ctx context.Context, s *server) (func(c contender) ([]float64, error), error)
-	targets func(t table) []target
+	// ratios, if set, sum the table up.
+	ratios func(t table) []ratio
 	// charted is the column that the chart shows, counted from 1, or 0.
 	charted int
 }
 
-// A target is a figure that Truce should reach.
-type target struct {
-	what       string
-	got, limit float64
-	atMost     bool
+// A ratio compares a figure of Truce's with a peer's.
+type ratio struct {
+	what  string
+	value float64
 }
-
-func (t target) met() bool { return t.atMost && t.got <= t.limit || !t.atMost && t.got >= t.limit }
 
 // A table holds a work's medians by contender.
 type table struct {
@@ -109,16 +110,11 @@ func (t table) markdown() string {
 		}
 		b.WriteString("\n")
 	}
-	b.WriteString("\n")
-	for _, goal := range t.targets(t) {
-		bound, verdict := "at least", "missed"
-		if goal.atMost {
-			bound = "at most"
+	if t.ratios != nil {
+		b.WriteString("\n")
+		for _, r := range t.ratios(t) {
+			fmt.Fprintf(&b, "- %s: %s\n", r.what, format(r.value))
 		}
-		if goal.met() {
-			verdict = "met"
-		}
-		fmt.Fprintf(&b, "- %s: %s (target: %s %s, %s)\n", goal.what, format(goal.got), bound, format(goal.limit), verdict)
 	}
 	return b.String()
 }

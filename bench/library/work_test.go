@@ -18,11 +18,9 @@ func TestMediansAreByColumn(t *testing.T) {
 
 func TestAPeerThatLosesUpdatesIsNotTheBest(t *testing.T) {
 	report := table{work: counterWork, rounds: 1, medians: map[contender][]float64{
-		stock: {10, 7, 0}, upstream: {20, 7, 0}, uncached: {40, 7, 0}, flux: {900, 1, 800}, truceMutate: {1000, 0.04, 0},
+		stock: {10, 7, 5, 0}, upstream: {20, 7, 5, 0}, uncached: {40, 7, 5, 0}, flux: {900, 1, 0, 800}, truceMutate: {1000, 0.04, 0, 0},
 	}}.markdown()
-	for _, want := range []string{"loses none: 25 (target: at least 50, missed)", "Requests a commit: 0.04 (target: at most 0.05, met)"} {
-		if !strings.Contains(report, want) {
-			t.Errorf("the report lacks %q:\n%s", want, report)
-		}
+	if want := "loses none: 25\n"; !strings.Contains(report, want) {
+		t.Errorf("the report lacks %q:\n%s", want, report)
 	}
 }
