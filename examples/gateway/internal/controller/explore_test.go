@@ -17,6 +17,7 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	"github.com/truce-k8s/truce/examples/gateway/api/v1alpha1"
+	"github.com/truce-k8s/truce/examples/internal/finalstate"
 	"github.com/truce-k8s/truce/trucetest"
 )
 
@@ -113,6 +114,10 @@ func wholeLife(w *world, count int, start func() (stop func())) {
 		return errors.Join(errs...)
 	})
 
+	if w.running != nil {
+		w.running()
+	}
+
 	w.delete(w.class, w.contour)
 	must(w.t, w.Client.DeleteAllOf(w.t.Context(), &gatewayv1.Gateway{}, client.InNamespace(w.Namespace)))
 	w.Converges(func() error {
@@ -150,11 +155,53 @@ func TestTwentyGatewaysOnTheStockManager(t *testing.T) {
 	}
 }
 
-func TestGatewaysSurviveFailedRequests(t *testing.T) {
-	t.Parallel()
-	// These seeds deal faults thinly, and so reach the deletions too.
-	cluster.Explore(t, trucetest.Exploration{FirstSeed: 17, Schedules: 4}, func(t testing.TB, env *trucetest.Env) {
-		w := newWorld(t, env)
-		wholeLife(w, 2, w.start)
+// spoil adds rivals that undo the operator's own writes. Only their events tell it to make those again.
+func spoil(w *world) {
+	w.Rival("changes a child", func() error {
+		return client.IgnoreNotFound(trucetest.Edit(w.Env, named(w, "contour-g1", &appsv1.Deployment{}), func(d *appsv1.Deployment) {
+			d.Spec.Template.Spec.Containers[0].Image = "example.com/other"
+		}))
 	})
+	w.Rival("removes a finalizer", func() error {
+		return trucetest.Edit(w.Env, named(w, "g1", &gatewayv1.Gateway{}), func(g *gatewayv1.Gateway) { g.Finalizers = nil })
+	})
+	w.Rival("clears the Contour's status", func() error {
+		return trucetest.EditStatus(w.Env, w.contour, func(c *v1alpha1.Contour) { c.Status = v1alpha1.ContourStatus{} })
+	})
+}
+
+func (w *world) endsAs(reference *finalstate.Reference) {
+	ctx, here, mine := w.t.Context(), client.InNamespace(w.Namespace), client.MatchingLabels{namespaceLabel: w.Namespace}
+	lists := []client.ObjectList{&gatewayv1.GatewayList{}, &v1alpha1.ContourList{}, &gatewayv1.GatewayClassList{}}
+	must(w.t, errors.Join(w.Client.List(ctx, lists[0], here), w.Client.List(ctx, lists[1], here), w.Client.List(ctx, lists[2], mine)))
+	for _, kind := range childKinds() {
+		must(w.t, w.Client.List(ctx, kind.list, mine))
+		lists = append(lists, kind.list)
+	}
+	reference.Check(w.t, strings.NewReplacer(w.Namespace, "NAMESPACE"), lists...)
+}
+
+func TestGatewaysEndAlikeUnderFailedRequests(t *testing.T) {
+	t.Parallel()
+	// The server picks addresses and ports, keys are random, the digest covers the namespace, and generations count edits.
+	reference := &finalstate.Reference{Ignore: []string{
+		"clusterIP", "clusterIPs", "nodePort", "healthCheckNodePort", "ca.crt", "tls.crt", "tls.key",
+		"gateway.truce.example/config-digest", "deprecated.daemonset.template.generation",
+	}}
+	for _, mode := range []struct {
+		name  string
+		start func(*world) (stop func())
+	}{{"without options", (*world).start}, {"with SkipUnchanged and EchoFilter", (*world).startWithOptions}} {
+		t.Run(mode.name, func(t *testing.T) {
+			// These seeds deal faults thinly, and so reach the deletions too.
+			cluster.Explore(t, trucetest.Exploration{FirstSeed: 17, Schedules: 4}, func(t testing.TB, env *trucetest.Env) {
+				w := newWorld(t, env)
+				w.running = func() { w.endsAs(reference) }
+				wholeLife(w, 2, func() (stop func()) {
+					spoil(w)
+					return mode.start(w)
+				})
+			})
+		})
+	}
 }

@@ -21,6 +21,7 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 	"sigs.k8s.io/yaml"
 
@@ -61,6 +62,8 @@ type world struct {
 	t       testing.TB
 	contour *v1alpha1.Contour
 	class   *gatewayv1.GatewayClass
+	// running, if set, is called by wholeLife before it deletes everything.
+	running func()
 }
 
 func newWorld(t testing.TB, env *trucetest.Env) *world {
@@ -113,14 +116,28 @@ func (w *world) start() (stop func()) {
 	return w.Start(mgr)
 }
 
+// startWithOptions is start with SkipUnchanged, and an EchoFilter on each controller.
+func (w *world) startWithOptions() (stop func()) {
+	mgr, err := truce.NewManager(w.Config, w.options(), truce.SkipUnchanged())
+	must(w.t, err)
+	return w.startOn(mgr, func(b *ctrl.Builder, r reconcile.Reconciler) error {
+		echo := truce.NewEchoFilter()
+		return b.WithEventFilter(echo).Complete(echo.Reconciler(r))
+	})
+}
+
 // startStock runs the same reconcilers on controller-runtime's own manager, unwrapped.
 func (w *world) startStock() (stop func()) {
 	mgr, err := ctrl.NewManager(w.Config, w.options())
 	must(w.t, err)
+	return w.startOn(mgr, (*ctrl.Builder).Complete)
+}
+
+func (w *world) startOn(mgr ctrl.Manager, complete func(*ctrl.Builder, reconcile.Reconciler) error) (stop func()) {
 	must(w.t, addIndexes(w.t.Context(), mgr.GetFieldIndexer()))
 	contours, classes := &ContourReconciler{mgr.GetClient()}, &GatewayClassReconciler{mgr.GetClient()}
 	gateways := &GatewayReconciler{mgr.GetClient(), mgr.GetAPIReader(), DefaultImages}
-	must(w.t, errors.Join(contours.watches(mgr).Complete(contours), classes.watches(mgr).Complete(classes), gateways.watches(mgr).Complete(gateways)))
+	must(w.t, errors.Join(complete(contours.watches(mgr), contours), complete(classes.watches(mgr), classes), complete(gateways.watches(mgr), gateways)))
 	return w.Start(mgr)
 }
 

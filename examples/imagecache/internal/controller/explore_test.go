@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/truce-k8s/truce/examples/imagecache/api/v1alpha1"
+	"github.com/truce-k8s/truce/examples/internal/finalstate"
 	"github.com/truce-k8s/truce/trucetest"
 )
 
@@ -87,9 +89,47 @@ func TestTwoHundredPodsOnTheStockManager(t *testing.T) {
 	}
 }
 
-func TestImagesSurviveFailedRequests(t *testing.T) {
-	cluster.Explore(t, trucetest.Exploration{Schedules: 3, Parallel: 1}, func(t testing.TB, env *trucetest.Env) {
-		w := newWorld(t, env)
-		crowd(w, 5, w.start)
+// spoil adds rivals that undo the operator's own writes. Only their events tell it to make those again.
+func spoil(w *world) {
+	image := imageOf(w.source.host + "/app:v1")
+	w.Rival("removes a finalizer", func() error {
+		return trucetest.Edit(w.Env, image, func(i *v1alpha1.CachedImage) { i.Finalizers = nil })
 	})
+	w.Rival("miscounts a Repository", func() error {
+		repository := &v1alpha1.Repository{ObjectMeta: metav1.ObjectMeta{Name: objectName(w.source.host + "/app")}}
+		return client.IgnoreNotFound(trucetest.EditStatus(w.Env, repository, func(r *v1alpha1.Repository) { r.Status.Images = 99 }))
+	})
+}
+
+func (w *world) endsAs(reference *finalstate.Reference) {
+	var (
+		images       v1alpha1.CachedImageList
+		repositories v1alpha1.RepositoryList
+	)
+	must(w.t, errors.Join(w.Client.List(w.t.Context(), &images), w.Client.List(w.t.Context(), &repositories)))
+	// Names and digests come from the registries' ports and from random content.
+	names := []string{w.Namespace, "NAMESPACE", w.source.host, "SOURCE", w.cache.host, "CACHE", objectName(w.source.host + "/app"), "REPOSITORY"}
+	for _, image := range images.Items {
+		names = slices.Insert(names, 0, image.Name, "IMAGE", image.Status.Digest, "DIGEST")
+	}
+	reference.Check(w.t, strings.NewReplacer(names...), &images, &repositories)
+}
+
+func TestImagesEndAlikeUnderFailedRequests(t *testing.T) {
+	reference := &finalstate.Reference{Ignore: []string{"lastSync", "lastSuccessfulPull", "lastSeenUpstream", "nextSync", "lastUpdate"}}
+	for _, mode := range []struct {
+		name  string
+		start func(*world)
+	}{{"without options", (*world).start}, {"with SkipUnchanged and EchoFilter", (*world).startWithOptions}} {
+		t.Run(mode.name, func(t *testing.T) {
+			cluster.Explore(t, trucetest.Exploration{Schedules: 3, Parallel: 1}, func(t testing.TB, env *trucetest.Env) {
+				w := newWorld(t, env)
+				crowd(w, 5, func() {
+					spoil(w)
+					mode.start(w)
+				})
+				w.endsAs(reference)
+			})
+		})
+	}
 }

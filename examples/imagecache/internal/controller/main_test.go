@@ -28,6 +28,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/yaml"
 
 	"github.com/truce-k8s/truce"
@@ -126,13 +127,24 @@ func (w *world) start() {
 	w.Start(mgr)
 }
 
+// startWithOptions is start with SkipUnchanged, and an EchoFilter on each controller.
+func (w *world) startWithOptions() {
+	mgr, err := truce.NewManager(w.Config, w.ManagerOptions(), truce.SkipUnchanged())
+	must(w.t, err)
+	w.startOn(mgr, func(b *ctrl.Builder, r reconcile.Reconciler) error {
+		echo := truce.NewEchoFilter()
+		return b.WithEventFilter(echo).Complete(echo.Reconciler(r))
+	})
+}
+
 // startStock runs the same reconcilers on controller-runtime's own manager, unwrapped.
-func (w *world) startStock() {
-	mgr := w.NewManager()
+func (w *world) startStock() { w.startOn(w.NewManager(), (*ctrl.Builder).Complete) }
+
+func (w *world) startOn(mgr ctrl.Manager, complete func(*ctrl.Builder, reconcile.Reconciler) error) {
 	must(w.t, addIndexes(w.t.Context(), mgr.GetFieldIndexer(), w.options))
 	pods, repositories := &PodReconciler{mgr.GetClient(), w.options}, &RepositoryReconciler{mgr.GetClient()}
 	images := &CachedImageReconciler{mgr.GetClient(), w.options, mgr.GetAPIReader(), mgr.GetEventRecorder("image-cache")}
-	must(w.t, errors.Join(pods.watches(mgr).Complete(pods), images.watches(mgr).Complete(images), repositories.watches(mgr).Complete(repositories)))
+	must(w.t, errors.Join(complete(pods.watches(mgr), pods), complete(images.watches(mgr), images), complete(repositories.watches(mgr), repositories)))
 	w.Start(mgr)
 }
 
