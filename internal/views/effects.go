@@ -3,6 +3,7 @@ package views
 import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/truce-k8s/truce/internal/overlay"
 	"github.com/truce-k8s/truce/internal/wire"
@@ -64,13 +65,20 @@ func (w *write) put(v *View, answer *answer) bool {
 		return false
 	}
 	var object metav1.Object
+	version := answer.meta.ResourceVersion
 	if holds {
 		var err error
 		if object, err = v.transformed(received); err != nil {
 			return false
 		}
+		if object.GetResourceVersion() != version {
+			// An entry could not be compared with the store's copy, and would hide later changes.
+			v.warnOfVersions.Do(func() {
+				log.Log.Info("Reads of this kind may not show this process's writes: the cache transform drops or changes resourceVersion", "kind", v.form.Kind.GroupKind().String())
+			})
+			return false
+		}
 	}
-	version := answer.meta.ResourceVersion
 	v.progress.saw(version, w.started)
 	v.overlay.Put(w.key(), object, version, w.started)
 	signal(v.wake)

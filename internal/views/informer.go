@@ -42,6 +42,7 @@ type View struct {
 	// transform is set before the informer runs. It holds a lock while it runs.
 	transform toolscache.TransformFunc
 
+	warnOfVersions sync.Once
 	// restoring is held while the view starts afresh.
 	restoring sync.Mutex
 

@@ -249,6 +249,22 @@ func TestAnInformerThatDropsEventsIsNoticed(t *testing.T) {
 	}
 }
 
+func TestATransformThatDropsTheVersionHidesNoLaterChange(t *testing.T) {
+	for _, off := range [][]clientfeatures.Feature{nil, inferring} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(t, setup{off: off, transform: func(obj any) (any, error) {
+				obj.(metav1.Object).SetResourceVersion("")
+				return obj, nil
+			}})
+			r.write("a", "mine")
+			r.wantRead("a", "mine")
+			r.commit("a", "theirs")
+			synctest.Wait()
+			r.wantRead("a", "theirs")
+		})
+	}
+}
+
 func TestCallsOfATransformTakeTurns(t *testing.T) {
 	var inside, overlaps atomic.Int64
 	r := newRig(t, setup{transform: func(obj any) (any, error) {
