@@ -40,6 +40,9 @@ func (o *Overlay) pinned(key Key) bool {
 func (o *Overlay) Trim(limit int, sizeOf func(metav1.Object) int, clock func() Seq) {
 	o.mu.Lock()
 	defer o.unlock()
+	o.pinMu.Lock()
+	defer o.pinMu.Unlock()
+	o.dropDeleted()
 	marks, objectBytes := len(o.entries)+len(o.invalidations), 0
 	for _, d := range o.invalidations {
 		marks += len(d.except)
@@ -55,8 +58,6 @@ func (o *Overlay) Trim(limit int, sizeOf func(metav1.Object) int, clock func() S
 	}
 
 	now := clock() // Under the lock, so that it is later than every entry.
-	o.pinMu.Lock()
-	defer o.pinMu.Unlock()
 	// A reader that gets its pin next must already see that there are invalidations.
 	o.hasInvalidations.Store(true)
 	keys := slices.DeleteFunc(slices.Collect(maps.Keys(o.entries)), o.pinned)
@@ -64,7 +65,8 @@ func (o *Overlay) Trim(limit int, sizeOf func(metav1.Object) int, clock func() S
 		for _, key := range keys {
 			o.drop(key)
 		}
-		o.invalidations = nil
+		// One of a filtered cache also hides an object from the reader that has pinned it.
+		maps.DeleteFunc(o.invalidations, func(key Key, d *invalidation) bool { return !d.Filtered || !o.pinned(key) })
 		o.invalidate(Key{}, Invalidation{Started: now, Ended: now})
 		return
 	}
@@ -77,6 +79,16 @@ func (o *Overlay) Trim(limit int, sizeOf func(metav1.Object) int, clock func() S
 		objectBytes -= e.size
 		o.drop(key)
 		o.invalidate(key, Invalidation{Ended: now, Until: e.version})
+	}
+}
+
+// dropDeleted drops the objects that were created and deleted before the store had them.
+// Their invalidations are all that a reader needs.
+func (o *Overlay) dropDeleted() {
+	for key, d := range o.invalidations {
+		if e := o.entries[key]; e != nil && e.object != nil && d.Gone != "" && d.Gone == e.object.GetUID() && !o.pinned(key) && o.FromStore(key) == nil {
+			o.drop(key)
+		}
 	}
 }
 

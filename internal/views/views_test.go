@@ -292,6 +292,12 @@ func TestAStalledWatchBoundsTheOverlay(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, value := newRig(t, setup{}), strings.Repeat("x", 1<<20)
 		r.change(func() { r.held = true })
+		r.write("deleted", value)
+		r.write("deleted", "")
+		time.Sleep(2 * evictEvery)
+		if objects, _ := r.view.overlay.Size(); objects > 0 {
+			t.Error("the overlay holds a deleted object")
+		}
 		r.write("small", "mine")
 		for i := range 20 {
 			r.write(strconv.Itoa(i), value)
@@ -304,6 +310,7 @@ func TestAStalledWatchBoundsTheOverlay(t *testing.T) {
 		if r.lists.Load() > 0 {
 			t.Error("the small object was dropped")
 		}
+		r.wantRead("deleted", "")
 		for i := range 20 {
 			r.wantRead(strconv.Itoa(i), value)
 		}
