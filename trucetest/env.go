@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/truce-k8s/truce/internal/fault"
+	"github.com/truce-k8s/truce/internal/wire"
 )
 
 // An Env is one test's namespace, and one process's connection to the server.
@@ -70,11 +71,11 @@ func (c *Cluster) Env(t testing.TB) *Env {
 func (e *Env) connect(cfg *rest.Config) *Env {
 	next := *e
 	next.faults = new(fault.Injector)
-	seen := newSeenVersions()
+	seen, prefix := newSeenVersions(), wire.PrefixOf(cfg.Host)
 	cfg = rest.CopyConfig(cfg)
-	cfg.Wrap(func(server http.RoundTripper) http.RoundTripper {
-		return seenTransport{seen, next.faults.Wrap(lossTransport{&next, seen, server})}
-	})
+	cfg.Wrap(func(server http.RoundTripper) http.RoundTripper { return lossTransport{&next, seen, prefix, server} })
+	cfg = next.faults.Config(cfg)
+	cfg.Wrap(func(faults http.RoundTripper) http.RoundTripper { return seenTransport{seen, prefix, faults} })
 	next.Config = cfg
 	next.journal = newJournal(e.t)
 	next.schedule = &schedule{env: &next}

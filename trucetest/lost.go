@@ -72,15 +72,16 @@ func (c *lossCheck) fail(env *Env, failure string) {
 
 // lossTransport is on the server's side of the faults, where a write whose response is lost still has one.
 type lossTransport struct {
-	env  *Env
-	seen *seenVersions
-	next http.RoundTripper
+	env    *Env
+	seen   *seenVersions
+	prefix wire.Prefix
+	next   http.RoundTripper
 }
 
 func (t lossTransport) WrappedRoundTripper() http.RoundTripper { return t.next }
 
 func (t lossTransport) RoundTrip(req *http.Request) (*http.Response, error) {
-	target, ok := parseWhole(req)
+	target, ok := parseWhole(t.prefix, req)
 	if !ok || !target.Verb.IsWrite() || target.DryRun {
 		return t.next.RoundTrip(req)
 	}

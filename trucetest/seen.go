@@ -67,14 +67,15 @@ type basesKey struct{}
 // seenTransport is on the process's side of the faults. It notes what is read, and gives
 // each write its bases before a hook can let more events through.
 type seenTransport struct {
-	seen *seenVersions
-	next http.RoundTripper
+	seen   *seenVersions
+	prefix wire.Prefix
+	next   http.RoundTripper
 }
 
 func (t seenTransport) WrappedRoundTripper() http.RoundTripper { return t.next }
 
 func (t seenTransport) RoundTrip(req *http.Request) (*http.Response, error) {
-	target, ok := parseWhole(req)
+	target, ok := parseWhole(t.prefix, req)
 	if !ok {
 		return t.next.RoundTrip(req)
 	}
@@ -100,8 +101,8 @@ func (t seenTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 }
 
 // parseWhole is [wire.Parse] for the requests that are answered with the object itself.
-func parseWhole(req *http.Request) (wire.Target, bool) {
-	target, ok := wire.Parse(req)
+func parseWhole(prefix wire.Prefix, req *http.Request) (wire.Target, bool) {
+	target, ok := prefix.Parse(req)
 	return target, ok && (target.Subresource == "" || target.Subresource == "status")
 }
 

@@ -175,7 +175,7 @@ var gates = &switchedGates{Gates: clientfeatures.FeatureGates()}
 func TestMain(m *testing.M) {
 	gates.off.Store(new([]clientfeatures.Feature))
 	clientfeatures.ReplaceFeatureGates(gates)
-	utilruntime.ErrorHandlers = nil // One of them sleeps by the real clock.
+	utilruntime.ErrorHandlers = nil //nolint:reassign // One of them sleeps by the real clock.
 	m.Run()
 }
 

@@ -26,7 +26,7 @@ type Body struct {
 	data []byte
 }
 
-// Parse reads a body. The result may share memory with data.
+// ParseBody reads a body. The result may share memory with data.
 func ParseBody(contentType string, data []byte) Body {
 	if bytes.HasPrefix(data, []byte(protobufPrefix)) {
 		return parseEnvelope(data)
