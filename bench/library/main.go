@@ -19,7 +19,7 @@ import (
 func main() { command.Main(run) }
 
 func works() []work {
-	return []work{operatorWork, operatorLoadWork, counterWork, stepsWork, readsWork, convergeWork, applyWork, heapWork}
+	return []work{operatorWork, operatorLoadWork, counterWork, stepsWork, readsWork, convergeWork, applyWork, heapWork, handoverWork, duplicatesWork}
 }
 
 func run(ctx context.Context) error {
