@@ -24,6 +24,8 @@ import (
 // A client on the tracker's config gets conflicts that name the other writer, and its next
 // read starts from the version that won. Its updates are merged only with
 // [MergeClientsetUpdates]. Leases, exec, logs and port-forward pass untouched.
+//
+// The zero Tracker changes nothing, which suits a unit test with a fake clientset.
 type Tracker struct{ inner *adapter.Tracker }
 
 // NewTracker returns a tracker for a program that has no manager. Options that name a
@@ -62,11 +64,12 @@ func (t *Tracker) Config(config *rest.Config) *rest.Config { return t.inner.Conf
 // Call it before the informer starts, and after any SetTransform. The informer's client
 // must be built on [Tracker.Config], and its list and watch functions must pass their context
 // on, as generated ones do since client-go v0.33. Otherwise the lister reads as it would
-// without Truce, and a log line says so.
+// without Truce, and a log line says so. Those functions must not filter or change what the
+// server sends, and the transform must not read the returned indexer.
 //
 // After a write whose answer does not show what is stored, such as a delete, a read may
-// send one LIST. A lister's List cannot return an error: if that request keeps failing, it is
-// logged, and the List may lack the write.
+// send one LIST. If that keeps failing, it is logged, and reads may lack the write until one
+// succeeds. They return no error for it, as controllers take a lister's error for "not found".
 func (t *Tracker) Indexer(informer toolscache.SharedIndexInformer) toolscache.Indexer {
 	return t.inner.Indexer(informer)
 }

@@ -95,6 +95,40 @@ func TestAClientsetsConflictIsCountedAndQuiet(t *testing.T) {
 	equal(t, "the count", metric(t, "truce_refusals_total", "ConfigMap", "observe-only")-counted, 1)
 }
 
+func TestAMergeDoesNotDefeatALaterLockOfAnotherClient(t *testing.T) {
+	t.Parallel()
+	for _, merger := range []string{"the manager's client", "the other client"} {
+		t.Run("after a merge by "+merger, func(t *testing.T) {
+			o := start(t, truce.MergeClientsetUpdates())
+			o.rival(o.frozenWidget(), label("a", "b"))
+			other, err := client.New(o.mgr.GetConfig(), client.Options{Scheme: cluster.Scheme})
+			must(t, err)
+			first, second := o.c, other
+			if merger == "the other client" {
+				first, second = second, first
+			}
+			reconciling(t, func(ctx context.Context) {
+				w := o.get("w")
+				finalizers("example.com/ours")(w)
+				must(t, first.Update(ctx, w))
+				label("lock", "ours")(w)
+				for rule, err := range map[string]error{
+					"writes-labels": second.Update(ctx, w.DeepCopy()),
+					"precondition":  second.Delete(ctx, w, client.Preconditions{ResourceVersion: &w.ResourceVersion}),
+				} {
+					equal(t, fmt.Sprint(err), apierrors.IsConflict(err) && strings.Contains(err.Error(), "("+rule+")"), true)
+				}
+				equal(t, "the stored labels", o.stored("w").Labels, map[string]string{"a": "b"})
+
+				w = &widget{}
+				must(t, second.Get(ctx, o.key("w"), w))
+				label("lock", "ours")(w)
+				must(t, second.Update(ctx, w))
+			})
+		})
+	}
+}
+
 func TestASecondCacheKeepsItsOwnScope(t *testing.T) {
 	t.Parallel()
 	o := start(t)

@@ -20,6 +20,7 @@ import (
 	"github.com/truce-k8s/truce/internal/merge"
 	"github.com/truce-k8s/truce/internal/object"
 	"github.com/truce-k8s/truce/internal/overlay"
+	"github.com/truce-k8s/truce/internal/resolve"
 	"github.com/truce-k8s/truce/internal/transport"
 	"github.com/truce-k8s/truce/internal/views"
 	"github.com/truce-k8s/truce/internal/wire"
@@ -41,8 +42,8 @@ func (t trackedTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 		return t.next.RoundTrip(req)
 	case !target.Verb.IsWrite():
 		resp, err := registry.InformerTransport(t.tracker.prefix, t.next).RoundTrip(req)
-		return t.tracker.noteRead(target, resp, err)
-	case target.Verb == wire.Create && target.Subresource == "", target.Resource.Group == coordinationv1.GroupName, outer != nil && outer.resolved:
+		return t.tracker.noteRead(req.Context(), target, resp, err)
+	case target.Verb == wire.Create && (target.Subresource == "" || isUpload(req)), target.Resource.Group == coordinationv1.GroupName, outer != nil && outer.resolved:
 		// A create's conflict needs no explaining, and a Lease's must reach its elector as it is.
 		return registry.WriteTransport(t.tracker.prefix, t.next).RoundTrip(req)
 	}
@@ -58,8 +59,12 @@ func (t trackedTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	write.HTTP = req.WithContext(record)
 	write.DryRun = target.IsDryRun(write.Sent)
 	write.Mergeable = t.tracker.client.settings.MergeClientsets && write.IsUpdate()
+	write.Unseen = t.tracker.unseen(record, write)
 
 	resp, answer, err := t.tracker.writer.Write(write)
+	if write.Mergeable && !write.DryRun {
+		t.tracker.noteMerge(record, write.Key(), answer)
+	}
 	var refusal apierrors.APIStatus
 	if errors.As(err, &refusal) {
 		contentType, body := wire.EncodeStatus(refusal.Status(), false)
@@ -77,6 +82,11 @@ func (t trackedTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	return resp, err
 }
 
+// isUpload reports whether the body of req is a stream, of any length, and not an object in memory.
+func isUpload(req *http.Request) bool {
+	return req.Body != nil && req.Body != http.NoBody && req.GetBody == nil
+}
+
 // targetOf reports false for a request that is to pass untouched.
 func (t *Tracker) targetOf(req *http.Request) (wire.Target, bool) {
 	below, ok := strings.CutPrefix(req.URL.Path, string(t.prefix))
@@ -88,7 +98,7 @@ func (t *Tracker) targetOf(req *http.Request) (wire.Target, bool) {
 }
 
 // noteRead keeps the answer to a Get, as a base.
-func (t *Tracker) noteRead(target wire.Target, resp *http.Response, err error) (*http.Response, error) {
+func (t *Tracker) noteRead(ctx context.Context, target wire.Target, resp *http.Response, err error) (*http.Response, error) {
 	if err != nil || resp.StatusCode != http.StatusOK || target.Verb == wire.Watch {
 		return resp, err
 	}
@@ -96,10 +106,34 @@ func (t *Tracker) noteRead(target wire.Target, resp *http.Response, err error) (
 	if t.writer.NoteRead(read.Key()); target.Verb == wire.Get && read.IsWhole() {
 		// A failure is still in the body, for the caller to meet.
 		if data, err := transport.ReadBody(resp); err == nil {
-			t.writer.Known.Add(target.Resource, wire.ParseBody(resp.Header.Get("Content-Type"), data))
+			body := wire.ParseBody(resp.Header.Get("Content-Type"), data)
+			t.writer.Known.Add(target.Resource, body)
+			t.client.marks.noteRead(ctx, sessionOf(ctx), bases.Held{ID: t.address(body.Kind, read.Key()).id(), Version: body.Version})
 		}
 	}
 	return resp, nil
+}
+
+// unseen returns what the reconcile of ctx has merged past, by any client, and not read since.
+func (t *Tracker) unseen(ctx context.Context, write *transport.Request) *resolve.Unseen {
+	c := t.client
+	s := c.marks.reconcile(ctx, sessionOf(ctx), false)
+	if s == nil || !c.marks.used() || c.mapper == nil {
+		return nil
+	}
+	kind, err := c.mapper.KindFor(write.Resource)
+	if err != nil {
+		return nil // The manager's client cannot have written it.
+	}
+	return s.unseen(t.address(kind, write.Key()).id())
+}
+
+// noteMerge tells the reconcile of ctx if answer holds changes that it has not read.
+func (t *Tracker) noteMerge(ctx context.Context, key transport.Key, answer wire.Body) {
+	if unseen, marks := t.writer.Unseen(key, answer.Version), t.client.marks; unseen != nil {
+		marks.everSet.Store(true)
+		marks.reconcile(ctx, sessionOf(ctx), true).setUnseen(t.address(answer.Kind, key).id(), answer.Version, unseen)
+	}
 }
 
 // send makes one attempt of a write, and records it as this process's.

@@ -1,7 +1,6 @@
 package client
 
 import (
-	"context"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -9,6 +8,7 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	toolscache "k8s.io/client-go/tools/cache"
+	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
@@ -82,7 +82,7 @@ func (t *Tracker) Indexer(informer toolscache.SharedIndexInformer) toolscache.In
 	}
 	indexer, err := t.client.registry.Adopt(informer)
 	if err != nil {
-		views.LogUntracked(context.Background(), err)
+		views.LogUntracked(klog.Background(), err)
 		return informer.GetIndexer()
 	}
 	return indexer

@@ -15,14 +15,18 @@ func (o *Overlay) GetByKey(storeKey string) (any, bool, error) {
 	if !o.busy.Load() {
 		return o.Indexer.GetByKey(storeKey)
 	}
-	key := Key{Name: storeKey}
-	if namespace, name, ok := strings.Cut(storeKey, "/"); ok {
-		key = Key{Namespace: namespace, Name: name}
-	}
-	if object := o.Lookup(key); object != nil {
+	if object := o.Lookup(ParseKey(storeKey)); object != nil {
 		return object, true, nil
 	}
 	return nil, false, nil
+}
+
+// ParseKey reads a store's key: "namespace/name", or a name alone.
+func ParseKey(storeKey string) Key {
+	if namespace, name, ok := strings.Cut(storeKey, "/"); ok {
+		return Key{Namespace: namespace, Name: name}
+	}
+	return Key{Name: storeKey}
 }
 
 // Lookup returns the newest known copy of key, or nil. It must not be changed.

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"strconv"
 
+	"github.com/truce-k8s/truce/internal/resolve"
 	"github.com/truce-k8s/truce/internal/wire"
 )
 
@@ -29,6 +30,8 @@ type Request struct {
 	// Its [Request.SharedLists] are then guarded. With ObserveLists, a loss is only reported.
 	ReadVersion  string
 	ObserveLists bool
+	// Unseen, if set, is what a merge by another of the program's clients has kept from the request's author.
+	Unseen *resolve.Unseen
 }
 
 // SetBody replaces the body of resp.

@@ -63,6 +63,14 @@ func NewWriter(options Options) *Writer {
 // NoteRead tells the writer that the program has read an object, or a collection.
 func (p *Writer) NoteRead(scope Key) { p.locks.read(scope) }
 
+// Unseen returns what merges have kept from the author of the write that was answered with version, or nil.
+func (p *Writer) Unseen(key Key, version string) *resolve.Unseen {
+	if u := p.locks.of(key); u != nil && u.version == version {
+		return u.Unseen
+	}
+	return nil
+}
+
 // Write returns the final response to req, and its body. A write that is refused before it is
 // sent gives an error of package apierrors.
 func (p *Writer) Write(req *Request) (*http.Response, wire.Body, error) {
@@ -103,6 +111,9 @@ func (p *Writer) newWrite(req *Request) *write {
 	}
 	if w.unseen != nil && w.conflict.Base != "" && w.conflict.Base != w.unseen.version {
 		w.unseen = nil
+	}
+	if w.unseen == nil && req.Unseen != nil && w.conflict.Base != "" {
+		w.unseen = &unseen{version: w.conflict.Base, Unseen: req.Unseen, size: merge.Size(req.Unseen.Changes)}
 	}
 	return w
 }

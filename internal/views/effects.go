@@ -3,7 +3,6 @@ package views
 import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/truce-k8s/truce/internal/overlay"
 	"github.com/truce-k8s/truce/internal/wire"
@@ -74,7 +73,7 @@ func (w *write) put(v *View, answer *answer) bool {
 		if object.GetResourceVersion() != version {
 			// An entry could not be compared with the store's copy, and would hide later changes.
 			v.warnOfVersions.Do(func() {
-				log.Log.Info("Reads of this kind may not show this process's writes: the cache transform drops or changes resourceVersion", "kind", v.form.Kind.GroupKind().String())
+				v.logger.Info("Reads of this kind may not show this process's writes: the cache transform drops or changes resourceVersion", "kind", v.label().String())
 			})
 			return false
 		}

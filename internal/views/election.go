@@ -107,7 +107,7 @@ func (v *View) fetchChanged(ctx context.Context) error {
 func (v *View) listMetadata(ctx context.Context) (*metav1.PartialObjectMetadataList, error) {
 	v.registry.observer.Listed(v.label(), true)
 	var body wire.Body
-	_, err := v.source.ListWithContext(context.WithValue(ctx, requestKey{}, request{view: v, metadata: &body}), metav1.ListOptions{})
+	_, err := v.source.ListWithContext(context.WithValue(ctx, requestKey{}, request{view: v, unpaged: true, metadata: &body}), metav1.ListOptions{})
 	if body.Size() == 0 && err != nil {
 		return nil, err
 	}

@@ -7,12 +7,14 @@ import (
 	"net/http"
 	"path"
 	"reflect"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 	"unique"
 
+	"github.com/go-logr/logr"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -20,6 +22,7 @@ import (
 	"k8s.io/client-go/rest"
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/truce-k8s/truce/internal/object"
 	"github.com/truce-k8s/truce/internal/overlay"
@@ -42,7 +45,13 @@ type View struct {
 	// transform is set before the informer runs. It holds a lock while it runs.
 	transform toolscache.TransformFunc
 
+	// logger is for what has no context. It is set before the informer's first request.
+	logger         logr.Logger
 	warnOfVersions sync.Once
+	// untracked is set if the informer turns out to be one that a view cannot follow.
+	untracked atomic.Bool
+	// listAfter, if set, is when a lister may send a LIST again after a failure.
+	listAfter atomic.Pointer[time.Time]
 	// restoring is held while the view starts afresh.
 	restoring sync.Mutex
 
@@ -51,6 +60,8 @@ type View struct {
 	resource schema.GroupVersionResource
 	scope    wire.Scope
 	protobuf bool
+	// asksFor is the path and the selectors.
+	asksFor [3]string
 
 	suspect chan struct{} // tells runEvictor that the server may have been restored
 	wake    chan struct{} // tells runEvictor that the overlay has content
@@ -139,6 +150,7 @@ func (r *Registry) CacheOptions(config *rest.Config, options cache.Options) (*re
 func (r *Registry) newView(form Form, source toolscache.ListerWatcher, example runtime.Object) *View {
 	return &View{
 		registry: r,
+		logger:   log.Log,
 		form:     form,
 		kind:     unique.Make(form.Kind.GroupKind()),
 		itemType: reflect.TypeOf(example).Elem(),
@@ -215,7 +227,7 @@ func (i *informer) RunWithContext(ctx context.Context) {
 	i.SharedIndexInformer.RunWithContext(ctx)
 	evictor.Wait()
 	// A request that is still on its way must not register the view after this.
-	i.view.learn.Do(func() {})
+	i.view.endLearning()
 	i.view.registry.remove(i.view)
 }
 
@@ -224,6 +236,8 @@ type requestKey struct{}
 // request is what the transport must know of a request made through a view.
 type request struct {
 	view *View
+	// unpaged asks for the whole list, whatever page size the informer's list function sets.
+	unpaged bool
 	// narrow restricts a LIST to one object or namespace. The cache would
 	// overwrite a selector in the options with its own.
 	narrow overlay.Key
@@ -232,20 +246,21 @@ type request struct {
 }
 
 // InformerTransport tells each view what its informer's requests ask for.
-func (*Registry) InformerTransport(prefix wire.Prefix, next http.RoundTripper) http.RoundTripper {
-	return informerTransport{prefix: prefix, next: next}
+func (r *Registry) InformerTransport(prefix wire.Prefix, next http.RoundTripper) http.RoundTripper {
+	return informerTransport{process: r.process, prefix: prefix, next: next}
 }
 
 type informerTransport struct {
-	prefix wire.Prefix
-	next   http.RoundTripper
+	process *process
+	prefix  wire.Prefix
+	next    http.RoundTripper
 }
 
 func (t informerTransport) WrappedRoundTripper() http.RoundTripper { return t.next }
 
 func (t informerTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	marked, ok := req.Context().Value(requestKey{}).(request)
-	if !ok {
+	if !ok || marked.view.registry.process != t.process {
 		return t.next.RoundTrip(req)
 	}
 	v := marked.view
@@ -260,12 +275,19 @@ func (t informerTransport) RoundTrip(req *http.Request) (*http.Response, error) 
 	if err != nil {
 		return nil, fmt.Errorf("reading the selectors of the informer for %s: %w", target.Resource.GroupResource(), err)
 	}
+	asksFor := [...]string{req.URL.Path, sortTerms(query.Get("labelSelector")), sortTerms(query.Get("fieldSelector"))}
 	v.learn.Do(func() {
-		v.resource, v.scope = target.Resource, scope
+		v.resource, v.scope, v.asksFor = target.Resource, scope, asksFor
 		v.protobuf = strings.HasPrefix(req.Header.Get("Accept"), runtime.ContentTypeProtobuf)
 		v.registry.add(v)
 	})
+	if v.form.Kind.Empty() && !v.resource.Empty() && asksFor != v.asksFor {
+		v.untrack(errors.New("its requests differ in resource, namespace or selectors"))
+	}
 
+	if marked.unpaged {
+		query.Del("limit")
+	}
 	if query.Get("resourceVersion") == "0" {
 		// "0" allows an answer of any age: from before our writes, or a former leader's.
 		query.Del("resourceVersion")
@@ -288,6 +310,11 @@ func (t informerTransport) RoundTrip(req *http.Request) (*http.Response, error) 
 		return roundTripForMetadata(t.next, req, marked.metadata)
 	}
 	return t.next.RoundTrip(req)
+}
+
+// sortTerms undoes the random order of a selector that was made from a map.
+func sortTerms(selector string) string {
+	return strings.Join(slices.Sorted(strings.SplitSeq(selector, ",")), ",")
 }
 
 // WrapTransport returns copies of both ways by which a constructor may reach the server.

@@ -3,52 +3,78 @@ package views
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/retry"
-	"k8s.io/klog/v2"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/truce-k8s/truce/internal/overlay"
 )
 
-// listerTimeout bounds the LIST that a lister's read may need, as that has no context.
-const listerTimeout = 30 * time.Second
+const (
+	// listerTimeout bounds the LIST that a lister's read may need, as that has no context.
+	listerTimeout = 30 * time.Second
+	// listerPause is the least time for which a lister sends no LIST after one has failed.
+	listerPause = time.Second
+)
 
 var listerBackoff = wait.Backoff{Steps: 6, Duration: 10 * time.Millisecond, Factor: 2, Jitter: 0.1}
 
-// lister is a view as an indexer, with every way of reading that client-go's listers use.
+// lister is a view as an indexer, with every way of reading that an indexer has.
 type lister struct {
 	toolscache.Indexer
 	view *View
 }
 
-// prepare lists whatever is invalidated in scope. Call done after the read.
-func (l lister) prepare(scope overlay.Key) (done func(), err error) {
-	if !l.view.busy() {
-		return func() {}, nil
+// prepare lists whatever is invalidated in scope, and returns what to read. Call done after the read.
+func (l lister) prepare(scope overlay.Key) (from toolscache.Indexer, done func()) {
+	switch v := l.view; {
+	case v.untracked.Load():
+		return v.informer.GetIndexer(), func() {}
+	case !v.busy():
+		return l.Indexer, func() {}
 	}
 	done = l.view.overlay.Pin(scope)
-	if !l.view.overlay.HasInvalidations() {
-		return done, nil
+	if l.view.overlay.HasInvalidations() {
+		l.refresh(scope)
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), listerTimeout)
-	defer cancel()
-	// Code that uses a lister does not expect it to fail, and List has no way to.
-	return done, retry.OnError(listerBackoff, func(error) bool { return ctx.Err() == nil }, func() error { return l.view.refresh(ctx, scope) })
+	return l.Indexer, done
 }
 
-func (l lister) GetByKey(key string) (any, bool, error) {
-	if name, err := toolscache.ParseObjectName(key); err == nil && name.Name != "" {
-		done, err := l.prepare(name.AsNamespacedName())
-		defer done()
-		if err != nil {
-			return nil, false, err
-		}
+// refresh returns no error. A stock lister has none but "not found", so controllers take any
+// to mean that, and drop an event or clean up. A stale answer is what they have on stock.
+func (l lister) refresh(scope overlay.Key) {
+	v, began := l.view, time.Now()
+	if after := v.listAfter.Load(); after != nil && began.Before(*after) {
+		return
 	}
-	return l.Indexer.GetByKey(key)
+	ctx, cancel := context.WithTimeout(log.IntoContext(context.Background(), v.logger), listerTimeout)
+	defer cancel()
+	if err := retry.OnError(listerBackoff, func(error) bool { return ctx.Err() == nil }, func() error { return v.refresh(ctx, scope) }); err != nil {
+		// During an outage, most reads must neither wait nor use up the client's rate limit.
+		pause := max(listerPause, time.Since(began))
+		v.listAfter.Store(ptr.To(time.Now().Add(pause)))
+		v.logger.Error(err, "A lister may lack a write of this process", "retryAfter", pause)
+	}
+}
+
+func (l lister) GetByKey(storeKey string) (any, bool, error) {
+	v, key := l.view, overlay.ParseKey(storeKey)
+	if !v.busy() || v.untracked.Load() || key.Name == "" {
+		return v.informer.GetIndexer().GetByKey(storeKey)
+	}
+	if obj := v.Current(key); obj != nil {
+		return obj, true, nil // This spares most reads the pin.
+	}
+	from, done := l.prepare(key)
+	defer done()
+	return from.GetByKey(storeKey)
 }
 
 func (l lister) Get(obj any) (any, bool, error) {
@@ -60,12 +86,9 @@ func (l lister) Get(obj any) (any, bool, error) {
 }
 
 func (l lister) List() []any {
-	done, err := l.prepare(overlay.Key{})
+	from, done := l.prepare(overlay.Key{})
 	defer done()
-	if err != nil {
-		klog.Background().Error(err, "A lister's List may lack a write of this process")
-	}
-	return l.Indexer.List()
+	return from.List()
 }
 
 func (l lister) ByIndex(name, value string) ([]any, error) {
@@ -73,12 +96,22 @@ func (l lister) ByIndex(name, value string) ([]any, error) {
 	if name == toolscache.NamespaceIndex {
 		scope.Namespace = value
 	}
-	done, err := l.prepare(scope)
+	from, done := l.prepare(scope)
 	defer done()
-	if err != nil {
-		return nil, err
+	return from.ByIndex(name, value)
+}
+
+func (l lister) ListIndexFuncValues(name string) []string {
+	extract := l.GetIndexers()[name]
+	if extract == nil || !l.view.busy() {
+		return l.Indexer.ListIndexFuncValues(name)
 	}
-	return l.Indexer.ByIndex(name, value)
+	found := sets.Set[string]{}
+	for _, item := range l.List() {
+		values, _ := extract(item) // A store panics on this error.
+		found.Insert(values...)
+	}
+	return found.UnsortedList()
 }
 
 func (l lister) Index(name string, obj any) ([]any, error) {
@@ -93,15 +126,17 @@ func (l lister) Index(name string, obj any) ([]any, error) {
 	if len(values) == 1 {
 		return l.ByIndex(name, values[0])
 	}
-	found := sets.Set[any]{}
+	found := map[string]any{} // By key, as an object can change between two of these reads.
 	for _, value := range values {
 		items, err := l.ByIndex(name, value)
 		if err != nil {
 			return nil, err
 		}
-		found.Insert(items...)
+		for i, key := range keysOf(items) {
+			found[key] = items[i]
+		}
 	}
-	return found.UnsortedList(), nil
+	return slices.Collect(maps.Values(found)), nil
 }
 
 func (l lister) ListKeys() []string { return keysOf(l.List()) }

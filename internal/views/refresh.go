@@ -92,7 +92,7 @@ func (v *View) fetch(ctx context.Context, scope overlay.Key) error {
 func (v *View) list(ctx context.Context, scope overlay.Key) (list runtime.Object, version string, err error) {
 	checkVersion := v.expectProgress(ctx)
 	v.registry.observer.Listed(v.label(), v.elected.Load())
-	if list, err = v.source.ListWithContext(context.WithValue(ctx, requestKey{}, request{view: v, narrow: scope}), metav1.ListOptions{}); err != nil {
+	if list, err = v.source.ListWithContext(context.WithValue(ctx, requestKey{}, request{view: v, unpaged: true, narrow: scope}), metav1.ListOptions{}); err != nil {
 		return nil, "", err
 	}
 	listMeta, err := meta.ListAccessor(list)
