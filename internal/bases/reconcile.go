@@ -24,13 +24,13 @@ const (
 type Origin uint8
 
 const (
-	// Read is from an informer or the server, and ReadAhead from the overlay, before
-	// the informer had it.
+	// Read is from an informer or the server.
 	Read Origin = iota
+	// ReadAhead is from the overlay, before the informer had it.
 	ReadAhead
-	// Written is the answer to a write that changed only what its author did, and
-	// WrittenOver that to a merged or unlocked one, which can hold others' changes.
+	// Written is the answer to a write that changed only what its author did.
 	Written
+	// WrittenOver is the answer to a merged or unlocked write, which can hold others' changes.
 	WrittenOver
 )
 

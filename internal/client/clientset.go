@@ -74,8 +74,7 @@ func (t trackedTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if err == nil && resp.StatusCode == http.StatusConflict {
 		// The reconcile recognises the conflict by its text, if that is all that is returned.
 		data, _ := transport.ReadBody(resp) // It is in memory.
-		answer = wire.ParseBody("", data)
-		if status, ok := answer.Status(); ok {
+		if status, ok := wire.ParseBody("", data).Status(); ok {
 			record.session.noteOutcome(writeID{}, false, &apierrors.StatusError{ErrStatus: status})
 		}
 	}

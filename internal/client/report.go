@@ -75,11 +75,12 @@ func newReports() *reports { return &reports{logged: lru.New(maxSites), loops: n
 // outcome reports what a write came to. It must run on the caller's goroutine.
 func (r *reports) outcome(ctx context.Context, w *write, outcome resolve.Outcome) {
 	if refusal := outcome.Refusal; refusal != nil {
-		if refusal.Rule == merge.ObserveOnly {
+		switch refusal.Rule {
+		case merge.ObserveOnly:
 			log.FromContext(ctx).Info("An update would have been merged", "kind", w.at.kindName(), "object", w.at.Key, "detail", refusal.String())
-		} else if refusal.Rule == merge.StaleData {
+		case merge.StaleData:
 			r.add(ctx, w.at, preventedStaleData, refusal)
-		} else {
+		default:
 			r.add(ctx, w.at, firstRefusal, refusal)
 		}
 	}

@@ -87,9 +87,9 @@ func (w *write) isWhole() bool {
 func (w *write) isUpdate() bool { return w.verb == wire.Update && w.isWhole() }
 
 // do is the path of every write of one object.
-func (c *Client) do(ctx context.Context, w *write) (err error) {
+func (c *Client) do(ctx context.Context, w *write) error {
 	if !object.IsNil(w.obj) {
-		w.at, err = c.locate(w.obj, client.ObjectKeyFromObject(w.obj))
+		w.at, _ = c.locate(w.obj, client.ObjectKeyFromObject(w.obj))
 	}
 	if w.at.client == nil || w.verb == wire.Patch && w.patch == nil {
 		return w.send(ctx, w.obj, w.patch) // It fails alike, in the words that callers know.
@@ -119,7 +119,7 @@ func (c *Client) do(ctx context.Context, w *write) (err error) {
 		return err
 	}
 	outcome := resolve.Do(ctx, rules, w)
-	err = w.conclude(ctx, outcome)
+	err := w.conclude(ctx, outcome)
 	if w.stored != nil && outcome.Merged == nil && outcome.Prevented == nil {
 		skippable.learn(w)
 	}
