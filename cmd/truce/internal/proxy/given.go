@@ -106,18 +106,61 @@ func (g *givenVersions) candidates(key Key, now time.Time) (versions []string) {
 }
 
 // readVersion returns the version that a patch of lists is taken to be made from, or "".
+// That is the newest candidate, unless an earlier one explains the patch better.
 func (g *Grant) readVersion(key Key, lists []merge.PatchedList) string {
-	version := ""
+	ofStatus := slices.ContainsFunc(lists, func(l merge.PatchedList) bool { return l.Path[0] == "status" })
+	version, best := "", listEdit{}
 	for _, candidate := range g.given.candidates(key, time.Now()) {
 		body, _ := g.proxy.versions.Find(key, func(b wire.Body) bool { return b.Version == candidate })
-		// Nobody sends finalizers, owners or taints as they are. So a patch that has them as
-		// in this version comes from a later one, and undoes the change on purpose.
-		if version != "" && !slices.ContainsFunc(lists, func(l merge.PatchedList) bool { return l.Path[0] == "status" }) && hasLists(body, lists) {
-			break
+		edit, known := editOf(body, lists)
+		switch {
+		case version == "" || known && edit.likelierThan(best, ofStatus):
+			version, best = candidate, edit
+		case edit == listEdit{}:
+			return version // The patch undoes what came after this one, or there is no telling.
 		}
-		version = candidate
 	}
 	return version
+}
+
+// A listEdit counts the items that a patch adds to the lists of a version, and
+// removes from them. An item that it changes is one of each.
+type listEdit struct{ added, removed int }
+
+func editOf(object wire.Body, lists []merge.PatchedList) (e listEdit, known bool) {
+	content, err := object.Content()
+	if err != nil {
+		return e, false
+	}
+	for _, l := range lists {
+		items, _ := l.In(content)
+		e.added, e.removed = e.added+countMissing(l.Items, items), e.removed+countMissing(items, l.Items)
+	}
+	return e, true
+}
+
+func countMissing(items, from []any) (n int) {
+	for _, item := range items {
+		if !slices.ContainsFunc(from, func(other any) bool { return merge.SameItems([]any{item}, []any{other}) }) {
+			n++
+		}
+	}
+	return n
+}
+
+// likelierThan reports whether a program made e of an earlier version, rather than later of
+// a later one. When in doubt it did not: a program that answers another's change would
+// have its answer dropped each time, and a patch that a hold has delayed is rare.
+func (e listEdit) likelierThan(later listEdit, ofStatus bool) bool {
+	switch {
+	case e == listEdit{}:
+		// Nobody sends finalizers, owners or taints as they are. Programs do send their
+		// conditions so, and that is no repair if the later version has them all.
+		return ofStatus && later.added == 0
+	case ofStatus && e.removed >= later.removed:
+		return false // The patch puts back conditions that were removed, most likely its own.
+	}
+	return e.added+e.removed < later.added+later.removed
 }
 
 func hasLists(object wire.Body, lists []merge.PatchedList) bool {

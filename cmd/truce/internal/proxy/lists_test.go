@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/truce-k8s/truce/cmd/truce/internal/proxy"
+	"github.com/truce-k8s/truce/internal/object"
 	"github.com/truce-k8s/truce/trucetest"
 )
 
@@ -161,6 +162,70 @@ func TestAPatchOfFinalizers(t *testing.T) {
 		r.AtMost(3, trucetest.Match{Resource: "widgets"})
 		r.wantFinalizers("backup")
 	})
+}
+
+// The program answers an event at once, as a patch that a hold had delayed would arrive.
+// Were its patch dropped, nothing would be stored, and no event would make it try again.
+func TestAPatchAfterAHoldPutsBack(t *testing.T) {
+	conditions := func(items ...string) string {
+		for i, item := range items {
+			name, status, _ := strings.Cut(item, "=")
+			items[i] = fmt.Sprintf(`{"type": %q, "status": %q}`, name, status)
+		}
+		return `{"status": {"conditions": [` + strings.Join(items, ",") + `]}}`
+	}
+	for name, c := range map[string]struct{ before, theirs, ours, want string }{
+		"its finalizer, after all were removed": {
+			before: finalizers("mine", "backup"), theirs: finalizers(), ours: finalizers("mine"), want: finalizers("mine"),
+		},
+		"its conditions, after all were removed": {
+			before: conditions("A=True", "B=True", "C=True"), theirs: conditions(),
+			ours: conditions("A=True", "B=True", "C=False"), want: conditions("A=True", "B=True", "C=False"),
+		},
+		"its condition, after it was changed": {
+			before: conditions("A=True"), theirs: conditions("A=Unknown"), ours: conditions("A=True"), want: conditions("A=True"),
+		},
+		"but not a finalizer that its owner removed": {
+			before: finalizers("backup"), theirs: finalizers(), ours: finalizers("backup", "mine"), want: finalizers("mine"),
+		},
+		"but not the old state of another's condition": {
+			before: conditions("A=False", "B=False"), theirs: conditions("A=False", "B=True"),
+			ours: conditions("A=True", "B=False"), want: conditions("A=True", "B=True"),
+		},
+		"but not the absence of another's condition": {
+			before: conditions("A=True"), theirs: conditions("A=True", "B=True"), ours: conditions("A=True"), want: conditions("A=True", "B=True"),
+		},
+	} {
+		for _, read := range []bool{true, false} {
+			t.Run(fmt.Sprintf("%s/read=%t", name, read), func(t *testing.T) {
+				r := guardingRig(t, proxy.GuardLists)
+				send := func(writer client.Client, patch string) {
+					if strings.Contains(patch, "conditions") {
+						must(t, writer.Status().Patch(t.Context(), r.blank(), mergePatch(patch)))
+					} else {
+						must(t, writer.Patch(t.Context(), r.blank(), mergePatch(patch)))
+					}
+				}
+				r.widget()
+				events := r.openWatch().ResultChan()
+				send(r.Client, c.before)
+				<-events
+				if read { // Otherwise the version without the list is a candidate too.
+					r.read(r.program)
+				}
+				r.patch(label) // It is held.
+				<-events
+				send(r.Client, c.theirs)
+				<-events
+				send(r.program, c.ours)
+				want, err := object.Decode([]byte(c.want))
+				must(t, err)
+				if stored := r.read(r.Client).Object; !object.PatchKeeps(stored, want) {
+					t.Errorf("stored: %v, want %s", stored, c.want)
+				}
+			})
+		}
+	}
 }
 
 func TestOnlySharedListsAreGuarded(t *testing.T) {
