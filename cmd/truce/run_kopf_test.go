@@ -31,6 +31,11 @@ def loopback_only(host, *args, **kwargs):
 socket.getaddrinfo = loopback_only
 is_parent = lambda name, **_: name == "w"
 
+@kopf.on.startup()
+def configure(settings, **_):
+    # The account may not list namespaces or CRDs, which kopf would retry for a minute.
+    settings.scanning.disabled = True
+
 @kopf.on.event("widgets", when=lambda name, type, **_: name == "w" and type is None)
 def first_seen(**_):
     child = {"apiVersion": "test.example/v1", "kind": "Widget", "metadata": {"name": "child"}}
