@@ -70,8 +70,9 @@ func testRunReport(r *runRig) {
 	r.wantIn(b.eval(`[...document.querySelectorAll("section:first-of-type .writers span")].map(e => e.innerText).join()`), "^operator,kubectl-label,"+markup+",backup,another client$")
 	r.wantIn(b.eval(`document.querySelectorAll("img, #hit, script, link, [src]").length + " " + document.querySelectorAll("path.join").length`), "^0 4$")
 	r.wantIn(b.eval(`document.querySelector("#causes").innerText`), `3\s+spec-changed\s+The spec changed.*Read the object again`, `1\s+loss-prevented`)
-	r.wantIn(b.eval(`document.querySelector("#conflicts").innerText`), `2\s+update of secrets\s+\S+/login\s+not merged`)
+	r.wantIn(b.eval(`document.querySelector("#conflicts").innerText`), `2\s+update of secrets\s+\S+/login\s+Not merged`)
 	r.wantIn(b.eval(`document.querySelector("#losses").innerText`), `1\s+patch of configmaps.*"backup" changed metadata.finalizers`)
+	r.wantIn(b.eval(`document.body.innerText`), `Lost updates: 0\. Losses prevented: 1\.`, `conflicts: 2, losses prevented: 1`)
 	const shown = `[...document.querySelectorAll(".detail")].filter(e => e.checkVisibility()).map(e => e.innerText).join("")`
 	r.wantIn(b.eval(shown), "^$")
 	b.click("a.merged:has(+ a.deletion)")

@@ -89,7 +89,7 @@ print("pong", ws.recv_data(control_frame=True))
 client.CoreV1Api().create_namespaced_config_map(namespace, {"metadata": {"name": "m"}})
 print(json.loads(ws.recv())["type"])
 ws.close()
-`).finish(0, `pong \(10, b'there\?'\)`, "ADDED", `1 write \(1 held for a watch, 0 of them in vain\)`)
+`).finish(0, `pong \(10, b'there\?'\)`, "ADDED", `1 write \(1 waited for a watch event, 0 timed out\)`)
 }
 
 // enterPod gives truce what a container has: its own mounts, with an empty folder $dir

@@ -77,14 +77,15 @@ func (p *runPrinter) summary(s record.Summary) {
 		return fmt.Sprint(n, " ", noun)
 	}
 	losses := ""
-	if s.Losses > 0 {
-		losses = fmt.Sprintf(", %s (%d prevented)", counted(s.Losses, "lost update"), s.Prevented)
+	met := s.Lost + s.Suspected + s.Prevented
+	if met > 0 {
+		losses = fmt.Sprintf(", %s (%d more possible, %d prevented)", counted(s.Lost, "lost update"), s.Suspected, s.Prevented)
 	}
-	p.notef("%s, %s (%d held for a watch, %d of them in vain), %s (%d merged)%s",
+	p.notef("%s, %s (%d waited for a watch event, %d timed out), %s (%d merged)%s",
 		counted(s.Requests, "request"), counted(s.Writes, "write"), s.Held, s.GaveUp, counted(s.Conflicts, "conflict"), s.Merged, losses)
 
 	const maxRows = 10
-	rows, rest := s.Tallies[:min(len(s.Tallies), maxRows)], s.Conflicts+s.Losses
+	rows, rest := s.Tallies[:min(len(s.Tallies), maxRows)], s.Conflicts+met
 	objects, labels := 0, 0
 	for _, t := range rows {
 		objects, labels = max(objects, len(t.Key.String())), max(labels, len(t.Label))

@@ -279,8 +279,8 @@ func testRunWarnsEarly(r *runRig) {
 
 func testRunLosses(r *runRig) {
 	for i, c := range []struct{ flag, line, summary string }{
-		{"--guard-lists=true", "lost update prevented", `1 lost update \(1 prevented\)\n.*/m0  loss-prevented  backup`},
-		{"--guard-lists=false", "lost update", `1 lost update \(0 prevented\)\n.*/m1  lost-update  backup`},
+		{"--guard-lists=true", "lost update prevented", `0 lost updates \(0 more possible, 1 prevented\)\n.*/m0  loss-prevented  backup`},
+		{"--guard-lists=false", "lost update", `1 lost update \(0 more possible, 0 prevented\)\n.*/m1  lost-update  backup`},
 	} {
 		p, clients := r.lend(c.flag, "--field-manager", "shop")
 		maps := clients.CoreV1().ConfigMaps(r.Namespace)
@@ -329,7 +329,7 @@ func testRunTwoStep(r *runRig) {
 			break
 		}
 	}
-	r.wantIn(output, `2 writes \(2 held for a watch, 0 of them in vain\), 0 conflicts`)
+	r.wantIn(output, `2 writes \(2 waited for a watch event, 0 timed out\), 0 conflicts`)
 	r.wantStored("phase:Ready")
 }
 

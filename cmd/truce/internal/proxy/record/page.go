@@ -35,11 +35,11 @@ type page struct {
 }
 
 type chart struct {
-	Name              string
-	Conflicts, Losses int
-	Width, Height     int
-	Lanes             []lane
-	Marks             []mark
+	Name                         string
+	Conflicts, Losses, Prevented int
+	Width, Height                int
+	Lanes                        []lane
+	Marks                        []mark
 }
 
 type lane struct {
@@ -83,10 +83,10 @@ func (r *Recorder) charts() (charts []chart, cut bool) {
 		all[key] = &timeline{}
 	}
 	keys := slices.SortedFunc(maps.Keys(all), func(a, b proxy.Key) int {
-		return cmp.Or(all[b].losses-all[a].losses, all[b].conflicts-all[a].conflicts, cmp.Compare(a.String(), b.String()))
+		return cmp.Or(all[b].losses-all[a].losses, all[b].prevented-all[a].prevented, all[b].conflicts-all[a].conflicts, cmp.Compare(a.String(), b.String()))
 	})
 	for i, key := range keys {
-		t := &timeline{slices.Clone(all[key].moments), all[key].conflicts, all[key].losses}
+		t := &timeline{slices.Clone(all[key].moments), all[key].conflicts, all[key].losses, all[key].prevented}
 		// Later writes must not push the conflicts off the page.
 		steps := r.history(key)
 		for len(steps) > 0 && len(t.moments) < maxMoments {
@@ -101,7 +101,7 @@ func (r *Recorder) charts() (charts []chart, cut bool) {
 }
 
 func draw(index int, key proxy.Key, t *timeline) chart {
-	c := chart{Name: safe.Text(key.String()), Conflicts: t.conflicts, Losses: t.losses, Width: (len(t.moments) + 1) * columnWidth}
+	c := chart{Name: safe.Text(key.String()), Conflicts: t.conflicts, Losses: t.losses, Prevented: t.prevented, Width: (len(t.moments) + 1) * columnWidth}
 	for i, m := range t.moments {
 		m.Writer = cmp.Or(m.Writer, "unknown writer")
 		at := slices.IndexFunc(c.Lanes, func(l lane) bool { return l.Writer == m.Writer && l.Own == m.Own })

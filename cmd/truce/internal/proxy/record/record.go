@@ -54,11 +54,11 @@ type Recorder struct {
 // A Summary is the totals of a run.
 type Summary struct {
 	Requests, Writes int
-	// Held counts the writes that waited for a watch, and GaveUp those of them that did so in vain.
+	// Held counts the writes that waited for a watch, and GaveUp those of them whose event did not come in time.
 	Held, GaveUp      int
 	Conflicts, Merged int
-	// Losses counts the patches that met another writer's items, and Prevented those of them that kept these.
-	Losses, Prevented int
+	// These count the patches that met another writer's items, by their outcome.
+	Lost, Suspected, Prevented int
 	// Tallies has the most frequent first. It can leave out conflicts of a run with very many objects.
 	Tallies []Tally
 }
@@ -138,13 +138,15 @@ func (r *Recorder) Loss(l transport.Loss) {
 		Request: fmt.Sprint(wire.Patch, " ", l.Subresource), Base: l.Base, Winner: l.Overwritten, Detail: DescribeLoss(l),
 	}
 	r.mu.Lock()
-	switch r.summary.Losses++; l.Outcome {
+	switch l.Outcome {
 	case transport.Prevented:
 		r.summary.Prevented++
 		m.Mark, m.Harmless = "kept", true
 	case transport.Suspected:
+		r.summary.Suspected++
 		m.Mark = "lost?"
 	case transport.Lost:
+		r.summary.Lost++
 	}
 	r.mu.Unlock()
 	r.add(l.Key, m, l.Theirs.Managers, nil)
@@ -175,10 +177,13 @@ func (r *Recorder) add(key proxy.Key, m moment, others []string, changes []merge
 		r.timelines[key] = t
 		delete(r.quiet, key)
 	}
-	if m.Loss {
-		t.losses++
-	} else {
+	switch {
+	case !m.Loss:
 		t.conflicts++
+	case m.Harmless:
+		t.prevented++
+	default:
+		t.losses++
 	}
 	r.extend(t, steps)
 	if !t.repeat(m) {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -55,7 +56,7 @@ func TestEqualConflictsAreGroupedAcrossObjects(t *testing.T) {
 		r.Conflict(transport.Conflict{Code: 409, Key: proxy.Key{Name: fmt.Sprint("w", i/2)}, Outcome: transport.Refused, Rule: merge.OwnWrite, Detail: "stale"})
 	}
 	r.Conflict(transport.Conflict{Code: 409, Key: proxy.Key{Name: "w0"}, Outcome: transport.Refused, Rule: merge.OwnWrite, Detail: "other"})
-	page := render(t, r, "p")
+	page := regexp.MustCompile(`</?span[^>]*>| class="[^"]*"`).ReplaceAllString(render(t, r, "p"), "")
 	for _, want := range []string{"<td>11<td>own-write", "the last write returned", "<td>10<td>", "w0, w1, w2 and others<td>stale", "<td>w0<td>other", "409 ×2"} {
 		if !strings.Contains(page, want) {
 			t.Errorf("the page lacks %q", want)

@@ -13,8 +13,8 @@ import (
 
 // A timeline is in the order of versions. A conflict follows the version it met.
 type timeline struct {
-	moments           []moment
-	conflicts, losses int
+	moments                      []moment
+	conflicts, losses, prevented int
 }
 
 // A moment is a write or, if it has a Label, a conflict or a loss. Its text is fit to show.
