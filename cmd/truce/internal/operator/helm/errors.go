@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"regexp"
+	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -40,15 +42,32 @@ func isRejection(err error) bool {
 		apierrors.IsRequestEntityTooLargeError(err) || apierrors.IsMethodNotSupported(err)
 }
 
+var (
+	// denial matches the refusal of an admission webhook or policy, which chooses its own status code.
+	denial = regexp.MustCompile(`admission webhook ".*" denied the request|ValidatingAdmissionPolicy '.*' denied request`)
+	// patchedObject matches where the server quotes all of an object that a patch has left
+	// undecodable. That has others' fields too, and so secrets that are not known to be any.
+	patchedObject = regexp.MustCompile(`^.*? is invalid: patch: Invalid value: "(\\.|[^"\\])*": `)
+)
+
+// isInvalidAlone reports whether a dry run has failed whatever the rest of the upgrade
+// does. Admission may want an object that is yet to come, and a port may be yet to be freed.
+func isInvalidAlone(err error) bool {
+	return apierrors.IsInvalid(err) && !denial.MatchString(err.Error()) && !strings.Contains(err.Error(), "already allocated")
+}
+
 // writeError describes the outcome of a write, and is nil if err is. The server answers
 // some bad objects with a 500, as it does a broken webhook, so that is a rejection too.
 func writeError(doing string, at target, err error) error {
 	if err == nil {
 		return nil
 	}
-	err = fmt.Errorf("%s %s: %w", doing, at, err)
-	if status, ok := errors.AsType[*apierrors.StatusError](err); ok && status.Status().Code == http.StatusInternalServerError && !apierrors.IsServerTimeout(err) {
-		return rejection{err}
+	if status, ok := errors.AsType[*apierrors.StatusError](err); ok {
+		status.ErrStatus.Message = patchedObject.ReplaceAllString(status.ErrStatus.Message, "")
+		err = status // A wrapper would keep the old text.
+		if status.ErrStatus.Code == http.StatusInternalServerError && !apierrors.IsServerTimeout(err) || denial.MatchString(err.Error()) {
+			err = rejection{err}
+		}
 	}
-	return err
+	return fmt.Errorf("%s %s: %w", doing, at, err)
 }

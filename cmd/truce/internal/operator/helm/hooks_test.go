@@ -144,6 +144,20 @@ func TestANewSpecWaitsForARunningHook(t *testing.T) {
 	equal(t, "the color", field(s.find(configMaps, "web"), "data.color"), "green")
 }
 
+func TestDriftIsRepairedWhenTheSpecThatEndsAnAttemptDoesNotRender(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, plus(webChart, files{"templates/hook.yaml": `{{ if .Values.broken }}{{ fail "broken" }}{{ end }}` + jobHook("migrate", "helm.sh/hook: pre-upgrade")}))
+	s.install(nil)
+	s.setSpec(values{"color": "red"})
+	s.await(jobs, "migrate")
+	s.setSpec(values{"broken": true})
+	s.awaitCondition(ready, "of an earlier attempt")
+	s.finishJob("migrate", true)
+	s.awaitCondition(irreconcilable, "broken")
+	must(t, s.Client.Delete(t.Context(), s.find(configMaps, "web")))
+	s.awaitField(configMaps, "web", "data.color", "blue")
+}
+
 func TestHooksThatHoldDataAreNotDeleted(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, plus(webChart, files{"templates/hooks.yaml": `

@@ -10,7 +10,6 @@ import (
 
 	"helm.sh/helm/v4/pkg/release/common"
 	release "helm.sh/helm/v4/pkg/release/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -139,8 +138,7 @@ func (r *releaser) check(ctx context.Context, next, deployed *revision, crds []o
 			continue
 		}
 		if dryRun && ch.live != nil {
-			// Admission may want what this upgrade has yet to create, so only validation counts.
-			if _, err := r.objects.patch(ctx, ch, client.DryRunAll); apierrors.IsInvalid(err) {
+			if _, err := r.objects.patch(ctx, ch, client.DryRunAll); isInvalidAlone(err) {
 				return err
 			}
 		}

@@ -120,7 +120,7 @@ func (r *releaser) sync(ctx context.Context) error {
 		if err := r.endOutdated(ctx, last, deployed); err != nil {
 			return err
 		}
-		r.outdated = false
+		r.outdated, r.state.midway = false, false
 		deployed, attempts = r.history.split()
 	}
 	if deployed != nil {

@@ -13,9 +13,12 @@ import (
 	"helm.sh/helm/v4/pkg/chart/v2/loader"
 	chartutil "helm.sh/helm/v4/pkg/chart/v2/util"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/truce-k8s/truce/cmd/truce/internal/operator"
 	"github.com/truce-k8s/truce/cmd/truce/internal/operator/operatortest"
@@ -262,6 +265,69 @@ func TestARejectedUpgradeChangesNothing(t *testing.T) {
 	s.setSpec(values{})
 	s.awaitCondition(releaseFailed)
 	s.wantRevisions("1 deployed")
+}
+
+func TestAnUpgradeCanMoveANodePortBetweenServices(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, files{"templates/services.yaml": `
+{{- range $name, $port := .Values.ports }}
+---
+{apiVersion: v1, kind: Service, metadata: {name: {{ $name }}}, spec: {type: NodePort, ports: [{port: 80, nodePort: {{ $port }}}]}}
+{{- end }}`})
+	// The server hands out ports this low only when no other is left.
+	s.install(values{"ports": values{"a": int64(30001), "b": int64(30002)}})
+	s.setSpec(values{"ports": values{"a": int64(30003), "b": int64(30001)}})
+	s.awaitRevision(2)
+	s.uninstall()
+}
+
+// denyPatches has an admission policy find the patches of the ConfigMap web invalid if they meet
+// a condition. That must hold for a dry run which sets data.color to "denied".
+func (s *site) denyPatches(condition string) {
+	s.t.Helper()
+	objects, err := parseManifest(fmt.Sprintf(`
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: %[1]s}
+spec:
+  matchConstraints:
+    namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: %[1]s}}
+    resourceRules: [{apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [UPDATE]}]
+  validations: [{expression: "!(%[2]s)"}]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: %[1]s}
+spec: {policyName: %[1]s, validationActions: [Deny]}`, s.Namespace, condition), 0)
+	must(s.t, err)
+	for _, o := range objects {
+		s.Create(o.content())
+	}
+	s.Eventually(func() error {
+		patch := client.RawPatch(types.MergePatchType, []byte(`{"data": {"color": "denied"}}`))
+		if err := s.Client.Patch(s.t.Context(), s.find(configMaps, "web"), patch, client.DryRunAll); !apierrors.IsInvalid(err) {
+			return fmt.Errorf("the policy is not in force: %w", err)
+		}
+		return nil
+	})
+}
+
+func TestAdmissionHasNoSayInTheDryRun(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, webChart)
+	s.install(nil)
+	s.denyPatches("request.dryRun") // As does one that needs an earlier object of the same upgrade.
+	s.setSpec(values{"color": "red"})
+	s.awaitRevision(2)
+}
+
+func TestADenialIsARejectionWhateverItsCode(t *testing.T) {
+	for _, code := range []int32{http.StatusUnauthorized, http.StatusConflict, http.StatusServiceUnavailable} {
+		for message, want := range map[string]bool{`admission webhook "quota.example.com" denied the request: no`: true, "try again": false} {
+			err := writeError("patching", target{}, &apierrors.StatusError{ErrStatus: metav1.Status{Code: code, Message: message}})
+			equal(t, fmt.Sprint("whether ", code, " ", message, " is a rejection"), isRejection(err), want)
+		}
+	}
 }
 
 const badService = `
@@ -574,5 +640,21 @@ data: {url: "db://user:{{ .Values.word }}@host"}
 	}
 	if !strings.Contains(all, "db://user:(hidden)@host") {
 		t.Errorf("the manifest in status has lost more than the secret:\n%s", shown[0])
+	}
+}
+
+func TestAnErrorDoesNotQuoteTheWholeSecret(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, files{"templates/secret.yaml": `{apiVersion: v1, kind: Secret, metadata: {name: web}, stringData: {pin: {{ .Values.pin }}}}`})
+	s.install(values{"pin": "none"})
+	s.mergePatch(s.find(secretKind, "web"), "issuer", `{"data": {"tls.key": "cHJpdmF0ZS1rZXkh"}}`)
+	s.setSpec(values{"pin": "902817"}) // The template forgets to quote it.
+	s.awaitCondition(releaseFailed, "cannot unmarshal number")
+	s.awaitEvent("Warning UpgradeError")
+	all := field(s.stored(), "status") + s.events() + strings.Join(s.Logged(""), "\n")
+	for _, secret := range []string{"cHJpdmF0ZS1rZXkh", "902817"} {
+		if strings.Contains(all, secret) {
+			t.Errorf("%q is shown: %s", secret, all)
+		}
 	}
 }
