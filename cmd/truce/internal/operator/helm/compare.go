@@ -2,6 +2,7 @@ package helm
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"reflect"
 	"slices"
@@ -131,8 +132,10 @@ func agreeOnObjects(under string, stored, a, b *release.Release) (bool, error) {
 	var contents [3]map[string]object
 	for i, r := range []*release.Release{stored, a, b} {
 		contents[i] = map[string]object{}
+		source := ""
 		for _, document := range documents(r.Manifest) {
-			if !strings.HasPrefix(sourceOf(document), under) {
+			// A doubled separator parts a document from its comment.
+			if source = cmp.Or(sourceOf(document), source); !strings.HasPrefix(source, under) {
 				continue
 			}
 			objects, err := parseManifest(document, 0)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"path"
+	"regexp"
 	"strings"
 	"text/template"
 
@@ -16,6 +17,11 @@ import (
 	releaseutil "helm.sh/helm/v4/pkg/release/v1/util"
 	"k8s.io/apimachinery/pkg/runtime"
 )
+
+// Of two separators in a row, Helm 3 leaves the second in the next document. keptSeparator hides it from Helm 4.
+var doubledSeparator = regexp.MustCompile(`((?:^|\n)---\s*)---`)
+
+const keptSeparator = "#kept-separator#"
 
 // renderer holds all that a render depends on.
 type renderer struct {
@@ -36,6 +42,10 @@ func (r renderer) open() (*chartv2.Chart, error) {
 	if err != nil {
 		return nil, err
 	}
+	// In importing values, Helm 4 copies one subchart's nulls into another's, so it is shown none.
+	const null = "\x00null"
+	replaceDefaults(c, nil, null)
+	defer replaceDefaults(c, null, nil)
 	return c, chartutil.ProcessDependencies(c, runtime.DeepCopyJSON(r.values))
 }
 
@@ -85,17 +95,21 @@ func (r renderer) render(ctx context.Context, number int, install bool, funcs te
 	}
 	notes := files[path.Join(c.Name(), "templates", "NOTES.txt")]
 	maps.DeleteFunc(files, func(name, _ string) bool { return strings.HasSuffix(name, "NOTES.txt") })
+	for name, text := range files {
+		files[name] = doubledSeparator.ReplaceAllString(strings.TrimSpace(text), "${1}"+keptSeparator)
+	}
 	hooks, documents, err := releaseutil.SortManifests(files, nil, helm3Order(releaseutil.InstallOrder))
 	if err != nil {
 		return nil, err
 	}
 	// Documents are trimmed as by Helm 3, whose text operator-sdk compares if it takes the release back.
+	trim := func(text string) string { return strings.Replace(strings.TrimSpace(text), keptSeparator, "---", 1) }
 	for _, hook := range hooks {
-		hook.Manifest = strings.TrimSpace(hook.Manifest)
+		hook.Manifest = trim(hook.Manifest)
 	}
 	var manifest strings.Builder
 	for _, document := range documents {
-		fmt.Fprintf(&manifest, "---\n%s%s\n%s\n", sourceComment, document.Name, strings.TrimSpace(document.Content))
+		fmt.Fprintf(&manifest, "---\n%s%s\n%s\n", sourceComment, document.Name, trim(document.Content))
 	}
 	return &release.Release{
 		Name: r.name, Namespace: r.namespace, Version: number,

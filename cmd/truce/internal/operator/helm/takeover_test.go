@@ -188,6 +188,10 @@ status: {replicas: 0}`
 			"charts/sub/Chart.yaml":            "{apiVersion: v2, name: sub, version: 1.0.0}",
 			"charts/sub/templates/secret.yaml": generated, "charts/sub/templates/sum.yaml": checksum,
 		}},
+		"with a doubled separator in a subchart": {chart: files{
+			"charts/sub/Chart.yaml":            "{apiVersion: v2, name: sub, version: 1.0.0}",
+			"charts/sub/templates/secret.yaml": "---\n---" + generated,
+		}},
 		"with what the server spells another way": {chart: plus(webChart, files{"templates/spellings.yaml": spellings})},
 		"with a value that changes no object":     {chart: webChart, spec: values{"unused": true}},
 	} {
@@ -221,7 +225,7 @@ status: {replicas: 0}`
 
 func TestTakeoverUpgradesAChangedSubchartAndKeepsTheReleasesLabels(t *testing.T) {
 	t.Parallel()
-	const sub = "{apiVersion: v1, kind: ConfigMap, metadata: {name: sub}, data: {a: %s}}"
+	const sub = "---\n---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: sub}, data: {a: %s}}"
 	s := newSite(t, files{"charts/sub/Chart.yaml": "{apiVersion: v2, name: sub, version: 1.0.0}", "charts/sub/templates/sub.yaml": fmt.Sprintf(sub, "before")})
 	s.helm3("install", "web", "./chart", "--labels", "team=shop")
 	writeFiles(t, s.dir, files{"chart/charts/sub/templates/sub.yaml": fmt.Sprintf(sub, "after")})

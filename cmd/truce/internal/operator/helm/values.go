@@ -78,6 +78,23 @@ func inheritGlobals(sub, parent map[string]any) {
 	}
 }
 
+// replaceDefaults replaces one scalar by another in the maps of the defaults of c and its subcharts.
+func replaceDefaults(c *chartv2.Chart, from, to any) {
+	var replace func(map[string]any)
+	replace = func(values map[string]any) {
+		for key, value := range values {
+			if table, ok := value.(map[string]any); ok {
+				replace(table)
+			} else if value == from {
+				values[key] = to
+			}
+		}
+	}
+	for _, part := range withSubcharts(c) {
+		replace(part.Values)
+	}
+}
+
 // relativeFile matches a schema's reference to a file by a path from the working
 // directory, which Helm followed up to 3.18.4.
 var relativeFile = regexp.MustCompile(`"file://([^/"][^"]*)"`)
