@@ -1,7 +1,6 @@
 package helm
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"maps"
@@ -134,7 +133,7 @@ func (r *releaser) check(ctx context.Context, next, deployed *revision, crds []o
 			return err
 		}
 		absent[ch.at.ref] = ch.live == nil
-		if bytes.Equal(ch.json, ch.previous.json) {
+		if !ch.differs() {
 			continue
 		}
 		if dryRun && ch.live != nil {
@@ -159,7 +158,7 @@ func (r *releaser) correctInstall(ctx context.Context, made []object, next *revi
 	refused := false
 	for _, o := range r.objects.lastForms(next.objects) {
 		ch, err := r.objects.prepare(ctx, o, previous)
-		if err == nil && ch.live != nil && ch.previous.json != nil && !bytes.Equal(ch.json, ch.previous.json) {
+		if err == nil && ch.live != nil && ch.previous.json != nil && ch.differs() {
 			_, err = r.objects.patch(ctx, ch)
 		}
 		switch {

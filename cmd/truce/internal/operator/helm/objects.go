@@ -131,6 +131,9 @@ type change struct {
 	previous object
 }
 
+// differs reports whether the manifest has the object in another form than was last written.
+func (ch change) differs() bool { return !bytes.Equal(ch.json, ch.previous.json) }
+
 // prepare reads what o would replace, and checks that it may.
 func (c *objectClient) prepare(ctx context.Context, o object, previous map[ref]object) (change, error) {
 	at, err := c.locate(o)
@@ -189,7 +192,7 @@ func (c *objectClient) create(ctx context.Context, at target, obj *unstructured.
 
 // patch sends Helm's patch for a change, unless it is empty, and returns what is then stored.
 func (c *objectClient) patch(ctx context.Context, ch change, options ...client.PatchOption) (*unstructured.Unstructured, error) {
-	if ch.at.kind == crdKind && bytes.Equal(ch.json, ch.previous.json) {
+	if ch.at.kind == crdKind && !ch.differs() {
 		return ch.live, nil // Its patch would only repair drift, and take many times its megabyte to make.
 	}
 	wanted := c.withHelmMarks(c.owned(ch.object, ch.at))

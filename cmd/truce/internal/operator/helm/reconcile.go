@@ -167,7 +167,7 @@ func (rc *reconcile) record(ctx context.Context, b *backoff, err error) *waiting
 		return nil
 	}
 	failure, _ := errors.AsType[releaseError](err)
-	failure.error = rc.secrets.hideIn(err)
+	failure.error = errors.New(rc.secrets.hide(err.Error())) // The cause would still hold the secrets.
 	b.fail(rc.attemptKey, failure)
 	// The resource's own deletion is about to follow its namespace's.
 	if ctx.Err() == nil && !apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {

@@ -16,6 +16,7 @@ import (
 	"helm.sh/helm/v4/pkg/release/common"
 	release "helm.sh/helm/v4/pkg/release/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/truce-k8s/truce/cmd/truce/internal/operator"
 )
@@ -62,10 +63,7 @@ func (r *revision) status() common.Status { return common.Status(r.secret.Labels
 func (r *revision) annotation(key string) string { return r.secret.Annotations[key] }
 
 func (r *revision) annotate(key, value string) {
-	if r.secret.Annotations == nil {
-		r.secret.Annotations = map[string]string{}
-	}
-	if r.secret.Annotations[key] = value; value == "" {
+	if metav1.SetMetaDataAnnotation(&r.secret.ObjectMeta, key, value); value == "" {
 		delete(r.secret.Annotations, key)
 	}
 }

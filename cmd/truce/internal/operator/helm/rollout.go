@@ -1,7 +1,6 @@
 package helm
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -163,7 +162,7 @@ func (r *releaser) revert(ctx context.Context, attempt, deployed *revision) erro
 	var failures []error
 	for _, o := range deployed.objects {
 		ch, err := r.objects.prepare(ctx, o, previous)
-		if err == nil && (ch.live == nil || !bytes.Equal(ch.json, ch.previous.json)) {
+		if err == nil && (ch.live == nil || ch.differs()) {
 			if err = r.objects.write(ctx, ch, false); apierrors.IsInvalid(err) && operator.BoolAnnotation(r.cr, rollbackForceAnnotation, true) {
 				err = r.objects.write(ctx, ch, true)
 			}

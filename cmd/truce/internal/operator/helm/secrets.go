@@ -2,7 +2,6 @@ package helm
 
 import (
 	"cmp"
-	"errors"
 	"maps"
 	"regexp"
 	"slices"
@@ -117,9 +116,6 @@ func (s *secrets) publicNotes(r *revision) string {
 	}
 	return operator.Hide(r.Info.Notes, s.within(r.Info.Notes), template)
 }
-
-// hideIn returns an error with err's text, and nothing else of it.
-func (s *secrets) hideIn(err error) error { return errors.New(s.hide(err.Error())) }
 
 // publicManifest returns a manifest fit for status. It still parses, and names every object.
 func (s *secrets) publicManifest(r *revision) string {

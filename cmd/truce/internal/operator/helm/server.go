@@ -94,14 +94,10 @@ func (s *serverFacts) ask(ctx context.Context, previous *facts) (*facts, error) 
 	}
 	slices.Sort(apis)
 	apis = slices.Compact(apis)
-	return newFacts(common.KubeVersion{Version: version.GitVersion, Major: version.Major, Minor: version.Minor}, apis, askedAt)
-}
-
-func newFacts(version common.KubeVersion, apis []string, askedAt time.Time) (*facts, error) {
-	capabilities := &common.Capabilities{KubeVersion: version, APIVersions: apis}
+	capabilities := &common.Capabilities{KubeVersion: common.KubeVersion{Version: version.GitVersion, Major: version.Major, Minor: version.Minor}, APIVersions: apis}
 	capabilities.HelmVersion.Version = helmVersion
 	packed, err := pack(capabilities)
-	return &facts{capabilities: capabilities, packed: packed, digest: digestOf(append([]string{version.Version}, apis...)...), askedAt: askedAt}, err
+	return &facts{capabilities: capabilities, packed: packed, digest: digestOf(append([]string{version.GitVersion}, apis...)...), askedAt: askedAt}, err
 }
 
 // recheck asks again, and calls changed if the answer is another.
