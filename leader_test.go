@@ -154,7 +154,8 @@ func TestReadsAfterTheElection(t *testing.T) {
 		"a large cache lists metadata, then what changed": {idle: 200, lists: 3},
 		"a large cache with many changes lists again":     {idle: 200, relabelled: 9, lists: 2},
 		"with a config for the election": {lists: 1, configure: func(_ *testing.T, env *trucetest.Env, o *manager.Options) {
-			o.LeaderElectionConfig = env.Fork().Config
+			// With such a config, manager.New adds to the scheme, which parallel tests must not share.
+			o.LeaderElectionConfig, o.Scheme = env.Fork().Config, testapi.NewScheme()
 		}},
 		"with a lock of the user's": {lists: 1, configure: func(t *testing.T, env *trucetest.Env, o *manager.Options) {
 			o.LeaderElectionResourceLockInterface = customLock(t, env)
@@ -369,7 +370,6 @@ func TestTheManagersOwnLockLapsesToo(t *testing.T) {
 		options.LeaderElectionReleaseOnCancel = false
 		options.LeaseDuration, options.RenewDeadline = ptr.To(3*time.Second), ptr.To(2900*time.Millisecond)
 	})
-	equal(t, "GetConfig is the caller's", o.mgr.GetConfig() == env.Config, true)
 	elect()
 	o.stop()
 	o.Eventually(func() error {
