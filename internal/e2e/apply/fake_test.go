@@ -18,8 +18,10 @@ func TestOnAFakeClient(t *testing.T) {
 
 	desired := &Gadget{ObjectMeta: name, Spec: Spec{Color: "red"}, Status: Status{Phase: "Up"}}
 	_ = ownershipError(t, truce.Apply(ctx, c, desired, us))
-	must(t, truce.Apply(ctx, c, desired, us, truce.Inherit("manager")))
 	var got Gadget
+	must(t, truce.Apply(ctx, c, desired, us, truce.Inherit("manager"), truce.Into(&got)))
+	// The fake of controller-runtime v0.23.0 refuses any apply of status that has no version.
+	desired.ResourceVersion = got.ResourceVersion
 	must(t, truce.ApplyStatus(ctx, c, desired, us, truce.TakeFrom("manager"), truce.Into(&got)))
 	equal(t, got.Spec, desired.Spec)
 	equal(t, got.Status, desired.Status)
