@@ -74,7 +74,7 @@ var operatorLoadWork = work{
 	title:      "The same operator, with 500 resources at once",
 	columns:    []string{"resources/s", "requests each", "reconciles each", "errors logged each"},
 	contenders: []contender{stockPlain, tunedByHand, truceOptions},
-	maxRounds:  1,
+	maxRounds:  3,
 	prepare: func(ctx context.Context, s *server) (func(contender) ([]float64, error), error) {
 		return func(c contender) ([]float64, error) {
 			cost, err := operate(ctx, s, c, manyWidgets, 0)
