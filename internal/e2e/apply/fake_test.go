@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 
@@ -20,9 +21,21 @@ func TestOnAFakeClient(t *testing.T) {
 	_ = ownershipError(t, truce.Apply(ctx, c, desired, us))
 	var got Gadget
 	must(t, truce.Apply(ctx, c, desired, us, truce.Inherit("manager"), truce.Into(&got)))
-	// The fake of controller-runtime v0.23.0 refuses any apply of status that has no version.
-	desired.ResourceVersion = got.ResourceVersion
-	must(t, truce.ApplyStatus(ctx, c, desired, us, truce.TakeFrom("manager"), truce.Into(&got)))
 	equal(t, got.Spec, desired.Spec)
+
+	// The fake of controller-runtime v0.23.0 cannot apply a custom resource's status, for any caller.
+	kind, err := c.GroupVersionKindFor(desired)
+	must(t, err)
+	plain := &unstructured.Unstructured{}
+	plain.SetGroupVersionKind(kind)
+	plain.SetNamespace(name.Namespace)
+	plain.SetName(name.Name)
+	stockErr := c.Status().Apply(ctx, client.ApplyConfigurationFromUnstructured(plain), client.FieldOwner("manager"))
+	err = truce.ApplyStatus(ctx, c, desired, us, truce.TakeFrom("manager"), truce.Into(&got))
+	if stockErr != nil {
+		equal(t, err, stockErr)
+		return
+	}
+	must(t, err)
 	equal(t, got.Status, desired.Status)
 }
