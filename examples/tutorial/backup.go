@@ -46,7 +46,8 @@ func (b *Backup) DeepCopyObject() runtime.Object { return b.DeepCopy() }
 
 // DeepCopyObject implements runtime.Object.
 func (l *BackupList) DeepCopyObject() runtime.Object {
-	out := &BackupList{TypeMeta: l.TypeMeta, ListMeta: *l.ListMeta.DeepCopy()}
+	out := &BackupList{TypeMeta: l.TypeMeta}
+	l.DeepCopyInto(&out.ListMeta)
 	for i := range l.Items {
 		out.Items = append(out.Items, *l.Items[i].DeepCopy())
 	}
