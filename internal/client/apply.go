@@ -15,6 +15,7 @@ import (
 
 	"github.com/truce-k8s/truce/internal/apply/ownership"
 	"github.com/truce-k8s/truce/internal/object"
+	"github.com/truce-k8s/truce/internal/report"
 	"github.com/truce-k8s/truce/internal/safe"
 	"github.com/truce-k8s/truce/internal/wire"
 )
@@ -122,7 +123,7 @@ func (r ApplyRequest) Took(ctx context.Context, stored *unstructured.Unstructure
 		for _, conflict := range conflicts {
 			fields = append(fields, conflict.Path(stored.Object))
 		}
-		applyFightsTotal.WithLabelValues(r.At.kindName()).Inc()
+		report.ApplyFights.WithLabelValues(r.At.kindName()).Inc()
 		log.FromContext(ctx).Info("Two field managers keep reverting each other's fields: stop one of them, or use truce.Leave",
 			"kind", r.At.kindName(), "object", safe.Text(r.At.Key.String()), "fields", fields,
 			"fieldManager", safe.Text(manager), "otherFieldManager", safe.Text(other))

@@ -14,6 +14,7 @@ import (
 	"github.com/truce-k8s/truce/internal/commit"
 	"github.com/truce-k8s/truce/internal/live"
 	"github.com/truce-k8s/truce/internal/object"
+	"github.com/truce-k8s/truce/internal/report"
 	"github.com/truce-k8s/truce/internal/views"
 	"github.com/truce-k8s/truce/internal/wire"
 )
@@ -36,7 +37,8 @@ type Client struct {
 	queues   *commit.Queues
 	noOps    *noOps
 	fights   *ownership.Fights
-	reports  *reports
+	reports  *report.Log
+	loops    *loops
 	// lease is nil without leader election.
 	lease *lease
 	// direct maps a reflect.Type that the cache has served as a copy to its views.Form.

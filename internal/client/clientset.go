@@ -20,6 +20,7 @@ import (
 	"github.com/truce-k8s/truce/internal/merge"
 	"github.com/truce-k8s/truce/internal/object"
 	"github.com/truce-k8s/truce/internal/overlay"
+	"github.com/truce-k8s/truce/internal/report"
 	"github.com/truce-k8s/truce/internal/resolve"
 	"github.com/truce-k8s/truce/internal/transport"
 	"github.com/truce-k8s/truce/internal/views"
@@ -232,9 +233,9 @@ func (*Tracker) count(conflict transport.Conflict) {
 	}
 	switch conflict.Outcome {
 	case transport.Merged:
-		mergesTotal.WithLabelValues(kind).Inc()
+		report.Merges.WithLabelValues(kind).Inc()
 	case transport.Refused:
-		refusalsTotal.WithLabelValues(kind, string(conflict.Rule)).Inc()
+		report.Refusals.WithLabelValues(kind, string(conflict.Rule)).Inc()
 	default:
 	}
 }

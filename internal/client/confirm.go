@@ -17,6 +17,7 @@ import (
 
 	"github.com/truce-k8s/truce/internal/merge"
 	"github.com/truce-k8s/truce/internal/object"
+	"github.com/truce-k8s/truce/internal/report"
 	"github.com/truce-k8s/truce/internal/wire"
 )
 
@@ -105,7 +106,7 @@ func (at Address) confirm(ctx context.Context, read identity, like client.Object
 	if rule == "" {
 		return nil
 	}
-	refusalsTotal.WithLabelValues(at.kindName(), string(rule)).Inc()
+	report.Refusals.WithLabelValues(at.kindName(), string(rule)).Inc()
 	err = at.client.settings.Unconfirmed(at.Resource.GroupResource(), at.Key.Name, rule)
 	// No write makes this conflict good, so it requeues the reconcile even if that drops it.
 	reconcileOf(ctx).noteOutcome(writeID{at.id(), "confirm"}, true, err)

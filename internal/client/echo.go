@@ -18,6 +18,7 @@ import (
 	"github.com/truce-k8s/truce/internal/bases"
 	"github.com/truce-k8s/truce/internal/merge"
 	"github.com/truce-k8s/truce/internal/object"
+	"github.com/truce-k8s/truce/internal/report"
 	"github.com/truce-k8s/truce/internal/wire"
 )
 
@@ -97,7 +98,7 @@ func (e *Echoes) IsEcho(old, current client.Object) bool {
 		return false
 	}
 	found.run.dropped = true
-	echoesDroppedTotal.WithLabelValues(found.kind).Inc()
+	report.EchoesDropped.WithLabelValues(found.kind).Inc()
 	return true
 }
 

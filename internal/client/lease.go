@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
+	"github.com/truce-k8s/truce/internal/report"
 	"github.com/truce-k8s/truce/internal/views"
 	"github.com/truce-k8s/truce/internal/wire"
 )
@@ -118,7 +119,7 @@ func (t gateTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	// This tells the caller that the outcome is known.
 	observer{}.Wrote(req.Context(), views.Exchange{Target: target, Sent: func() wire.Body { return wire.Body{} }})
-	lapsedWritesTotal.Inc()
+	report.LapsedWrites.Inc()
 	return nil, ErrLeaseLapsed
 }
 

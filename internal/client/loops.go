@@ -10,6 +10,7 @@ import (
 	"github.com/truce-k8s/truce/internal/bases"
 	"github.com/truce-k8s/truce/internal/merge"
 	"github.com/truce-k8s/truce/internal/object"
+	"github.com/truce-k8s/truce/internal/report"
 	"github.com/truce-k8s/truce/internal/wire"
 )
 
@@ -42,7 +43,7 @@ type writeSeries struct {
 func newLoops() *loops { return &loops{writes: lru.New(watchedObjects)} }
 
 // note takes a write that was stored. about is not nil if it completes a loop.
-func (l *loops) note(w *write) (sort report, about *merge.Refusal) {
+func (l *loops) note(w *write) (sort report.Sort, about *merge.Refusal) {
 	after := w.stored.After
 	if w.verb == wire.Create || after.GetResourceVersion() == w.read {
 		return sort, nil
@@ -67,10 +68,10 @@ func (l *loops) note(w *write) (sort report, about *merge.Refusal) {
 	if before := w.replaced(); before != nil {
 		content := contentOrNil(after)
 		if times := merge.TimesOnly(before, content); woken && len(times) > 0 {
-			sort, about = timestampLoop, merge.Refuse("", times, nil)
+			sort, about = report.TimestampLoop, merge.Refuse("", times, nil)
 			signature = digestOf(fmt.Sprint(about.Ours))
 		} else if taken := merge.Overruled(before, content, w.manager); len(taken) > 0 {
-			sort, about = fieldFight, merge.Refuse("", nil, taken[:1])
+			sort, about = report.FieldFight, merge.Refuse("", nil, taken[:1])
 			signature = digestOf(taken[0].Path.String(), taken[0].After)
 		}
 	}

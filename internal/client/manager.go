@@ -18,6 +18,7 @@ import (
 	"github.com/truce-k8s/truce/internal/commit"
 	"github.com/truce-k8s/truce/internal/live"
 	"github.com/truce-k8s/truce/internal/merge"
+	"github.com/truce-k8s/truce/internal/report"
 	"github.com/truce-k8s/truce/internal/resolve"
 	"github.com/truce-k8s/truce/internal/views"
 )
@@ -81,7 +82,7 @@ func newClient(settings Settings) (*Client, error) {
 	store := bases.NewStore(settings.BaseMemory)
 	c := &Client{
 		settings: settings, bases: store, own: bases.NewOwnWrites(store),
-		marks: newMarks(), queues: commit.NewQueues(), noOps: newNoOps(), fights: ownership.NewFights(), reports: newReports(),
+		marks: newMarks(), queues: commit.NewQueues(), noOps: newNoOps(), fights: ownership.NewFights(), reports: report.NewLog(), loops: newLoops(),
 	}
 	c.registry = views.NewRegistry(observer{c})
 	return c, nil

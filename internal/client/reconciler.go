@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"github.com/truce-k8s/truce/internal/report"
 	"github.com/truce-k8s/truce/internal/resolve"
 )
 
@@ -63,7 +64,7 @@ func (r *Reconciler[Request]) run(record *call, request Request) (reconcile.Resu
 	if result.RequeueAfter > 0 {
 		delay = min(delay, result.RequeueAfter)
 	}
-	requeuesTotal.Inc()
+	report.Requeues.Inc()
 	log.FromContext(record).V(1).Info("Requeueing after a conflict", "after", delay, "conflict", err.Error())
 	return reconcile.Result{RequeueAfter: delay, Priority: result.Priority}, nil
 }

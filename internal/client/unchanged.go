@@ -16,6 +16,7 @@ import (
 	"github.com/truce-k8s/truce/internal/bases"
 	"github.com/truce-k8s/truce/internal/object"
 	"github.com/truce-k8s/truce/internal/overlay"
+	"github.com/truce-k8s/truce/internal/report"
 	"github.com/truce-k8s/truce/internal/resolve"
 	"github.com/truce-k8s/truce/internal/wire"
 )
@@ -125,7 +126,7 @@ func (i Intent) LeftAt(version string, like object.Object) {
 }
 
 // CountSkip counts a write that was not sent.
-func (i Intent) CountSkip() { skippedWritesTotal.WithLabelValues(i.at.kindName()).Inc() }
+func (i Intent) CountSkip() { report.SkippedWrites.WithLabelValues(i.at.kindName()).Inc() }
 
 // candidate is a write that need not be sent if it changes nothing. The methods of nil do nothing.
 type candidate struct {

@@ -16,6 +16,7 @@ import (
 	"github.com/truce-k8s/truce/internal/bases"
 	"github.com/truce-k8s/truce/internal/merge"
 	"github.com/truce-k8s/truce/internal/object"
+	"github.com/truce-k8s/truce/internal/report"
 	"github.com/truce-k8s/truce/internal/resolve"
 	"github.com/truce-k8s/truce/internal/wire"
 )
@@ -211,15 +212,15 @@ func (w *write) conclude(ctx context.Context, outcome resolve.Outcome) error {
 	if refusal := outcome.Refusal; refusal != nil {
 		status, _ := wire.StaleStatus(err)
 		err = c.settings.Refused(status, refusal)
-		refusalsTotal.WithLabelValues(w.at.kindName(), string(refusal.Rule)).Inc()
+		report.Refusals.WithLabelValues(w.at.kindName(), string(refusal.Rule)).Inc()
 		if refusal.Rule == merge.Recreated && w.lock != "" {
 			w.session.setRecreated(w.at.id())
 		}
 	}
 	if outcome.Merged != nil && w.stored != nil {
-		mergesTotal.WithLabelValues(w.at.kindName()).Inc()
+		report.Merges.WithLabelValues(w.at.kindName()).Inc()
 	}
-	c.reports.outcome(ctx, w, outcome)
+	w.report(ctx, outcome)
 	w.session.noteOutcome(writeID{w.at.id(), w.subresource}, w.lock != "" || outcome.Unsent, err)
 	return err
 }
