@@ -35,10 +35,11 @@ func newExplainCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "explain [FILE...]",
 		Short: "Find the conflicts in logs, and say who won each race and what to do",
-		Long: `Find the Kubernetes conflicts (HTTP 409) in logs, Events, audit logs or a pasted
-message, and say for each object what happened and how to fix it. Reports that
-the Truce library logged are listed too. With no FILE, or with -, read standard
-input. Ctrl-C ends the reading and reports what came so far.
+		Long: `Find the writes that lost a race (HTTP 409, or a race with a deletion) in logs,
+Events, audit logs or a pasted message, and say for each object what happened
+and how to fix it. Reports that the Truce library logged are listed too. With no
+FILE, or with -, read standard input. Ctrl-C ends the reading and reports what
+came so far.
 
 Unless --offline is given, the objects' recent history is read from the current
 cluster. It lasts 5 to 10 minutes. Nothing is written. kubectl's other

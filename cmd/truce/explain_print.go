@@ -59,6 +59,9 @@ func printConflicts(out *screen, report diagnose.Report, limit int) {
 		advised[g.Advice] = i + 1
 		out.paragraph(label("Fix"), g.Fix)
 		out.paragraph(label("With Truce"), g.FixWithTruce)
+		if g.Check != "" {
+			out.paragraph(label("Check"), g.Check)
+		}
 	}
 	if len(report.Groups) <= limit {
 		return

@@ -29,16 +29,19 @@ type Analysis struct {
 	// FieldManager is that of the program that wrote the logs, if known.
 	FieldManager string
 	// Each, if set, receives every conflict in input order. It can lag behind
-	// Read until Report is called, as an audit log may name a winner later.
+	// Read until Report is called, as a later record may name a winner or repeat the conflict.
 	Each func(Entry)
 
 	audit    auditor
+	repeats  repeats
 	buckets  map[bucketKey]*bucket
 	order    []*bucket
 	roster   roster
 	warnings []string
 	skipped  int
 
+	// withTruce has the processes that logged a report or a refusal.
+	withTruce   map[process]bool
 	reports     []LibraryReport
 	reportIndex map[reportKey]int
 }
@@ -51,18 +54,14 @@ type bucket struct {
 	process
 	manager string // of the failed requests, if an audit log has it
 	paired  bool   // an audit log has decided the finding
-	circumstances
-	stamps []logscan.Stamp
-}
-
-// circumstances are what a record says that bears on the finding, but is no cause.
-type circumstances struct {
-	guessed      bool // the object is only the one that was being reconciled
-	precondition bool // the failed request was a delete or an eviction
+	guessed bool   // the object is only the one that was being reconciled
+	stamps  []logscan.Stamp
+	streak  streak
 }
 
 type bucketKey struct {
-	circumstances
+	guessed    bool
+	variant    logscan.Variant
 	object     logscan.Object
 	controller string
 	kind       logscan.Type
@@ -72,7 +71,12 @@ type bucketKey struct {
 
 var seed = maphash.MakeSeed()
 
-func digest(owners []logscan.Owner) uint64 { return maphash.String(seed, fmt.Sprint(owners)) }
+func digest(owners []logscan.Owner) uint64 {
+	if len(owners) == 0 {
+		return 0
+	}
+	return maphash.String(seed, fmt.Sprint(owners))
+}
 
 // Read scans one log. name is for the report. What came before an error counts.
 func (a *Analysis) Read(name string, r io.Reader) error {
@@ -84,7 +88,7 @@ func (a *Analysis) Read(name string, r io.Reader) error {
 	} else if err != nil {
 		return err
 	}
-	a.audit.done = a.count
+	a.audit.done, a.repeats.done = a.repeats.add, a.count
 	var record logscan.Clues // the last one, which may hold many conflicts
 	var from origin
 	return logscan.Scan(in, time.Now(), logscan.Sink{
@@ -95,7 +99,7 @@ func (a *Analysis) Read(name string, r io.Reader) error {
 			c.Text = "" // It would be held while the conflict waits.
 			a.audit.conflict(&occurrence{Conflict: c, from: from, place: Place{name, c.Line}, finding: fromMessage(c, from)})
 		},
-		Library:    func(record string, line int) { a.note(record, Place{name, line}) },
+		Library:    func(record, source string, line int) { a.note(record, Place{name, line}, source) },
 		Write:      a.audit.write,
 		Controller: func(c logscan.Controller, source string) { a.roster.meet(process{name, source}, c) },
 		Skipped: func(line int) {
@@ -122,30 +126,35 @@ func (a *Analysis) count(o *occurrence) {
 		})
 	}
 	program := process{o.place.File, c.Source}
+	if o.finding.Rule != "" && !o.from.has(byProxy) {
+		a.noteTruce(program)
+	}
 	// Only controller-runtime logs a kind. Other names can be those of Events'
 	// reporters, which share a listing but no process.
 	if c.Controller.Kind != "" && c.Controller.Name != "" {
 		a.roster.meet(program, c.Controller)
 	}
 	key := bucketKey{object: c.Object, controller: cmp.Or(c.Controller.Name, c.Source), kind: c.Type, cause: o.finding.Cause}
-	key.circumstances = circumstances{guessed: c.Guessed, precondition: c.Variant == logscan.Precondition}
-	if len(c.Owners) > 0 {
-		key.owners = digest(c.Owners)
-	}
+	key.guessed, key.variant, key.owners = c.Guessed, c.Variant, digest(c.Owners)
 	if a.buckets[key] == nil && len(a.order) >= maxGroups {
-		key = bucketKey{object: logscan.Object{Name: Others}, kind: key.kind, cause: key.cause}
+		key = bucketKey{object: logscan.Object{Name: Others}, kind: key.kind, variant: key.variant, cause: key.cause}
 		o.finding, o.from = Finding{Cause: o.finding.Cause, Certainty: o.finding.Certainty}, origin{}
 	}
 	b := a.buckets[key]
 	if b == nil {
-		b = &bucket{Group: Group{Object: key.object, Controller: key.controller, Type: c.Type, FirstAt: o.place}, controller: c.Controller, process: program, circumstances: key.circumstances}
+		b = &bucket{Group: Group{Object: key.object, Controller: key.controller, Type: c.Type, FirstAt: o.place, variant: c.Variant}, controller: c.Controller, process: program, guessed: key.guessed}
 		if a.buckets == nil {
 			a.buckets = map[bucketKey]*bucket{}
 		}
 		a.buckets[key], a.order = b, append(a.order, b)
 	}
-	b.absorb(Group{Count: 1, FirstSeen: c.Stamp.Time, LastSeen: c.Stamp.Time, Finding: o.finding,
-		Writer: o.from.writer, pinned: o.from.pinned, hasMessage: c.Resource != ""})
+	b.absorb(Group{Count: 1, FirstSeen: c.Stamp.Time, LastSeen: c.Stamp.Time, Finding: o.finding, Writer: o.from.writer, signs: o.from.signs})
+	if c.Resource != "" {
+		b.signs |= serverMessage
+	}
+	if key.object.Name != Others {
+		b.streak.add(c.Stamp.Time, c.Repeats)
+	}
 	if c.Request != nil {
 		b.manager, b.paired = c.Request.Manager, b.paired || o.finding.Failed != nil && o.finding.Cause != Undecided
 	}
@@ -170,7 +179,7 @@ func (g *Group) absorb(other Group) {
 		g.Finding = other.Finding
 	}
 	g.Count += other.Count
-	g.Writer, g.pinned, g.hasMessage = cmp.Or(g.Writer, other.Writer), g.pinned || other.pinned, g.hasMessage || other.hasMessage
+	g.Writer, g.signs = cmp.Or(g.Writer, other.Writer), g.signs|other.signs
 	if !other.FirstSeen.IsZero() && (g.FirstSeen.IsZero() || other.FirstSeen.Before(g.FirstSeen)) {
 		g.FirstSeen = other.FirstSeen
 	}

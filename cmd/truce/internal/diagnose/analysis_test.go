@@ -30,6 +30,28 @@ func TestGroupsAreByObjectCauseAndController(t *testing.T) {
 	}
 }
 
+func TestAConflictThatOneReconcileLogsTwiceCountsOnce(t *testing.T) {
+	p, q := stale("pods", "p"), stale("pods", "q")
+	logged := func(reconcile int, err string) string { return reconcileLine("saving failed", reconcile, err) }
+	returned := func(reconcile int, err string) string {
+		return reconcileLine("Reconciler error", reconcile, "saving: "+err)
+	}
+	for name, c := range map[string]struct {
+		log  string
+		want int
+	}{
+		"logged and returned":       {logged(1, p) + returned(1, p), 1},
+		"with another in between":   {logged(1, p) + logged(2, q) + returned(1, p) + returned(2, q), 2},
+		"in two reconciles":         {logged(1, p) + returned(2, p), 2},
+		"on two objects":            {logged(1, p) + returned(1, q), 2},
+		"a retry that failed again": {reconcileLine("try 1", 1, p) + reconcileLine("try 2", 1, p) + returned(1, p), 2},
+	} {
+		if entries, report := explain(t, c.log, nil); len(entries) != c.want || report.Total() != c.want {
+			t.Errorf("%s: got %d entries and a total of %d, want %d", name, len(entries), report.Total(), c.want)
+		}
+	}
+}
+
 func TestObjectsPastTheLimitAreStillCounted(t *testing.T) {
 	var log strings.Builder
 	for i := range maxGroups + 50 {

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -357,6 +358,58 @@ func TestADeletionThatBeganFirst(t *testing.T) {
 	}
 	_, report := explain(t, strings.Join(s.audited(`"code":409`, "janitor/v1"), ""), nil)
 	check(t, "the audit log", report, verdict{Deleting, Certain, "janitor", "asked to delete"})
+}
+
+func TestAFinalizerAddedTooLate(t *testing.T) {
+	s := newStage(t)
+	s.must(trucetest.Edit(s.Env, s.web, func(web *corev1.Service) { web.Finalizers = []string{"example.com/hold"} }))
+	s.must(s.as("janitor").Delete(t.Context(), s.web))
+	s.run(s.control("web", &corev1.Service{}, func(ctx context.Context, c client.Client) error {
+		web := s.live(ctx)
+		web.Finalizers = append(web.Finalizers, "example.com/late")
+		return c.Update(ctx, web)
+	}, nil))
+	_, report := explain(t, s.logged(), s.clusterAs(s.Config))
+	check(t, "the log and history", report, verdict{Deleting, Certain, "", "example.com/hold"})
+	_, report = explain(t, strings.Join(s.audited(`"code":422`, "janitor/v1"), ""), nil)
+	check(t, "the audit log", report, verdict{Deleting, Certain, "janitor", ""})
+}
+
+func TestAPatchWithTheUIDOfAnEarlierObject(t *testing.T) {
+	s := newStage(t)
+	err := s.Client.Patch(t.Context(), s.web, client.RawPatch("application/merge-patch+json", []byte(`{"metadata":{"uid":"earlier"}}`)))
+	_, report := explain(t, fmt.Sprint(err), nil)
+	check(t, fmt.Sprint(err), report, verdict{Recreated, Certain, "", ""})
+}
+
+func TestACreateInATerminatingNamespace(t *testing.T) {
+	s := newStage(t)
+	s.must(trucetest.Edit(s.Env, s.web, func(web *corev1.Service) { web.Finalizers = []string{"example.com/hold"} }))
+	s.must(s.Client.Delete(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: s.Namespace}}))
+	var err error
+	s.Eventually(func() error { // The server's admission reads namespaces from a cache.
+		if err = s.Client.Create(t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, GenerateName: "c-"}}); err == nil {
+			return errors.New("the create was stored")
+		}
+		return nil
+	})
+	for source, log := range map[string]string{err.Error(): err.Error(), "the audit log": strings.Join(s.audited(`"code":403`), "")} {
+		_, report := explain(t, log, nil)
+		check(t, source, report, verdict{Deleting, Certain, "", ""})
+		if o := report.Groups[0].Object; o.Resource != "configmaps" || o.Namespace != s.Namespace {
+			t.Errorf("from %s: got %+v", source, o)
+		}
+	}
+}
+
+func TestANameTakenLongBeforeIsNoLaggingCache(t *testing.T) {
+	s := newStage(t)
+	log := time.Now().Add(time.Hour).Format(time.RFC3339) + " ERROR namespace=" + s.Namespace + ` services "web" already exists`
+	_, report := explain(t, log, s.clusterAs(s.Config))
+	check(t, "the log and history", report, verdict{AlreadyExists, Certain, "", "has existed since"})
+	if fix := report.Groups[0].Fix; !strings.Contains(fix, "selector") {
+		t.Errorf("got %q", fix)
+	}
 }
 
 func TestAnotherProgramsControllerIsNoSibling(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"github.com/truce-k8s/truce/cmd/truce/internal/diagnose/logscan"
 )
@@ -12,6 +13,7 @@ import (
 // that fails becomes a warning, and leaves its conflicts as the logs have them.
 func (a *Analysis) Report(ctx context.Context, cluster *Cluster) Report {
 	a.audit.finish()
+	a.repeats.release(0)
 	if a.skipped > maxWarnings {
 		a.warn("skipped %d more records of that size", a.skipped-maxWarnings)
 	}
@@ -50,6 +52,9 @@ func (a *Analysis) investigate(ctx context.Context, cluster *Cluster) map[*bucke
 			p = inquiry.lookUp(ctx, first.Object)
 		}
 		for _, b := range buckets {
+			if a.withTruce[b.process] {
+				b.signs |= besideTruce
+			}
 			s := suspect{bucket: b, neighbours: a.roster.neighboursOf(b, buckets), manager: cmp.Or(b.manager, a.FieldManager)}
 			if p != nil && b.needsHistory() {
 				findings[b] = s.examine(p)
@@ -66,12 +71,16 @@ func (a *Analysis) investigate(ctx context.Context, cluster *Cluster) map[*bucke
 
 // needsHistory is false where an audit log or Truce itself has told what history could only suggest.
 func (b *bucket) needsHistory() bool {
-	return !b.paired && b.Type != logscan.Other && (b.Rule == "" || b.Cause == Undecided)
+	return !b.paired && (b.Type != logscan.Other || b.variant == logscan.LateFinalizer) && (b.Rule == "" || b.Cause == Undecided)
 }
 
 // annotate adds what holds whichever way g was found. audited, if set, has
 // conflicts on the same object that an audit log explains.
 func (b *bucket) annotate(g *Group, audited *bucket) {
+	if g.Cause == AlreadyExists && b.streak.longest >= maxLag && g.Object.Name != "" {
+		g.signs |= lasting
+		g.Finding = g.and("It went on for %s, so a lagging cache is not the cause, unless the object was deleted and made anew in that time.", b.streak.longest.Round(time.Second))
+	}
 	if b.guessed {
 		g.Finding = g.and("The record does not name what was written. This is the object that was being reconciled, and the write may have been to another.")
 	}
@@ -88,7 +97,9 @@ func combine(buckets []*bucket, findings map[*bucket][]Group) []Group {
 	for _, b := range buckets {
 		for _, g := range findings[b] {
 			key := bucketKey{object: g.Object, controller: g.Controller, kind: g.Type, cause: g.Cause, owners: digest(g.Owners)}
-			key.guessed = b.guessed
+			if key.guessed = b.guessed; g.Type != logscan.StaleVersion {
+				key.variant = g.variant
+			}
 			if i, ok := index[key]; ok {
 				groups[i].absorb(g)
 			} else {

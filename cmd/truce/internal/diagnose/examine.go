@@ -22,6 +22,10 @@ func (s suspect) examine(p *past) []Group {
 	switch {
 	case g.Cause == Undecided && g.Type == logscan.StaleVersion:
 		return s.split(g, func(at logscan.Stamp) Finding { return s.race(p, at) })
+	case g.Cause == AlreadyExists && p.Current != nil && latest.Time.Sub(p.Current.GetCreationTimestamp().Time) >= maxLag:
+		// Then no cache lagged at first either: it never had the object.
+		g.Finding = g.and("The object has existed since %s.", clock(p.Current.GetCreationTimestamp().Time))
+		g.signs |= lasting
 	case g.Cause == AlreadyExists:
 		return s.split(g, func(at logscan.Stamp) Finding { return s.secondCreate(p, at) })
 	case g.Cause == FieldOwnership:
@@ -44,7 +48,8 @@ func (s suspect) split(whole Group, find func(logscan.Stamp) Finding) []Group {
 		i := slices.IndexFunc(groups, func(g Group) bool { return g.Cause == part.Cause })
 		if i < 0 {
 			i = len(groups)
-			groups = append(groups, Group{Object: whole.Object, Controller: whole.Controller, Type: whole.Type, FirstAt: whole.FirstAt, Writer: whole.Writer})
+			groups = append(groups, Group{Object: whole.Object, Controller: whole.Controller, Type: whole.Type, FirstAt: whole.FirstAt, Writer: whole.Writer,
+				signs: whole.signs, variant: whole.variant})
 		}
 		groups[i].absorb(part)
 	}

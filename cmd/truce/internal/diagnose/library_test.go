@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"log/slog"
 	"regexp"
@@ -11,6 +12,7 @@ import (
 	"github.com/go-logr/logr"
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 	"k8s.io/klog/v2/textlogger"
 	"sigs.k8s.io/controller-runtime/pkg/log/zap"
@@ -18,6 +20,7 @@ import (
 	"github.com/truce-k8s/truce/cmd/truce/internal/diagnose/logscan"
 	"github.com/truce-k8s/truce/internal/merge"
 	"github.com/truce-k8s/truce/internal/object"
+	"github.com/truce-k8s/truce/internal/report"
 )
 
 func TestRefusalsAsTheLibraryWritesThem(t *testing.T) {
@@ -51,34 +54,72 @@ func TestRefusalsAsTheLibraryWritesThem(t *testing.T) {
 	}
 }
 
+func loggers(out *bytes.Buffer) map[string]logr.Logger {
+	return map[string]logr.Logger{
+		"zap's JSON":    zap.New(zap.WriteTo(out)),
+		"zap's console": zap.New(zap.WriteTo(out), zap.UseDevMode(true)),
+		"klog":          textlogger.NewLogger(textlogger.NewConfig(textlogger.Output(out))),
+		"slog's text":   logr.FromSlogHandler(slog.NewTextHandler(out, nil)),
+		"slog's JSON":   logr.FromSlogHandler(slog.NewJSONHandler(out, nil)),
+	}
+}
+
+// Before MergeFor, the library logged this line beside the error.
+func TestALineOfObserveModeNamesItsObject(t *testing.T) {
+	const detail = `not merged (observe-only): it would have merged, but merging is only being observed; "ci" changed metadata.labels[a]`
+	var out bytes.Buffer
+	for name, logger := range loggers(&out) {
+		logger = logger.WithValues("controller", "web", "controllerKind", "Web", "namespace", "ops", "name", "owner", "reconcileID", "r1")
+		for _, want := range []logscan.Object{{Resource: "Deployment.apps", Namespace: "shop", Name: "web"}, {Resource: "Barn.example.com", Name: "north"}} {
+			out.Reset()
+			logger.Info("An update would have been merged", "kind", want.Resource, "object", types.NamespacedName{Namespace: want.Namespace, Name: want.Name}, "detail", detail)
+			_, report := explain(t, out.String(), nil)
+			check(t, name, report, verdict{OtherFields, Certain, "ci", "labels[a]"})
+			if got := report.Groups[0].Object; got != want {
+				t.Errorf("%s: got %+v from %s", name, got, &out)
+			}
+
+			plural := strings.Replace(strings.ToLower(want.Resource), ".", "s.", 1)
+			logger.Error(errors.New(strings.TrimSpace(stale(plural, want.Name))+": "+detail), "Reconciler error")
+			entries, report := explain(t, out.String(), nil)
+			if len(entries) != 1 || entries[0].Resource != plural || report.Groups[0].Object.Namespace != want.Namespace {
+				t.Errorf("%s: got %+v from %s", name, entries, &out)
+			}
+		}
+	}
+}
+
 func TestReportsFromRealLoggers(t *testing.T) {
 	var out bytes.Buffer
-	want := []LibraryReport{
-		{Sort: "lost-update", At: "widget.go:41", Object: logscan.Object{Resource: "Widget.shop.example.com", Namespace: "orchard", Name: "pear"},
-			Fields: []string{"status.conditions[Ready]", "spec.size"}, OtherWriters: []string{"auditor"}, Cure: `Use "truce.Mutate", at: once, kind=x.`},
-		{Sort: "refusal", At: "node.go:7", Object: logscan.Object{Resource: "Node", Name: "worker-1"}, Rule: "yet-to-come", Cure: "Read it again."},
+	odd := report.Sort{Name: "yet-to-come", Message: "a write is at fault", Cure: `Use "truce.Mutate", at: once, kind=x.`}
+	findings := []report.Finding{
+		{Sort: report.LostUpdate, Kind: "Widget.shop.example.com", Object: types.NamespacedName{Namespace: "orchard", Name: "pear"},
+			Fields: []object.Path{{"status", "conditions", "Ready"}, {"spec", "size"}}, Writers: []string{"auditor"}},
+		{Sort: odd, Kind: "Node", Object: types.NamespacedName{Name: "worker-1"}, Rule: "yet-to-come"},
 	}
-	for name, logger := range map[string]logr.Logger{
-		"zap's JSON":    zap.New(zap.WriteTo(&out)),
-		"zap's console": zap.New(zap.WriteTo(&out), zap.UseDevMode(true)),
-		"klog":          textlogger.NewLogger(textlogger.NewConfig(textlogger.Output(&out))),
-		"slog's text":   logr.FromSlogHandler(slog.NewTextHandler(&out, nil)),
-	} {
+	want := []LibraryReport{
+		{Sort: "lost-update", Object: logscan.Object{Resource: "Widget.shop.example.com", Namespace: "orchard", Name: "pear"}, Summary: "A" + report.LostUpdate.Message[1:] + ".",
+			Fields: []string{findings[0].Fields[0].String(), "spec.size"}, OtherWriters: []string{"auditor"}, Cure: report.LostUpdate.Cure},
+		{Sort: odd.Name, Object: logscan.Object{Resource: "Node", Name: "worker-1"}, Summary: "A write is at fault.", Rule: "yet-to-come", Cure: odd.Cure},
+	}
+	for name, logger := range loggers(&out) {
 		out.Reset()
 		logger = logger.WithValues("controller", "widget", "object", klog.KRef("shop", "owner"))
 		logger.Info("Truce: started", "mode", "merge")
-		for _, r := range want {
-			logger.Info("Truce: a write is at fault", "report", r.Sort, "at", r.At, "kind", r.Object.Resource, "object", klog.KRef(r.Object.Namespace, r.Object.Name).String(),
-				"fields", r.Fields, "otherWriters", r.OtherWriters, "rule", r.Rule, "cure", r.Cure)
+		for _, f := range findings {
+			report.NewLog().Add(logr.NewContext(t.Context(), logger), f)
 		}
 		for _, form := range []string{"%s", "[pod/op-7d9f-abcde/manager] 2026-03-04T10:15:01Z %s", `{"log":%q,"stream":"stderr"}`} {
 			var log strings.Builder
 			for line := range strings.Lines(out.String()) {
 				fmt.Fprintf(&log, form+"\n", line)
 			}
-			_, report := explain(t, log.String(), nil)
-			if diff := cmp.Diff(want, report.Reports, cmpopts.EquateEmpty(), cmpopts.IgnoreFields(LibraryReport{}, "Count", "FirstAt", "Summary")); diff != "" || report.Total() > 0 {
-				t.Errorf("%s: %d conflicts in\n%s(-want +got):\n%s", name, report.Total(), &log, diff)
+			_, got := explain(t, log.String(), nil)
+			if diff := cmp.Diff(want, got.Reports, cmpopts.EquateEmpty(), cmpopts.IgnoreFields(LibraryReport{}, "Count", "FirstAt", "At")); diff != "" || got.Total() > 0 {
+				t.Fatalf("%s: %d conflicts in\n%s(-want +got):\n%s", name, got.Total(), &log, diff)
+			}
+			if at := got.Reports[0].At; !strings.Contains(at, "library_test.go:") {
+				t.Errorf("%s: got the call site %q", name, at)
 			}
 		}
 	}

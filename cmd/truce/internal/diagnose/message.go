@@ -16,6 +16,11 @@ var causeOfVariant = map[logscan.Variant]Cause{
 	logscan.GeneratedName: GeneratedName,
 	logscan.Binding:       Binding,
 	logscan.Allocator:     Allocator,
+
+	logscan.NamespaceDeleting:  Deleting,
+	logscan.DefinitionDeleting: Deleting,
+	logscan.LateFinalizer:      Deleting,
+	logscan.Condition:          SameField,
 }
 
 // fromMessage returns what a record proves by itself.
@@ -33,13 +38,13 @@ func fromMessage(c logscan.Conflict, from origin) Finding {
 	case c.Type != logscan.StaleVersion:
 	case c.Refusal != "":
 		return fromRefusal(readRefusal(c.Refusal))
-	case from.pinned:
+	case from.has(pinned):
 		return found(OtherWriter, Likely, "What kubectl sent has a resourceVersion, so the manifest applies only while nothing has changed the object since it was exported.")
 	case !c.IsAboutQuota():
 	case c.Request != nil && c.Request.Object.Resource != c.Resource:
 		return found(Quota, Certain, "The failed request was to %s %s, not for the quota.", c.Request.Verb, c.Request.Object.Resource)
 	case c.Request != nil || strings.HasSuffix(c.Controller.Kind, "ResourceQuota"):
-	case from.creating:
+	case from.has(creating):
 		return found(Quota, Likely, "The message names the quota, and the record speaks of creating something.")
 	default:
 		return found(Quota, Likely, "The message names a quota. If the program writes quotas itself, this is an ordinary conflict instead.")

@@ -49,6 +49,8 @@ func (o *occurrence) pairWith(writes []*logscan.Request) {
 	case f.Cause == AlreadyExists && isSameClient(failed, cs[i].Request) && !isTool(failed.Manager) && failed.Received.Sub(winner.Time) <= recentCreate:
 		f = found(OwnCache, Likely, "The same client had created it moments before.")
 		f.Winner = &winner
+	case f.Cause == AlreadyExists && failed.Received.Sub(winner.Time) >= maxLag:
+		o.from.signs |= lasting
 	case f.Cause != Undecided || o.Type == logscan.UIDPrecondition:
 	case pairedBy == ByTime:
 		f = o.blame(cs, i, Likely).and("The log does not show which write replaced the version that was read, so the nearest is taken for the winner.")
@@ -112,7 +114,9 @@ func (cs commits) winner(c logscan.Conflict) (int, Pairing) {
 	switch {
 	case c.Type == logscan.AlreadyExists:
 		return cs.last(commit.creates), ByTime
-	case c.Type == logscan.UIDPrecondition:
+	case c.Variant == logscan.NamespaceDeleting || c.Variant == logscan.DefinitionDeleting:
+		return -1, "" // the winner deleted another object
+	case c.Type == logscan.UIDPrecondition || c.Variant == logscan.LateFinalizer || c.Variant == logscan.Recreated:
 		return cs.last(func(w commit) bool { return w.Verb == wire.Delete || w.Subresource == "eviction" }), ByTime
 	case c.Type == logscan.FieldOwnership:
 		return cs.last(func(w commit) bool { return slices.Contains(c.Managers(), w.Manager) }), ByTime

@@ -174,7 +174,7 @@ func (s suspect) against(p *past, i, retry int, self string) Finding {
 		f = s.withinProcess(&winner, p.kind)
 	case slices.ContainsFunc(s.all, func(c logscan.Controller) bool { return c.Name == step.Manager }):
 		f = found(Sibling, Likely, "%s, which is also a controller in the log, changed %s.", winner.writer(), orNothing(winner.Fields))
-	case retry >= 0 && s.precondition:
+	case retry >= 0 && s.variant == logscan.Precondition:
 		f = otherWriter(&winner, Likely).and(neverMerged)
 	case retry >= 0:
 		next := p.Steps[retry]

@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"regexp"
 	"strconv"
 	"strings"
@@ -47,34 +48,36 @@ func readRefusal(text string) refusal {
 	return refusal{strings.Clone(rule), managerList.in(text), theirsList.in(text), oursList.in(text)}
 }
 
-// causeOfRule has the rules that say more than that another writer came first.
-var causeOfRule = map[merge.Rule]Cause{
-	merge.SameField:   SameField,
-	merge.ObserveOnly: OtherFields,
-	merge.OwnWrite:    OwnCache,
-	merge.Recreated:   Recreated,
-	merge.Deleted:     Deleted,
-	merge.Deleting:    Deleting,
+// causeOfRule has the rules that say more than that another writer came first. Under
+// the rest, such as strict, the two writes were never compared. They are spelled
+// out, as a log may be that of an older or newer library.
+var causeOfRule = map[string]Cause{
+	"same-field": SameField, "list-changed": SameField,
+	"observe-only": OtherFields,
+	"own-write":    OwnCache,
+	"recreated":    Recreated,
+	"deleted":      Deleted,
+	"deleting":     Deleting,
+	// The write that won may have been an earlier try of the one that failed.
+	"unknown-outcome": Undecided,
+
+	"spec-changed": Overtaken, "status-changed": Overtaken, "metadata-changed": Overtaken, "writes-labels": Overtaken, "removes-finalizer-or-owner": Overtaken,
+	"two-controllers": Overtaken, "lost-readiness": Overtaken, "depends-on": Overtaken, "adoption": Overtaken, "left-scope": Overtaken,
 }
 
-// fromRefusal returns what Truce found out when the write failed. The rule may
-// be one that a later version added, so the rest go by the sides that are named.
+// fromRefusal returns what Truce found out when the write failed.
 func fromRefusal(r refusal) Finding {
-	rule := merge.Rule(r.Rule)
-	f := Finding{Cause: causeOfRule[rule], Certainty: Certain, Rule: r.Rule}
-	switch {
-	case f.Cause != "":
-	case len(r.Theirs) > 0:
-		f.Cause = Overtaken
-	case len(r.Managers) > 0:
+	f := Finding{Cause: causeOfRule[r.Rule], Certainty: Certain, Rule: r.Rule}
+	if f.Cause == "" && len(r.Managers)+len(r.Theirs) > 0 {
 		f.Cause = OtherWriter
-	default:
-		f.Cause, f.Certainty = Undecided, ""
 	}
-	if why := rule.Explanation(); why != "" {
-		f = f.and("Truce did not merge the write, by its rule %s: %s.", rule, why)
+	if f.Cause = cmp.Or(f.Cause, Undecided); f.Cause == Undecided {
+		f.Certainty = ""
+	}
+	if why := merge.Rule(r.Rule).Explanation(); why != "" {
+		f = f.and("Truce gave the rule %s: %s.", r.Rule, why)
 	} else {
-		f = f.and("Truce did not merge the write, by its rule %s.", rule)
+		f = f.and("Truce gave the rule %s.", r.Rule)
 	}
 
 	var names []string

@@ -119,8 +119,8 @@ type Group struct {
 	Writer Writer `json:"writer,omitempty"`
 	Advice
 
-	pinned     bool // as for an origin
-	hasMessage bool // the log has a message, not only a status
+	signs
+	variant logscan.Variant
 }
 
 // Finding is what the evidence says about a conflict.

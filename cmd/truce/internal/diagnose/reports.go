@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/tidwall/gjson"
@@ -18,7 +19,7 @@ type LibraryReport struct {
 	Sort string `json:"report"`
 	// At is the caller's file and line.
 	At string `json:"at,omitempty"`
-	// Object, and the rest of what was logged, are as the first report has them.
+	// Object is that of the first report. Fields and OtherWriters are those of all.
 	Object       logscan.Object `json:"object"`
 	Fields       []string       `json:"fields,omitempty"`
 	OtherWriters []string       `json:"otherWriters,omitempty"`
@@ -43,7 +44,8 @@ var logPair = regexp.MustCompile(`(?:"(\w+)"[:=] ?|(\w+)=)(` + quotedPattern + `
 func readReport(record string) (LibraryReport, bool) {
 	// The last of a name wins, as a call's keys follow those of its logger.
 	values := map[string]gjson.Result{}
-	for _, pair := range logPair.FindAllStringSubmatch(record[:min(len(record), maxReportSize)], -1) {
+	record = record[:min(len(record), maxReportSize)]
+	for _, pair := range logPair.FindAllStringSubmatch(record, -1) {
 		value := gjson.Result{Str: strings.Clone(pair[3])}
 		if gjson.Valid(value.Str) {
 			value = gjson.Parse(value.Str)
@@ -65,59 +67,87 @@ func readReport(record string) (LibraryReport, bool) {
 	return LibraryReport{
 		Sort: values["report"].Str, At: values["at"].Str, Rule: values["rule"].Str, Cure: values["cure"].Str,
 		Object: logscan.Object{Resource: values["kind"].Str, Namespace: key[:max(slash, 0)], Name: key[slash+1:]},
-		Fields: list("fields"), OtherWriters: list("otherWriters"),
+		Fields: list("fields"), OtherWriters: list("otherWriters"), Summary: summaryOf(record),
 	}, values["report"].Str != ""
 }
 
-// reportSorts explains the sorts of report, those that lose data first.
-var reportSorts = []struct{ sort, summary string }{
-	{"lost-update", "This write erased another writer's change, with no error."},
-	{"possible-lost-update", "This write put older data back over another writer's change. It was stored, as that may be meant."},
-	{"field-fight", "This write and another writer keep setting a field back and forth."},
-	{"timestamp-loop", "This write changes only a timestamp, and its event causes the next one."},
-	{"prevented-lost-update", "This write would have erased another writer's change. Truce prevented that."},
-	{"refusal", "This write met a newer version and was not merged, so it failed with a conflict."},
-	{"merge", "This write met a newer version, and Truce merged the two."},
+// reportMessage ends where any logger's message does, also after its tabs have become spaces.
+var reportMessage = regexp.MustCompile(`Truce: (\w)((?:[^"\t\n {]| [^ "\t\n{])*)`)
+
+// summaryOf makes a sentence of the report's own message.
+func summaryOf(record string) string {
+	m := reportMessage.FindStringSubmatch(record)
+	if m == nil {
+		return ""
+	}
+	text, _, _ := strings.Cut(m[2], " report=")
+	return strings.ToUpper(m[1]) + text + "."
 }
 
-// rank is the index in reportSorts. A sort that a later version added comes last.
+// rank puts the reports of lost data first, and last those that need no cure.
 func (r LibraryReport) rank() int {
-	for i, known := range reportSorts {
-		if known.sort == r.Sort {
-			return i
-		}
+	switch r.Sort {
+	case "lost-update":
+		return 0
+	case "possible-lost-update":
+		return 1
+	case "prevented-lost-update":
+		return 3
+	case "refusal":
+		return 4
+	case "merge":
+		return 5
 	}
-	return len(reportSorts)
+	return 2
 }
 
 type reportKey struct {
-	sort, at, rule string
+	sort, summary, at, rule string
 	// object stands in for a call site that is not known.
 	object logscan.Object
 }
 
-// note counts a report. The library logs one for each call site and sort, so more
-// than one means a restart or another replica.
-func (a *Analysis) note(record string, place Place) {
+// noteTruce remembers that p uses Truce.
+func (a *Analysis) noteTruce(p process) {
+	if a.withTruce == nil {
+		a.withTruce = map[process]bool{}
+	}
+	if len(a.withTruce) < maxControllers {
+		a.withTruce[p] = true
+	}
+}
+
+// union adds to items those of more that it lacks, up to maxFields.
+func union(items, more []string) []string {
+	for _, item := range more {
+		if len(items) < maxFields && !slices.Contains(items, item) {
+			items = append(items, item)
+		}
+	}
+	return items
+}
+
+// note counts a report. The library logs a sort again at one call site only for
+// other fields, or after a restart.
+func (a *Analysis) note(record string, place Place, source string) {
 	r, ok := readReport(record)
 	if !ok {
 		return
 	}
-	key := reportKey{r.Sort, r.At, r.Rule, logscan.Object{Resource: r.Object.Resource}}
+	a.noteTruce(process{place.File, source})
+	key := reportKey{r.Sort, r.Summary, r.At, r.Rule, logscan.Object{Resource: r.Object.Resource}}
 	if r.At == "" {
 		key.object = r.Object
 	}
 	i, seen := a.reportIndex[key]
 	switch {
 	case seen:
-		a.reports[i].Count++
+		first := &a.reports[i]
+		first.Count, first.Fields, first.OtherWriters = first.Count+1, union(first.Fields, r.Fields), union(first.OtherWriters, r.OtherWriters)
 	case len(a.reports) == maxReports:
 		a.warn("only the first %d of Truce's reports are listed", maxReports)
 	default:
-		r.Count, r.FirstAt, r.Summary = 1, place, "A newer version of Truce logged this."
-		if rank := r.rank(); rank < len(reportSorts) {
-			r.Summary = reportSorts[rank].summary
-		}
+		r.Count, r.FirstAt = 1, place
 		if a.reportIndex == nil {
 			a.reportIndex = map[reportKey]int{}
 		}

@@ -33,7 +33,7 @@ func judge(review merge.Review, rival string, theirs []string, subject string, c
 		return found(SameField, certainty, "%s changed %s. %s changed that too.", rival, Few(fields), subject)
 	case review.Refusal != nil:
 		both.Cause = Overtaken
-		return both.and("Truce's rule %s refuses the merge: %s.", review.Refusal.Rule, review.Refusal.Rule.Explanation())
+		return both.and("The two could not be merged, by Truce's rule %s: %s.", review.Refusal.Rule, review.Refusal.Rule.Explanation())
 	}
 	return both
 }

@@ -7,9 +7,10 @@ import (
 )
 
 const (
-	startMessage = "Starting workers" // controller-runtime logs it once for each controller
-	refusalStart = "not merged"
-	reportStart  = "Truce:"
+	startMessage     = "Starting workers" // controller-runtime logs it once for each controller
+	refusalStart     = "not merged"
+	unconfirmedStart = "not confirmed"
+	reportStart      = "Truce:"
 )
 
 // anchors are the words that make a unit worth reading. Each wording has two
@@ -20,8 +21,13 @@ var anchors = [][]byte{
 	[]byte("Apply failed"), []byte("onflict"),
 	[]byte("been modified"), []byte("please apply"),
 	[]byte("server reported"), []byte(": (409)"), []byte("ode: 409"),
+	[]byte("create new"), []byte("new content"), []byte("being terminated"),
+	[]byte("create not"), []byte("is terminating"),
+	[]byte("no new fin"), []byte("can be added"),
+	[]byte("metadata.uid"), []byte("is immutable"),
+	[]byte("patching cond"),
 	[]byte("auditID"), []byte("methodName"),
-	[]byte(startMessage), []byte(refusalStart), []byte(reportStart),
+	[]byte(startMessage), []byte(refusalStart), []byte(unconfirmedStart), []byte(reportStart),
 }
 
 // The search samples gramSize bytes at every stride-th offset. An anchor has at
@@ -34,7 +40,7 @@ const (
 )
 
 // candidates maps a gram's hash to the set of anchors, a bit each, that end with it.
-var candidates = func() (table [1 << hashBits]uint16) {
+var candidates = func() (table [1 << hashBits]uint32) {
 	for bit, word := range anchors {
 		for back := range stride {
 			table[hash(word[len(word)-gramSize-back:])] |= 1 << bit
@@ -70,9 +76,9 @@ func anchorWithin(text []byte, from, to int) bool {
 	return false
 }
 
-func anchorNear(text []byte, at int, set uint16) bool {
+func anchorNear(text []byte, at int, set uint32) bool {
 	for ; set != 0; set &= set - 1 {
-		word := anchors[bits.TrailingZeros16(set)]
+		word := anchors[bits.TrailingZeros32(set)]
 		for end := at + gramSize; end < at+gramSize+stride && end <= len(text); end++ {
 			if bytes.HasSuffix(text[:end], word) && !isProse(text[:end-len(word)], word) {
 				return true

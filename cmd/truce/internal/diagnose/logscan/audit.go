@@ -112,6 +112,8 @@ func parseCloudAudit(entry, payload map[string]gjson.Result) *Request {
 		r.code = http.StatusOK
 	case alreadyExists, aborted:
 		r.code, r.reason = http.StatusConflict, own(payload["response"].Get("reason"))
+	default:
+		r.code = http.StatusBadRequest // only the message tells whether it lost a race
 	}
 	return r.withBodies(payload["request"], payload["response"])
 }
@@ -132,20 +134,20 @@ func (r *Request) withBodies(sent, answer gjson.Result) *Request {
 	return r
 }
 
-// report passes on a write that succeeded or conflicted. Only the status counts:
+// report passes on a write that succeeded or lost a race. Only the status counts:
 // the body of a stored Event or condition may quote some other request's error.
 func (r *Request) report(line int, sink Sink) {
 	if r.code/100 == 2 && !r.dryRun && r.Object.Name != "" {
 		sink.Write(r)
-	}
-	if r.code != http.StatusConflict {
-		return
 	}
 	c := Conflict{Message: Message{Type: Other}, Line: line, Request: r}
 	if matches := findMessages(r.message); len(matches) > 0 {
 		c.Message = matches[0].Message
 	} else if r.reason == "AlreadyExists" {
 		c.Message = Message{Type: AlreadyExists}
+	}
+	if r.code != http.StatusConflict && (r.code < http.StatusBadRequest || c.Type != Other || c.Variant == "") {
+		return
 	}
 	c.Clues = Clues{Stamp: Stamp{Time: r.Completed}, Controller: Controller{Name: r.Manager}, Object: r.Object}
 	if c.IsAboutQuota() {

@@ -70,9 +70,9 @@ func isException(s string) bool {
 	return name != "Error" && (strings.HasSuffix(name, "Exception") || strings.HasSuffix(name, "Error"))
 }
 
-// isFrame recognises a line of a Java stack trace behind a prefix that peel does not know.
+// isFrame recognises a line of a Ruby stack trace, or of a Java one behind a prefix that peel does not know.
 func isFrame(s string) bool {
-	return strings.Contains(s, "\tat ") || strings.Contains(s, "\t... ")
+	return strings.Contains(s, "\tat ") || strings.Contains(s, "\t... ") || hasAnyPrefix(s, "/", "from /") && strings.Contains(s, ":in ")
 }
 
 // yamlKey returns the key of a "key: value" line.

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"iter"
 	"regexp"
+	"strconv"
 	"strings"
+	"time"
 )
 
 // Clues is what a record says around a message. Any of it may be missing.
@@ -21,6 +23,21 @@ type Clues struct {
 	// Guessed is set if nothing names what was written, and Object is the one
 	// that was being reconciled.
 	Guessed bool
+	// ReconcileID is controller-runtime's name for the run of the reconciler that logged the record.
+	ReconcileID string
+	// Caller is the file that logged the record, as klog gives it.
+	Caller string
+	// Repeats is set for an Event that stands for several.
+	Repeats Repeats
+
+	// namespaces has, for each key that gives a name, the namespace that a key beside it gives.
+	namespaces map[string]string
+}
+
+// Repeats is how often an Event was recorded, and over how long.
+type Repeats struct {
+	Count int
+	Over  time.Duration
 }
 
 // Controller is a controller as its log names it.
@@ -56,28 +73,159 @@ func readClues(text string, r record) Clues {
 	if stamp, n := readStamp(text); n > 0 {
 		clues.Stamp = clues.Stamp.or(stamp)
 	}
-	first := map[string]string{}
+	var k knownKeys
 	for key, rest := range keys(text) {
-		switch key {
-		case "controller", "controllerKind", "controllerGroup", "reportingComponent", "reportingController", "component", "logger", "namespace", "Namespace", "name", "Name":
-			// An owner reference has a key "controller" too.
-			value := leadingValue(rest)
-			if first[key] == "" && !notValues[value] && (!strings.HasSuffix(key, "space") || isName(value)) {
-				first[key] = strings.Clone(value)
-			}
-		case "ts", "time", "timestamp", "lastTimestamp", "lastObservedTime", "eventTime":
-			stamp, _ := readStamp(strings.TrimLeft(rest, `"'`))
-			clues.Stamp = clues.Stamp.refinedBy(stamp)
-		}
+		k.note(key, rest, &clues)
 	}
-	name := cmp.Or(first["controller"], first["reportingComponent"], first["reportingController"], first["component"])
-	if head := text[:min(len(text), 2*maxHeader)]; name == "" {
-		name = cmp.Or(submatch(eventFrom, head), submatch(loggerName, first["logger"]+" "+head), first["logger"])
+	name := cmp.Or(k.controller, k.reporter, k.component)
+	head := text[:min(len(text), 2*maxHeader)]
+	if name == "" && hasAnyPrefix(head, "Warning  ", "Normal  ") {
+		name = submatch(eventFrom, head)
 	}
-	clues.Controller = Controller{name, first["controllerKind"]}
-	clues.Object = Object{qualified(first["controllerKind"], first["controllerGroup"]), cmp.Or(first["namespace"], first["Namespace"]), cmp.Or(first["name"], first["Name"])}
+	if named := k.logger + " " + head; name == "" && (strings.Contains(named, "controller.") || strings.Contains(named, "controller/") || strings.Contains(named, "controllers")) {
+		name = submatch(loggerName, named)
+	}
+	if name == "" && isKlog(head) {
+		name = klogName(text)
+	}
+	// client-go's HandleError logs under this name for any controller.
+	if k.logger != "UnhandledError" {
+		name = cmp.Or(name, k.logger)
+	}
+	clues.Controller = Controller{strings.Clone(name), strings.Clone(k.controllerKind)}
+	clues.Object = Object{strings.Clone(cmp.Or(qualified(k.controllerKind, k.controllerGroup), k.kind)), strings.Clone(cmp.Or(k.namespace, k.otherNamespace)), strings.Clone(k.name)}
+	clues.ReconcileID, clues.Caller = strings.Clone(k.reconcileID), cmp.Or(klogCaller(head), callerFile(k.caller))
+	clues.Repeats = Repeats{k.count, clues.Stamp.Time.Sub(cmp.Or(k.first, clues.Stamp.Time))}
+	if before, after, ok := strings.Cut(head, " over "); ok {
+		clues.Repeats = repeatsInTable(before, after)
+	}
 	return clues
 }
+
+// knownKeys holds the first value of each key that says something of a record.
+type knownKeys struct {
+	controller, reporter, component, logger, caller string
+	controllerKind, controllerGroup, reconcileID    string
+	kind, namespace, name                           string
+	// otherNamespace is under a longer key, such as "podNamespace".
+	otherNamespace string
+
+	count int
+	first time.Time
+
+	// half is a name or a namespace that the next key may complete.
+	half Object
+}
+
+func (k *knownKeys) note(key, rest string, clues *Clues) {
+	var first *string
+	half := k.half
+	k.half = Object{}
+	switch key {
+	case "controller":
+		first = &k.controller
+	case "reportingComponent", "reportingController":
+		first = &k.reporter
+	case "component":
+		first = &k.component
+	case "logger":
+		first = &k.logger
+	case "caller":
+		first = &k.caller
+	case "controllerKind":
+		first = &k.controllerKind
+	case "controllerGroup":
+		first = &k.controllerGroup
+	case "reconcileID":
+		first = &k.reconcileID
+	case "kind", "Kind":
+		if kind := leadingValue(rest); kind != "" && isCapital(kind[0]) && !notKinds[kind] {
+			first = &k.kind
+		}
+	case "count":
+		k.count, _ = strconv.Atoi(leadingValue(rest)) // 0 if it is some other count
+	case "firstTimestamp":
+		stamp, _ := readStamp(strings.TrimLeft(rest, `"'`))
+		k.first = stamp.Time
+	case "ts", "time", "timestamp", "lastTimestamp", "lastObservedTime", "eventTime":
+		stamp, _ := readStamp(strings.TrimLeft(rest, `"'`))
+		clues.Stamp = clues.Stamp.refinedBy(stamp)
+	case "namespace", "Namespace", "ns":
+		first = &k.namespace
+	case "name", "Name":
+		first = &k.name
+	default:
+		if strings.HasSuffix(key, "amespace") {
+			first = &k.otherNamespace
+		} else if strings.HasSuffix(key, "ame") {
+			first = new(string)
+		}
+	}
+	if first == nil {
+		return
+	}
+	value, isNamespaceKey := leadingValue(rest), first == &k.namespace || first == &k.otherNamespace
+	// An owner reference has a key "controller" too.
+	if notValues[value] || isNamespaceKey && !isNamespace(value) {
+		return
+	}
+	*first = cmp.Or(*first, value)
+	switch {
+	case isNamespaceKey:
+		k.half = Object{Namespace: value, Name: half.Name}
+	case strings.HasSuffix(key, "ame"):
+		k.half = Object{Namespace: half.Namespace, Name: value}
+	}
+	if k.half.Name != "" && k.half.Namespace != "" {
+		if clues.namespaces == nil {
+			clues.namespaces = map[string]string{}
+		}
+		clues.namespaces[k.half.Name], k.half = k.half.Namespace, Object{}
+	}
+}
+
+// klogCaller returns the file in "E0304 10:15:01.120034 1 sync.go:88] ".
+func klogCaller(head string) string {
+	header, _, ok := strings.Cut(head, "] ")
+	if !ok || !isKlog(header) {
+		return ""
+	}
+	return callerFile(header[strings.LastIndexByte(header, ' ')+1:])
+}
+
+// klogName returns the logger's name from `] "a/b: message"` or `] a/b "msg"=`, as
+// klog wrote it until 2023. An object's key looks the same, but the error repeats its name.
+func klogName(text string) string {
+	_, rest, _ := strings.Cut(text, "] ")
+	name, after, _ := strings.Cut(rest, " ")
+	name, quoted := strings.CutPrefix(name, `"`)
+	name, colon := strings.CutSuffix(name, ":")
+	if program, last := cutLast(name); isName(program) && isName(last) && (quoted && colon || hasShape(after, `"msg"=`)) && !strings.Contains(after, `"`+last) {
+		return name
+	}
+	return ""
+}
+
+func callerFile(caller string) string {
+	file, _, _ := strings.Cut(caller[strings.LastIndexByte(caller, '/')+1:], ":")
+	return strings.Clone(file)
+}
+
+// repeatsInTable reads kubectl's "(x12 over 2d3h)", given the text on both sides of "over".
+func repeatsInTable(before, after string) (r Repeats) {
+	r.Count, _ = strconv.Atoi(before[strings.LastIndexByte(before, 'x')+1:]) // 0 for other text
+	age, _, _ := strings.Cut(after, ")")
+	if days, rest, ok := strings.Cut(age, "d"); ok {
+		n, _ := strconv.Atoi(days)
+		r.Over, age = time.Duration(n)*24*time.Hour, rest
+	}
+	rest, _ := time.ParseDuration(age) // 0 if only days are given
+	r.Over += rest
+	return r
+}
+
+// notKinds are the kinds of what carries a message.
+var notKinds = set("Status", "Event", "List")
 
 var notValues = set("null", "true", "false")
 

@@ -2,7 +2,7 @@ package logscan
 
 import "slices"
 
-// Type is the family of a 409.
+// Type is the family of a conflict.
 type Type string
 
 // The types of conflict.
@@ -11,7 +11,7 @@ const (
 	UIDPrecondition Type = "uid-precondition"
 	AlreadyExists   Type = "already-exists"
 	FieldOwnership  Type = "field-ownership"
-	// Other is a 409 that is none of the four, or whose reason is cut off.
+	// Other is a 409 that is none of the four or whose reason is cut off, or a race that ends in another status.
 	Other Type = "other"
 )
 
@@ -23,16 +23,20 @@ const (
 	Precondition Variant = "precondition" // the version was a delete's or an eviction's precondition
 
 	Deleted   Variant = "deleted"
-	Recreated Variant = "recreated"
+	Recreated Variant = "recreated" // also narrows Other, for a patch with the old UID
 
 	Deleting      Variant = "deleting" // also narrows Other, for a namespace
 	GeneratedName Variant = "generated-name"
 
-	Binding   Variant = "binding"
-	Allocator Variant = "allocator"
+	Binding            Variant = "binding"
+	Allocator          Variant = "allocator"
+	NamespaceDeleting  Variant = "namespace-deleting"  // a create in a terminating namespace
+	DefinitionDeleting Variant = "definition-deleting" // a create of a kind whose CRD is terminating
+	LateFinalizer      Variant = "late-finalizer"
+	Condition          Variant = "condition" // a client found that another writer had changed it
 )
 
-// Conflict is one 409.
+// Conflict is one write that lost a race.
 type Conflict struct {
 	Message
 	Clues

@@ -1,4 +1,4 @@
-// Package logscan finds the Kubernetes API server's 409 messages in logs of any
+// Package logscan finds the Kubernetes API server's messages about lost races in logs of any
 // shape, in one pass and in bounded memory.
 //
 // It knows the server's wordings and the layers that get put around them, not
@@ -12,7 +12,7 @@
 //	flatten   quoting of any depth
 //	wording   the server's messages
 //	clues     what the record says around them
-//	subject   which object each is about
+//	subject   which object each is about, by the names that mention finds
 //
 // A message repeated within one record is one conflict. Different messages in
 // one record are a conflict each. Text in the results is as the log had it, so

@@ -23,21 +23,27 @@ func isResource(s string) bool {
 	return isName(plural) && isName(group) && (plainGroups[group] || strings.Contains(strings.Trim(group, "."), "."))
 }
 
-// readExists reads backwards from "already exists".
-func (m *match) readExists(c *cursor) bool {
-	before := strings.TrimRight(c.text[max(0, m.offset-3*maxName):m.offset], " \t\r\n")
-	if before == "" || !isSpace(c.text[m.offset-1]) || !strings.ContainsAny(before[len(before)-1:], `"'`) {
-		return false
+// cutQuotedSuffix cuts a name in quotes, which may be doubled, off the end of text.
+func cutQuotedSuffix(text string) (before, name string, ok bool) {
+	before = strings.TrimRight(text, " \t\r\n")
+	if before == "" || !strings.ContainsAny(before[len(before)-1:], `"'`) {
+		return text, "", false
 	}
 	mark := before[len(before)-1:]
 	before = strings.TrimRight(before, mark+"\r\n")
 	open := strings.LastIndex(before, mark)
 	if open < 0 {
+		return text, "", false
+	}
+	return strings.TrimRight(strings.TrimRight(before[:open], mark+"\r\n"), " \t\r\n"), before[open+1:], true
+}
+
+// readExists reads backwards from "already exists".
+func (m *match) readExists(c *cursor) bool {
+	before, name, ok := cutQuotedSuffix(c.text[max(0, m.offset-3*maxName):m.offset])
+	if !ok || !isSpace(c.text[m.offset-1]) {
 		return false
 	}
-	name := before[open+1:]
-	before = strings.TrimRight(strings.TrimRight(before[:open], mark+"\r\n"), " \t\r\n")
-
 	start := len(before)
 	for start > 0 && (isNameByte(before[start-1]) || before[start-1] == hardBreak) {
 		start--
@@ -52,7 +58,7 @@ func (m *match) readExists(c *cursor) bool {
 		start = len(strings.TrimRight(head, nameBytes))
 		resource = unbreak(before[start:])
 	}
-	if start > 0 && 'A' <= before[start-1] && before[start-1] <= 'Z' {
+	if start > 0 && isCapital(before[start-1]) {
 		return false // a Kind, so a controller's own sentence
 	}
 	// An unknown resource counts beside the server's reason.

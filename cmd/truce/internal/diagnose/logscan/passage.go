@@ -145,7 +145,7 @@ func (p *passage) report(now time.Time, sink Sink) {
 			own = raw[r.offset:p.records[i+1].offset]
 		}
 		if flat[i] = flatten(own); strings.Contains(own, reportStart) {
-			sink.Library(rejoin(own), r.line)
+			sink.Library(rejoin(own), strings.Clone(r.source), r.line)
 		}
 	}
 	matches, start := findMessages(strings.Join(flat, "")), 0
@@ -164,7 +164,9 @@ func (p *passage) report(now time.Time, sink Sink) {
 			clues := readClues(text, r)
 			clues.Stamp = clues.Stamp.withYear(now)
 			for _, m := range distinct(matches[:n]) {
-				sink.Conflict(Conflict{Message: m.Message, Clues: clues.about(m, m.offset-start), Line: r.line})
+				c := Conflict{Message: m.Message, Clues: clues.about(m, m.offset-start), Line: r.line}
+				c.namespaces = nil // Its keys are parts of the text.
+				sink.Conflict(c)
 			}
 		} else if c, ok := startedController(text); ok {
 			sink.Controller(c, strings.Clone(r.source))

@@ -20,7 +20,7 @@ type Sink struct {
 	// pod or unit that it runs in if the log names one.
 	Controller func(c Controller, source string)
 	// Library receives each record that Truce's library may have logged, still quoted as it was.
-	Library func(record string, line int)
+	Library func(record, source string, line int)
 	// Skipped receives the first line of each record over MaxRecord.
 	Skipped func(line int)
 }

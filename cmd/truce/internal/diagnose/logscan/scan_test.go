@@ -30,7 +30,7 @@ func scanInto(r io.Reader, sink Sink) error {
 	if sink.Skipped == nil {
 		sink.Skipped = func(int) {}
 	}
-	sink.Write, sink.Library = func(*Request) {}, func(string, int) {}
+	sink.Write, sink.Library = func(*Request) {}, func(string, string, int) {}
 	return Scan(r, testNow, sink)
 }
 

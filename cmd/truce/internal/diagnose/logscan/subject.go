@@ -3,79 +3,67 @@ package logscan
 import (
 	"cmp"
 	"regexp"
+	"slices"
 	"strings"
 )
 
 // clusterScoped are the built-in resources that lie in no namespace, whichever
 // one the record names.
-var clusterScoped = set("apiservices", "certificatesigningrequests", "clusterresourcequotas", "clusterrolebindings", "clusterroles", "csidrivers",
+var clusterScoped = []string{"apiservices", "certificatesigningrequests", "clusterresourcequotas", "clusterrolebindings", "clusterroles", "csidrivers",
 	"csinodes", "customresourcedefinitions", "gatewayclasses", "ingressclasses", "mutatingwebhookconfigurations", "namespaces", "nodes",
-	"persistentvolumes", "priorityclasses", "runtimeclasses", "storageclasses", "validatingwebhookconfigurations", "volumeattachments")
+	"persistentvolumes", "priorityclasses", "runtimeclasses", "storageclasses", "validatingwebhookconfigurations", "volumeattachments", "volumesnapshotcontents"}
 
 // about narrows a record's clues to the message at offset at of its text.
 func (c Clues) about(m match, at int) Clues {
-	text := c.Text[max(0, at-maxClueText):min(len(c.Text), at+maxClueText)]
+	text := rejoin(c.Text[max(0, at-maxClueText):min(len(c.Text), at+maxClueText)])
 	plural, group, _ := strings.Cut(m.Resource, ".")
 	plural, _, _ = strings.Cut(plural, "/")
-	resource := qualified(plural, group)
+	o := Object{qualified(plural, group), m.namespace, m.Name}
+	if m.Name == "" && m.Refusal != "" {
+		m.object = cmp.Or(loggedObject(text), m.object)
+	}
 	switch {
 	case m.Name != "":
-		namespace := cmp.Or(namespaceInPath(text, plural), namespaceInKey(m.key, plural), namespaceBefore(text, plural, m.Name), c.Object.Namespace)
-		if clusterScoped[plural] && (group == "" || strings.HasSuffix(group, ".k8s.io") || strings.HasSuffix(group, ".openshift.io")) {
-			namespace = ""
-		}
-		c.Object = Object{resource, namespace, m.Name}
-	case m.object.Name != "":
-		c.Object = m.object
-	case c.Object.Resource != "" && c.Object.Name != "" && resource == "":
+	case m.object.Name != "" && (o.Resource == "" || Stem(o.Resource) == Stem(m.object.Resource)):
+		o = Object{cmp.Or(o.Resource, m.object.Resource), cmp.Or(o.Namespace, m.object.Namespace), m.object.Name}
+	case c.Object.Resource != "" && c.Object.Name != "" && o.Resource == "" && m.namespace == "":
 		c.Guessed = true
+		return c
 	default:
-		c.Object = Object{Resource: resource}
+		o.Resource = cmp.Or(o.Resource, m.object.Resource)
 	}
+	switch {
+	case o.Resource == "" || m.Name == "" && m.Refusal != "": // The library leaves out no namespace.
+	case isClusterScoped(o.Resource):
+		o.Namespace = ""
+	case o.Namespace == "":
+		o.Namespace = strings.Clone(c.namespaceOf(o, text))
+	}
+	c.Object = o
 	return c
 }
 
-func qualified(resource, group string) string { return strings.TrimSuffix(resource+"."+group, ".") }
-
-// namespaceInPath reads a URL's /namespaces/NAMESPACE/plural.
-func namespaceInPath(text, plural string) string {
-	_, rest, _ := strings.Cut(text, "/namespaces/")
-	if namespace, rest, _ := strings.Cut(rest, "/"); strings.HasPrefix(rest, plural) && isName(namespace) {
-		return strings.Clone(namespace)
+// namespaceOf takes what the record says of the object itself before what it says
+// of the reconciled one, which need not lie in the same namespace.
+func (c Clues) namespaceOf(o Object, text string) string {
+	own, owners := namespaceInPaths(text, o.Resource, o.Name)
+	if namespace := cmp.Or(own, c.namespaces[o.Name], c.Object.Namespace); namespace != "" {
+		return namespace
 	}
-	return ""
+	return cmp.Or(namespaceInWords(text), owners)
 }
 
-// namespaceInKey reads etcd's /registry/[group/]plural/NAMESPACE/name.
-func namespaceInKey(key, plural string) string {
-	if parts := strings.Split(key, "/"); len(parts) >= 4 && parts[len(parts)-3] == plural {
-		return parts[len(parts)-2]
-	}
-	return ""
+func isClusterScoped(resource string) bool {
+	plural, group, _ := strings.Cut(resource, ".")
+	return slices.ContainsFunc(clusterScoped, func(p string) bool { return p[0] == resource[0]|lowerCase && Stem(p) == Stem(plural) }) &&
+		(group == "" || strings.HasSuffix(group, ".k8s.io") || strings.HasSuffix(group, ".openshift.io"))
 }
 
-// namespaceBefore finds "NAMESPACE/name", or kube-rs's "Kind.version/name.NAMESPACE}".
-func namespaceBefore(text, plural, name string) string {
-	// Names that only begin with this one, as its children's do, may come first.
-	const tries = 8
-	parts := strings.SplitN(text, "/"+name, tries+1)
-	for i, after := range parts[1:] {
-		if namespace, _, _ := strings.Cut(after, "}"); strings.Contains(parts[i], "object.ref=") && hasShape(namespace, ".") && isName(namespace[1:]) {
-			return strings.Clone(namespace[1:])
-		}
-		lead := strings.TrimRight(parts[i], nameBytes)
-		word := parts[i][len(lead):]
-		if lead == "" || word == "" || strings.Contains(word, ".") || after != "" && isNameByte(after[0]) {
-			continue
-		}
-		// kubectl and its Events write kind/name the same way, but never as a value or within a sentence.
-		isValue := strings.IndexByte(`"'=[(`, lead[len(lead)-1]) >= 0
-		inSentence := strings.HasSuffix(lead, "for ") || strings.HasSuffix(lead, " ") && hasShape(after, ":") && !strings.HasPrefix(plural, strings.TrimSuffix(word, "y"))
-		if isValue || inSentence {
-			return strings.Clone(word)
-		}
+func qualified(resource, group string) string {
+	if group == "" {
+		return resource
 	}
-	return ""
+	return resource + "." + group
 }
 
 const objectKey = `(?:(?P<namespace>[a-z0-9-]*)/)?(?P<name>[\w.:-]*\w)`
@@ -88,6 +76,10 @@ var namings = []struct {
 }{
 	// Helm
 	{"Kind=", regexp.MustCompile(`object\s+` + objectKey + `\s+(?P<group>[\w.-]*)/\w+,\s+Kind=(?P<kind>\w+)`)},
+	// OpenShift's operators
+	{"Kind=", regexp.MustCompile(`(?P<group>[\w.-]*)/\w+,\s+Kind=(?P<kind>\w+)[)"]?\s+"?(?P<namespace>[a-z0-9-]*)/(?P<name>[\w.:-]*\w)`)},
+	// kubectl apply
+	{"Name:", regexp.MustCompile(`(?:(?P<group>[\w.-]*)/)?\w+,\s+Kind=(?P<kind>\w+)"\s+Name:\s+"(?P<name>[^"]+)",\s+Namespace:\s+"(?P<namespace>[a-z0-9-]*)"`)},
 	// Flux
 	{"failed", regexp.MustCompile(`\b(?P<kind>[A-Z]\w+)/` + objectKey + `\s+(?:dry-run|apply)\s+failed`)},
 	// Pulumi, which names the kind in a heading
@@ -98,11 +90,32 @@ var namings = []struct {
 	{"run", regexp.MustCompile(objectKey + `\s+failed\s+to\s+run\s+apply`)},
 	// kapp
 	{"namespace:", regexp.MustCompile(`(?P<kind>\w+)/(?P<name>\S+)\s+\((?:(?P<group>[\w.-]+)/)?v\w+\)\s+namespace:\s+(?P<namespace>[a-z0-9-]+)`)},
+	// A sentence
+	{"/", regexp.MustCompile(`\b(?P<kind>[A-Z][a-z]+(?:[A-Z][a-z]*)*)(?:/|\s+["']?)(?P<namespace>[a-z0-9-]+)/(?P<name>[a-z0-9.-]*[a-z0-9])["']?(?::|\s+failed)[^"]*$`)},
+	{"in namespace", regexp.MustCompile(`\b(?P<kind>[A-Z]\w+)\s+["']?(?P<name>[a-z0-9.-]+)["']?\s+in\s+namespace\s+["']?(?P<namespace>[a-z0-9-]+)`)},
 	// truce run
 	{"409 on", regexp.MustCompile(`409 on \w+ of (?P<kind>[\w.-]+)\S*\s+` + objectKey)},
 }
 
-var requestPath = regexp.MustCompile(`/api(?:s|/v1)/[^\s?"']+`)
+// The library logs these keys after the controller's own. A logger writes the
+// object as "namespace/name", or as a pair of keys.
+var (
+	loggedKind = regexp.MustCompile(`\bkind"?[:=] ?"?([A-Z][\w.-]*)`)
+	loggedKey  = regexp.MustCompile(`\bobject"?[:=] ?"?(?:([a-z0-9-]*)/([\w.:-]*\w)|(\{[^}]*))`)
+)
+
+// loggedObject returns the object of a line in which the library gives a refusal without the server's message.
+func loggedObject(text string) Object {
+	kinds, keys := loggedKind.FindAllStringSubmatch(text, -1), loggedKey.FindAllStringSubmatch(text, -1)
+	if kinds == nil || keys == nil {
+		return Object{}
+	}
+	kind, key := kinds[len(kinds)-1], keys[len(keys)-1]
+	pair := readClues(key[3], record{}).Object
+	return Object{strings.Clone(kind[1]), strings.Clone(key[1] + pair.Namespace), strings.Clone(key[2] + pair.Name)}
+}
+
+var requestPath = regexp.MustCompile(`/api(?:s|/v1)/[^\s?"'\x60]+`)
 
 // namedObject returns the last object that text names, in a request's URL or as a tool does.
 func namedObject(text string) Object {

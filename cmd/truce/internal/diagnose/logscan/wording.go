@@ -13,8 +13,10 @@ type match struct {
 	offset int
 	// fragment is set if the message's beginning or end is missing.
 	fragment bool
-	// key is the object's key in etcd, if the message has it.
-	key string
+	// previous is where the message before this one ends.
+	previous int
+	// namespace is set if the message itself has it.
+	namespace string
 	// object is what the text before a message without a name says it is about.
 	object Object
 }
@@ -30,11 +32,23 @@ var openings = []struct {
 	{"already exists", (*match).readExists},
 	{"apply failed with", (*match).readApply},
 	{"conflict", (*match).readBareOwner},
+	{"unable to create new content in namespace", (*match).readTerminatingNamespace},
+	{"create not allowed while custom resource definition is terminating", (*match).readTerminatingDefinition},
+	{"no new finalizers can be added", (*match).readLateFinalizer},
+	{"metadata.uid: Invalid value", (*match).readChangedUID},
+	{"error patching conditions: The condition", (*match).readCondition},
 	{refusalStart, (*match).readRefusal},
+	{unconfirmedStart, (*match).readRefusal},
 }
 
-// opens has the first letters of openings.
-var opens = [256]bool{'o': true, 'O': true, 't': true, 'T': true, 'a': true, 'A': true, 'c': true, 'n': true}
+// opens has the first letters of openings. A sentence can begin with the first few.
+var opens = func() (table [256]bool) {
+	for _, o := range openings {
+		table[o.phrase[0]] = true
+	}
+	table['O'], table['T'], table['A'] = true, true, true
+	return table
+}()
 
 // maxLead is how far before a message its object can be named.
 const maxLead = 2048
@@ -54,7 +68,7 @@ func findMessages(text string) []match {
 			if c.at = at; text[at]|lowerCase != o.phrase[0] || !c.accept(o.phrase) {
 				continue
 			}
-			if m = (match{offset: at}); !o.read(&m, &c) {
+			if m = (match{offset: at, previous: end}); !o.read(&m, &c) {
 				continue
 			}
 			if last := len(matches) - 1; m.Refusal != "" && last >= 0 && matches[last].Refusal == "" && at-end < maxGap {
@@ -120,7 +134,11 @@ func (m *match) readOperation(c *cursor) bool {
 		return false
 	}
 	if c.accept("StorageError: invalid object") && c.seek("Key:", maxName) {
-		m.key = c.word(",")
+		// The key is /registry/[GROUP/]PLURAL[/NAMESPACE]/NAME.
+		rest, _ := cutLast(c.word(","))
+		if _, word := cutLast(rest); isNamespace(word) && Stem(word) != Stem(m.Resource) {
+			m.namespace = word
+		}
 		c.seek("AdditionalErrorMsg:", maxName)
 	}
 	for _, r := range reasons {
@@ -172,6 +190,13 @@ func (m *match) readUnexplained(c *cursor) bool {
 	return true
 }
 
+// readCondition reads the conflict that the patch helpers of Cluster API and Flux find by themselves.
+func (m *match) readCondition(c *cursor) bool {
+	m.Type, m.Variant = Other, Condition
+	_, _, ok := c.quoted()
+	return ok && c.accept("was") && c.seek("by a different process", maxGap)
+}
+
 var refusalRule = regexp.MustCompile(`^\s*\([a-z][a-z0-9\r-]*\)\s*:`)
 
 func (m *match) readRefusal(c *cursor) bool {
@@ -182,9 +207,9 @@ func (m *match) readRefusal(c *cursor) bool {
 
 var (
 	// status409 is an HTTP status as an error states it, and kubernetesClient shows who got it.
-	status409        = regexp.MustCompile(`(?s)(?:Exception|Error)\b.*(?:\b409\W+(?:message\W+)?Conflict|(?:[cC]ode|Message)\W+(?:409|Conflict)\b)|(?:Exception|Error|from server)\W+(?:409|Conflict)\b`)
+	status409        = regexp.MustCompile(`(?s)(?:Exception|Error|Client error|failed)\b.*(?:\b409\W+(?:message\W+)?Conflict|(?:[cC]ode|Message|with reason)\W+(?:409|Conflict)\b)|(?:Exception|Error|from server)\W+(?:409|Conflict)\b`)
 	kubernetesClient = regexp.MustCompile(`\bkubernetes(?:_asyncio)?[./](?:client|dynamic)[./-]|\bk8s\.(?:Autorest|Kubernetes)|\bkopf\._|` +
-		`/api/v1/namespaces/|/apis/[a-z0-9.-]+/v\d|Error from server|HTTP-Code: 409`)
+		`/api/v1/namespaces/|/apis/[a-z0-9.-]+/v\d|Error from server|HTTP-Code: 409|\bPod creation\b`)
 	pythonError = regexp.MustCompile(`\(409\)\s+Reason: Conflict`)
 )
 
@@ -213,12 +238,17 @@ func distinct(matches []match) []match {
 		if !m.fragment {
 			whole[identity{kind: m.Type}] = true
 			whole[identity{resource: m.Resource, name: m.Name}] = true
+			whole[identity{kind: m.Type, detail: string(m.Variant)}] = true
 		}
 	}
 	var out []match
 	seen := map[identity]int{}
 	for _, m := range matches {
-		if m.fragment && (m.Type != Other && whole[identity{kind: m.Type}] || m.Type == Other && whole[identity{resource: m.Resource, name: m.Name}]) {
+		partOf := identity{kind: m.Type, detail: string(m.Variant)}
+		if m.Type == Other && m.Variant == "" {
+			partOf = identity{resource: m.Resource, name: m.Name}
+		}
+		if m.fragment && whole[partOf] {
 			continue
 		}
 		anyObject, fields := identity{kind: m.Type, resource: m.Resource, name: m.Name}, m.Fields()

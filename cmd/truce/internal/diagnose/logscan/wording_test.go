@@ -51,6 +51,13 @@ var wordings = []struct {
 		Message{Type: FieldOwnership, Owners: []Owner{
 			{"m", "", []string{`.spec.ports[port=443,protocol="TCP"].name`, `.metadata.finalizers[="a.b/c"]`}},
 			{"m", "", []string{".spec.args[3]", ".metadata.labels.app.kubernetes.io/name"}}}}},
+	{`widgets.shop.example.com "pear" is forbidden: unable to create new content in namespace orchard because it is being terminated`, pear(Other, NamespaceDeleting)},
+	{`secrets is forbidden: unable to create new content in namespace orchard because it is being terminated`, Message{Type: Other, Variant: NamespaceDeleting, Resource: "secrets"}},
+	{`widgets.shop.example.com "pear" is forbidden: create not allowed while custom resource definition is terminating`, pear(Other, DefinitionDeleting)},
+	{`Widget.shop.example.com "pear" is invalid: [spec.size: Required value, metadata.finalizers: Forbidden: no new finalizers can be added if the object is being deleted, found new finalizers []string{"a"}]`,
+		Message{Type: Other, Variant: LateFinalizer, Resource: "Widget.shop.example.com", Name: "pear"}},
+	{`The Pod "p" is invalid: metadata.uid: Invalid value: "` + uidA + `": field is immutable`, Message{Type: Other, Variant: Recreated, Resource: "Pod", Name: "p"}},
+	{`error patching conditions: The condition "Ready" was modified by a different process and this caused a merge/ChangeCondition conflict`, Message{Type: Other, Variant: Condition}},
 	{"the server reported a conflict (put widgets.shop.example.com pear)", pear(Other, "")},
 	{`Operation cannot be fulfilled on namespaces "orchard": The system is ensuring all content is removed from this namespace.`,
 		Message{Type: Other, Variant: Deleting, Resource: "namespaces", Name: "orchard"}},
@@ -146,6 +153,9 @@ func TestLookAlikesAreNotConflicts(t *testing.T) {
 		// A trace of requests would count each conflict a second time.
 		`I0304 10:15:01.120034 1 trace.go:5] PUT https://api.example.com/api/v1/namespaces/a/pods/b 409 Conflict in 5 milliseconds`,
 		`Apply failed with exit status 1`,
+		`pods "p" is forbidden: User "u" cannot create resource "pods" in namespace "a"`,
+		`Job.batch "j" is invalid: spec.template: Invalid value: "x": field is immutable`,
+		`fmt.Errorf("unable to create new content in namespace %s because it is being terminated", ns)`,
 		`order 7 cannot be fulfilled on time`,
 		`fmt.Sprintf("Operation cannot be fulfilled on %s %q: %v", r, n, err)`,
 		`Operation cannot be fulfilled on <resource> "<name>": reason`,
@@ -177,6 +187,7 @@ func TestRepeatedRecordsAreEachCounted(t *testing.T) {
 		"Docker without line feeds": toJSON(object{"log": "E0304 10:15:01.120034 1 a.go:1] " + onPear + modified, "stream": "stderr"}, ""),
 		"no-break spaces":           strings.ReplaceAll("E0304 10:15:01.120034 1 a.go:1] "+onPear+modified, " ", "\u00a0"),
 		"a status without a body":   "io.kubernetes.client.openapi.ApiException: Conflict\n\tat a.b.C.d(C.java:1)",
+		"a Status with causes":      `{"kind":"Status","message":"Pod \"p\" is invalid: no new finalizers can be added","details":{"causes":[{"message":"no new finalizers can be added"}]}}`,
 		"in a box":                  "│ shop-7d9f-x2 E0304 10:15:01.120034 1 a.go:1] " + onPear + modified + "   │",
 		"go test":                   "    widget_test.go:12: " + onPear + modified,
 		"Event row":                 "  Warning  Failed  4s  widget  " + onPear + modified,
@@ -227,15 +238,16 @@ func TestAClientsStatusWithoutABody(t *testing.T) {
 	const url = "https://api.example.com/apis/apps/v1/namespaces/orchard/deployments/pear"
 	pear := Object{"deployments.apps", "orchard", "pear"}
 	for text, want := range map[string]Object{
-		"io.kubernetes.client.openapi.ApiException: Conflict":                                             {},
-		"io.kubernetes.client.openapi.ApiException: Message: \nHTTP response code: 409":                   {},
-		"kubernetes.client.exceptions.ApiException: (409)":                                                {},
-		"(409)\nReason: Conflict":                                                                         {},
-		"k8s.Autorest.HttpOperationException: Operation returned an invalid status code 'Conflict'":       {},
-		"HttpError: failed\n  at f (/app/@kubernetes/client-node/api.js:1) {\n  statusCode: 409":          {},
-		"Error from server (Conflict)":                                                                    {},
-		"io.fabric8.kubernetes.client.KubernetesClientException: PUT at: " + url + ". Message: Conflict.": pear,
-		"ClientResponseError: 409, message='Conflict', url='" + url + "'":                                 pear,
+		"io.kubernetes.client.openapi.ApiException: Conflict":                                                                                          {},
+		"io.kubernetes.client.openapi.ApiException: Message: \nHTTP response code: 409":                                                                {},
+		"kubernetes.client.exceptions.ApiException: (409)":                                                                                             {},
+		"(409)\nReason: Conflict":                                                                                                                      {},
+		"k8s.Autorest.HttpOperationException: Operation returned an invalid status code 'Conflict'":                                                    {},
+		"HttpError: failed\n  at f (/app/@kubernetes/client-node/api.js:1) {\n  statusCode: 409":                                                       {},
+		"Error from server (Conflict)":                                                                                                                 {},
+		"io.fabric8.kubernetes.client.KubernetesClientException: PUT at: " + url + ". Message: Conflict.":                                              pear,
+		"Client error: `PUT " + url + "` resulted in a `409 Conflict` response:\n{\"message\":\"Operation cannot be fulfilled on deplo (truncated...)": pear,
+		"ClientResponseError: 409, message='Conflict', url='" + url + "'":                                                                              pear,
 	} {
 		if got := scanAll(t, []byte(text)); len(got) != 1 || got[0].Type != Other || got[0].Object != want {
 			t.Errorf("%s: got %+v, want one about %+v", text, got, want)
