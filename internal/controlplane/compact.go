@@ -45,12 +45,12 @@ func (cp *ControlPlane) callEtcd(ctx context.Context, method string, request etc
 	if err != nil {
 		return 0, err
 	}
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, cp.env.ControlPlane.Etcd.URL.JoinPath("v3/kv", method).String(), bytes.NewReader(body))
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, cp.etcd.url.JoinPath("v3/kv", method).String(), bytes.NewReader(body))
 	if err != nil {
 		return 0, err
 	}
 	req.Close = true
-	resp, err := http.DefaultClient.Do(req)
+	resp, err := cp.etcd.client.Do(req)
 	if err != nil {
 		return 0, fmt.Errorf("etcd %s: %w", method, err)
 	}

@@ -47,6 +47,7 @@ type ControlPlane struct {
 	// output is what the servers last printed, by program.
 	output map[program]*tail
 	admin  *rest.Config
+	etcd   etcdAccess
 
 	mu            sync.Mutex
 	env           *envtest.Environment
@@ -110,6 +111,9 @@ func (cp *ControlPlane) start(ctx context.Context, assets string, flags map[stri
 		return err
 	}
 	if server.Path, err = cp.lifeline.tie(apiServer.in(assets)); err != nil {
+		return err
+	}
+	if cp.etcd, err = secureEtcd(cp.dir, store, server); err != nil {
 		return err
 	}
 	store.Configure().Set("log-level", "fatal") // Below that, even an orderly stop logs errors.

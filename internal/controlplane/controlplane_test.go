@@ -1,6 +1,8 @@
 package controlplane
 
 import (
+	"net/http"
+	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
@@ -51,6 +53,20 @@ func TestControlPlane(t *testing.T) {
 		if log, _ := os.ReadFile(audit); !strings.Contains(string(log), `"username":"alice"`) {
 			t.Errorf("audit log: %s", log)
 		}
+	})
+
+	t.Run("etcd gives nothing to a client with no certificate", func(t *testing.T) {
+		config := cp.etcd.client.Transport.(*http.Transport).TLSClientConfig.Clone()
+		config.Certificates = nil
+		anonymous := &http.Client{Transport: &http.Transport{TLSClientConfig: config}}
+		for _, address := range []*url.URL{cp.etcd.url, cp.env.ControlPlane.Etcd.URL} {
+			stranger := &ControlPlane{etcd: etcdAccess{address, anonymous}}
+			if _, err := stranger.callEtcd(t.Context(), "range", etcdRequest{Key: []byte(compactionKey)}); err == nil {
+				t.Errorf("%s answered", address)
+			}
+		}
+		_, err := cp.callEtcd(t.Context(), "range", etcdRequest{Key: []byte(compactionKey)})
+		must(t, err)
 	})
 
 	t.Run("a dependent goes with its owner", func(t *testing.T) {
