@@ -134,8 +134,8 @@ func (p *historyPrinter) change(c merge.Change) {
 }
 
 func show(value any) []rune {
-	if hidden, ok := value.(safe.Hidden); ok {
-		return []rune(fmt.Sprint(hidden))
+	if hidden, ok := value.(safe.Hidden); ok && hidden.String() == safe.Placeholder {
+		return []rune(safe.Placeholder)
 	}
 	data, _ := safe.JSON(value, "", "") // it was decoded from JSON
 	return []rune(string(data))

@@ -54,6 +54,9 @@ that of --kubeconfig, KUBECONFIG or ~/.kube/config, or else the one it runs in.`
 			if err := options.Complete(cmd.Flags(), os.Getenv); err != nil {
 				return err
 			}
+			if err := operator.KeepBodiesOutOfLog(cmd.Flags()); err != nil {
+				return err
+			}
 			asJSON, err := wantsJSON(output)
 			if err != nil {
 				return err

@@ -209,6 +209,17 @@ func TestASecretsChangesAreFoundButNotItsValues(t *testing.T) {
 	}
 }
 
+func TestASecretThatAnyVersionHoldsAsTextIsHiddenInAll(t *testing.T) {
+	f := newFixture(t)
+	holder := f.configMap()
+	f.Create(holder)
+	f.patch(holder, "installer", `{"data":{"manifest":"kind: Secret\nstringData:\n  a: hunter1\n","notes":"Use hunter1"}}`)
+	f.patch(holder, "cleaner", `{"data":{"manifest":null}}`)
+	f.expect(f.source("configmaps"), 2, Limit,
+		"changed installer Update data.manifest=kind: Secret stringData: (hidden) data.notes=Use (hidden)",
+		"changed data.manifest=<nil>")
+}
+
 func TestAMissingPermissionIsNamed(t *testing.T) {
 	f := newFixture(t)
 	f.Env = f.AsRole(rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"configmaps"}, Verbs: []string{"list"}})

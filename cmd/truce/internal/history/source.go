@@ -18,7 +18,7 @@ import (
 )
 
 // Source reads one object, whether or not it exists now. Every version that it
-// returns has been through [safe.Redact].
+// returns has been redacted: see [safe.Secrets.Redact].
 type Source struct {
 	Client   dynamic.Interface
 	Resource schema.GroupVersionResource
@@ -65,7 +65,8 @@ func (s Source) Get(ctx context.Context) (*unstructured.Unstructured, error) {
 	if err != nil {
 		return nil, s.describe("get", err)
 	}
-	return s.redact(obj), nil
+	s.redact(&safe.Secrets{}, obj)
+	return obj, nil
 }
 
 // now returns the object, or nil if there is none, and the server's present version.
@@ -76,7 +77,7 @@ func (s Source) now(ctx context.Context) (*unstructured.Unstructured, string, er
 	}
 	// An aggregated server may ignore the selector.
 	if i := slices.IndexFunc(list.Items, func(item unstructured.Unstructured) bool { return item.GetName() == s.Name }); i >= 0 {
-		return s.redact(&list.Items[i]), list.GetResourceVersion(), nil
+		return &list.Items[i], list.GetResourceVersion(), nil
 	}
 	return nil, list.GetResourceVersion(), nil
 }
@@ -89,9 +90,19 @@ func (s Source) options(version string) metav1.ListOptions {
 	return metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", s.Name).String(), ResourceVersion: version}
 }
 
-func (s Source) redact(obj *unstructured.Unstructured) *unstructured.Unstructured {
-	safe.Redact(obj.Object, s.Resource.GroupResource() == schema.GroupResource{Resource: "secrets"})
-	return obj
+// redact hides in each of versions, of which any may be nil, what any of them shows to be secret.
+// A value that has left a Secret may still stand elsewhere in the object.
+func (s Source) redact(known *safe.Secrets, versions ...*unstructured.Unstructured) {
+	isSecret := s.Resource.GroupResource() == schema.GroupResource{Resource: "secrets"}
+	versions = slices.DeleteFunc(slices.Clone(versions), func(v *unstructured.Unstructured) bool { return v == nil })
+	for _, v := range versions {
+		if known.Learn(v.Object); isSecret {
+			known.LearnSecret(v.Object)
+		}
+	}
+	for _, v := range versions {
+		known.Redact(v.Object, isSecret)
+	}
 }
 
 // describe says what failed, and names the permission if that was missing.

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/truce-k8s/truce/internal/live"
+	"github.com/truce-k8s/truce/internal/safe"
 )
 
 // End is why a history reaches no further back.
@@ -37,6 +38,8 @@ type Log struct {
 
 	// version is where a watch goes on.
 	version string
+	// secrets are those of every version so far.
+	secrets *safe.Secrets
 }
 
 var errUnsupported = errors.New("the server does not list by exact version")
@@ -48,7 +51,9 @@ func (s Source) Walk(ctx context.Context, limit int) (Log, error) {
 	if err != nil {
 		return Log{}, err
 	}
-	log := Log{Current: current, version: version}
+	log := Log{Current: current, version: version, secrets: &safe.Secrets{}}
+	// The write that produced writes[i] led from versions[i+1] to versions[i].
+	versions, writes := []*unstructured.Unstructured{current}, []string{}
 	// oldest is the version before the steps so far. While it is nil, absentAt is
 	// a version at which there was no object.
 	oldest := current
@@ -66,10 +71,10 @@ func (s Source) Walk(ctx context.Context, limit int) (Log, error) {
 		case err != nil:
 		case before == nil && oldest == nil:
 			log.End = Beginning
-		case len(log.Steps) >= limit:
+		case len(writes) >= limit:
 			log.End = Limit
 		default:
-			log.Steps = append(log.Steps, newStep(before, oldest, strconv.FormatUint(at, 10)))
+			versions, writes = append(versions, before), append(writes, strconv.FormatUint(at, 10))
 			oldest = before
 		}
 	}
@@ -81,7 +86,10 @@ func (s Source) Walk(ctx context.Context, limit int) (Log, error) {
 	case err != nil:
 		return Log{}, err
 	}
-	slices.Reverse(log.Steps)
+	s.redact(log.secrets, versions...)
+	for i, write := range slices.Backward(writes) {
+		log.Steps = append(log.Steps, newStep(versions[i+1], versions[i], write))
+	}
 	return log, nil
 }
 
@@ -107,7 +115,7 @@ func (s Source) exactly(ctx context.Context, version uint64) (*unstructured.Unst
 	if got, err := parseVersion(obj.GetResourceVersion()); err != nil || got > version {
 		return nil, errUnsupported
 	}
-	return s.redact(obj), nil
+	return obj, nil
 }
 
 // lastBefore looks for an object that was deleted at or before absentAt, and

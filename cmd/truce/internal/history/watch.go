@@ -8,6 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/truce-k8s/truce/internal/safe"
 )
 
 const (
@@ -20,7 +22,7 @@ const (
 // or the server fails. It outlasts broken connections. A step whose time is not
 // recorded gets the time at which it arrived.
 func (s Source) Watch(ctx context.Context, from Log, each func(Step) error) error {
-	w := watcher{Source: s, last: from.Current, version: from.version, each: each}
+	w := watcher{Source: s, last: from.Current, version: from.version, secrets: from.secrets, each: each}
 	for failures := 0; ; {
 		err := w.follow(ctx)
 		if isCompacted(err) {
@@ -49,6 +51,7 @@ type watcher struct {
 	Source
 	last    *unstructured.Unstructured
 	version string
+	secrets *safe.Secrets
 	each    func(Step) error
 	stopped bool // each has failed
 }
@@ -67,12 +70,13 @@ func (w *watcher) follow(ctx context.Context) error {
 			return apierrors.FromObject(event.Object)
 		}
 		w.version = obj.GetResourceVersion()
+		w.redact(w.secrets, w.last, obj)
 		switch event.Type {
 		case watch.Bookmark:
 		case watch.Deleted:
-			err = w.advance(newStep(w.redact(obj), nil, w.version), nil)
+			err = w.advance(newStep(obj, nil, w.version), nil)
 		default:
-			err = w.advance(newStep(w.last, w.redact(obj), w.version), obj)
+			err = w.advance(newStep(w.last, obj, w.version), obj)
 		}
 		if err != nil {
 			return err
@@ -94,6 +98,7 @@ func (w *watcher) catchUp(ctx context.Context) error {
 	if obj != nil {
 		version = obj.GetResourceVersion()
 	}
+	w.redact(w.secrets, w.last, obj)
 	step := newStep(w.last, obj, version)
 	if obj != nil {
 		step = Step{Event: Gap, Version: version, Changes: step.Changes, Before: step.Before, After: step.After}

@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 
 	"github.com/truce-k8s/truce/cmd/truce/internal/proxy"
+	"github.com/truce-k8s/truce/internal/safe"
 	"github.com/truce-k8s/truce/internal/wire"
 )
 
@@ -23,7 +24,7 @@ type access struct {
 	*handler
 	cr      *unstructured.Unstructured
 	grant   *proxy.Grant
-	secrets *secrets
+	secrets *safe.Secrets
 	// behind has the objects of which the server has shown this run more than
 	// the cache did, as keys of type proxy.Key.
 	behind sync.Map
@@ -37,13 +38,10 @@ type subject struct {
 	cached, watched bool
 }
 
-func (h *handler) newAccess(cr *unstructured.Unstructured) *access {
-	a := &access{handler: h, cr: cr, secrets: &secrets{}}
-	a.grant = h.proxy.Grant(a.secrets.note, h.nameStatusWriter, a.route, proxy.MergeStatusPatch)
-	a.secrets.add(a.grant.Config().BearerToken)
-	if h.c.Kind.Group == "" && h.c.Kind.Kind == "Secret" {
-		a.secrets.addFrom(cr.Object)
-	}
+func (h *handler) newAccess(cr *unstructured.Unstructured, p play) *access {
+	a := &access{handler: h, cr: cr, secrets: givenSecrets(cr, p)}
+	a.grant = h.proxy.Grant(a.learnSecrets, h.nameStatusWriter, a.route, proxy.MergeStatusPatch)
+	a.secrets.Add(a.grant.Config().BearerToken)
 	return a
 }
 

@@ -291,17 +291,18 @@ func TestAKindThatMayNotBeWatchedIsReadFromTheServer(t *testing.T) {
 
 func TestSecretsStayOutOfStatusEventsAndLogs(t *testing.T) {
 	r := newRig(t)
-	r.startPuppets("")
-	secret := &corev1.Secret{StringData: map[string]string{"key": "read-from-the-cluster", "pem": "the first line of a key\nthe second line of a key\n"}}
+	r.startPuppets("vars: {db: {password: from-the-watch}}")
+	secret := &corev1.Secret{StringData: map[string]string{"key": "read-from-the-cluster", "pin": "7&<\\", "pem": "the first line of a key\nthe second line of a key\n"}}
 	secret.Name = "theirs"
 	r.Create(secret)
 	r.add("a", nil)
 	p := r.next("a")
 	p.send(http.MethodGet, "/api/v1/~/secrets", "")
 	p.send(http.MethodPost, "/api/v1/~/secrets", `{"metadata":{"name":"NOT VALID"},"stringData":{"key":"made-by-the-role"}}`)
+	p.send(http.MethodPost, mapsPath, `{"metadata":{"name":"NOT VALID"},"data":{"a":"{kind: Secret, stringData: {a: in-a-text}}"}}`)
 	token := regexp.MustCompile(`token: (\S+)`).FindStringSubmatch(p.read("kubeconfig"))[1]
-	p.finish(fails("Log in", "read-from-the-cluster, bWFkZS1ieS10aGUtcm9sZQ== and "+token+" fail at [the second line of a key]"))
-	const want = "TASK [Log in]: (hidden), (hidden) and (hidden) fail at [(hidden)]"
+	p.finish(fails("Log in", "read-from-the-cluster, bWFkZS1ieS10aGUtcm9sZQ== and "+token+" fail at [the second line of a key] "+`7\\u0026\\u003c\\\\ from-the-watch in-a-text`))
+	const want = "TASK [Log in]: (hidden), (hidden) and (hidden) fail at [(hidden)] (hidden) (hidden) (hidden)"
 	same(t, "Event", r.warning("a"), want)
 	same(t, "status", r.status("a").Condition(failureType)["message"], any(want))
 	same(t, "log", r.logged("read-from")+r.logged(token), "")

@@ -7,6 +7,8 @@ import (
 	"io"
 	"slices"
 	"time"
+
+	"github.com/truce-k8s/truce/internal/safe"
 )
 
 const (
@@ -30,8 +32,8 @@ type event struct {
 }
 
 // describe names the task, and hides the secrets that are known by now.
-func (e event) describe(known *secrets) string {
-	return "TASK [" + known.hideRendered(e.Task, e.Template) + "]: " + known.hide(e.Message)
+func (e event) describe(known *safe.Secrets) string {
+	return "TASK [" + known.HideRendered(e.Task, e.Template) + "]: " + known.Hide(e.Message)
 }
 
 // counts are one host's line of the play's recap.
@@ -93,7 +95,7 @@ func (t *tally) add(e event) {
 
 // failed describes the failures that were neither ignored nor rescued. A host
 // stops at such a one, so they are its last.
-func (t *tally) failed(known *secrets) []string {
+func (t *tally) failed(known *safe.Secrets) []string {
 	type sort struct{ host, event string }
 	left, total := map[sort]int64{}, int64(0)
 	for host, c := range t.hosts {

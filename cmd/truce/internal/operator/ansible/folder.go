@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"k8s.io/client-go/rest"
@@ -17,6 +18,38 @@ const (
 	privateDir  = 0o700
 	privateFile = 0o600
 )
+
+const privatePrefix = "truce-ansible-runs-"
+
+// makePrivateFolder returns a new folder in root, and its lock. It first removes those
+// whose operator was killed, as they hold the variables and the output of its runs.
+func makePrivateFolder(root string) (dir string, lock *os.File, err error) {
+	entries, _ := os.ReadDir(root) // A root that cannot be listed may still take a new folder.
+	for _, entry := range entries {
+		if entry.IsDir() && strings.HasPrefix(entry.Name(), privatePrefix) {
+			removeIfAbandoned(filepath.Join(root, entry.Name()))
+		}
+	}
+	if dir, err = os.MkdirTemp(root, privatePrefix); err != nil {
+		return "", nil, err
+	}
+	if lock, err = os.Open(dir); err != nil {
+		return dir, nil, err
+	}
+	return dir, lock, lockFolder(lock)
+}
+
+func removeIfAbandoned(dir string) {
+	folder, err := os.Open(dir)
+	if err != nil {
+		return // It is another user's.
+	}
+	defer folder.Close() //nolint:errcheck // Nothing was written to it.
+	// An empty one may be so new that its operator has yet to lock it.
+	if names, _ := folder.Readdirnames(1); len(names) > 0 && isAbandoned(folder) {
+		os.RemoveAll(dir)
+	}
+}
 
 // An input is the folder of a run's token, variables and temporary files. It
 // lasts as long as the run, and is never under --runner-dir, which may be shared.

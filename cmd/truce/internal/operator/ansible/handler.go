@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/truce-k8s/truce/cmd/truce/internal/operator"
 	"github.com/truce-k8s/truce/internal/safe"
@@ -33,8 +34,9 @@ type handler struct {
 	*watch
 	*services
 	c *operator.Controller
-	// sweep removes, before the first run, what an earlier process left.
-	sweep sync.Once
+	// sweep removes the output that an earlier process left in --runner-dir. It
+	// waits for the Lease, as replicas may share that folder, and runs before the first run.
+	sweep func()
 
 	// begun has the last run of each resource, as a revision.
 	begun sync.Map
@@ -64,7 +66,11 @@ func (h *handler) Setup(ctx context.Context, c *operator.Controller) (operator.P
 	if h.finalizer != "" {
 		policy.Finalizers = []string{h.finalizer}
 	}
-	return policy, h.start(ctx, c)
+	h.sweep = sync.OnceFunc(func() { os.RemoveAll(string(h.folderOf(types.NamespacedName{}))) })
+	return policy, errors.Join(h.start(ctx, c), c.Manager.Add(manager.RunnableFunc(func(context.Context) error {
+		h.sweep()
+		return nil
+	})))
 }
 
 func (h *handler) triggers(before, after *unstructured.Unstructured) bool {
@@ -123,7 +129,7 @@ func (h *handler) reconcile(ctx context.Context, cr *unstructured.Unstructured, 
 	if h.open.Err() != nil || ctx.Err() != nil {
 		return operator.Result{}, context.Canceled
 	}
-	h.sweep.Do(func() { os.RemoveAll(string(h.folderOf(types.NamespacedName{}))) })
+	h.sweep()
 	key := client.ObjectKeyFromObject(cr)
 	if last, ok := h.begun.Swap(key, revisionOf(cr)); ok && last.(revision).uid != cr.GetUID() {
 		os.RemoveAll(string(h.folderOf(key)))

@@ -13,3 +13,7 @@ import (
 func isolate(*exec.Cmd) {}
 
 func signalGroup(leader *os.Process, _ syscall.Signal) error { return leader.Kill() }
+
+func lockFolder(*os.File) error { return nil }
+
+func isAbandoned(*os.File) bool { return false }

@@ -53,7 +53,7 @@ func (h *handler) run(ctx context.Context, cr *unstructured.Unstructured, p play
 	}
 	defer os.RemoveAll(temp)
 	in := input(temp)
-	access := h.newAccess(cr)
+	access := h.newAccess(cr, p)
 	defer access.grant.Revoke()
 	if err := in.writeKubeconfig(access.grant.Config(), cr.GetNamespace()); err != nil {
 		return outcome{}, err
@@ -73,10 +73,10 @@ func (h *handler) run(ctx context.Context, cr *unstructured.Unstructured, p play
 	}
 	access.grant.Revoke()
 
-	complaint := access.secrets.hide(stderr.String())
+	complaint := access.secrets.Hide(stderr.String())
 	out := h.judge(t, cmd.ProcessState, context.Cause(life), complaint, access.secrets)
 	out.failure += h.unsafeHint(out.failure, vars)
-	output := access.secrets.hide(stdout.String()) + complaint
+	output := access.secrets.Hide(stdout.String()) + complaint
 	if err := dir.record(id, output, cmd.ProcessState.ExitCode(), setting(logger, cr, "max-runner-artifacts", h.maxArtifacts)); err != nil {
 		logger.Error(err, "Could not keep the run's output")
 	}
@@ -118,7 +118,7 @@ func (h *handler) lifetime(ctx context.Context) (context.Context, func()) {
 }
 
 // judge calls a run a success only if both its recap and its exit code do.
-func (h *handler) judge(t *tally, state *os.ProcessState, stopped error, complaint string, known *secrets) outcome {
+func (h *handler) judge(t *tally, state *os.ProcessState, stopped error, complaint string, known *safe.Secrets) outcome {
 	out := outcome{requeue: t.requeue, completed: time.Now()}
 	if t.ended {
 		out.counts, out.failure = new(t.hosts["localhost"]), strings.Join(t.failed(known), "\n")
@@ -144,19 +144,19 @@ func (h *handler) judge(t *tally, state *os.ProcessState, stopped error, complai
 	return out
 }
 
-func (h *handler) logEvent(logger logr.Logger, e event, known *secrets) {
+func (h *handler) logEvent(logger logr.Logger, e event, known *safe.Secrets) {
 	level := h.options.logLevel()
 	brief := e.Event == "task" || e.Event == "debug" || e.Event == "failed" || e.Event == "unreachable" || e.Event == "ignored"
 	if e.Task == "" || level == logNothing || level == logTasks && !brief {
 		return
 	}
-	fields := []any{"event", e.Event, "task", safe.Text(known.hideRendered(e.Task, e.Template))}
+	fields := []any{"event", e.Event, "task", safe.Text(known.HideRendered(e.Task, e.Template))}
 	if e.File != "" {
 		fields = append(fields, "file", safe.Text(e.File))
 	}
 	for _, field := range [][2]string{{"message", e.Message}, {"stderr", e.Stderr}, {"stdout", e.Stdout}} {
 		if field[1] != "" {
-			fields = append(fields, field[0], safe.Text(known.hide(field[1])))
+			fields = append(fields, field[0], safe.Text(known.Hide(field[1])))
 		}
 	}
 	logger.Info("Ansible", fields...)

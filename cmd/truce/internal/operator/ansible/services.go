@@ -46,6 +46,8 @@ type services struct {
 	// private is removed at exit. It holds each run's input, the next two,
 	// and runner unless a flag moves that.
 	private, callbacks, temp, runner string
+	// privateLock tells other operators that private is in use.
+	privateLock *os.File
 
 	// open ends with close, and takes all runs with it.
 	open context.Context
@@ -92,7 +94,7 @@ func (s *services) start(ctx context.Context, c *operator.Controller) error {
 }
 
 func (s *services) makeFolders() (err error) {
-	if s.private, err = os.MkdirTemp(s.options.tempRoot, "truce-ansible-"); err != nil {
+	if s.private, s.privateLock, err = makePrivateFolder(cmp.Or(s.options.tempRoot, os.TempDir())); err != nil {
 		return fmt.Errorf("making a folder for runs: %w", err)
 	}
 	s.callbacks, s.temp = filepath.Join(s.private, "callbacks"), filepath.Join(s.private, "tmp")
@@ -144,6 +146,7 @@ func (s *services) close() {
 		s.metrics.close()
 	}
 	os.RemoveAll(s.private)
+	_ = s.privateLock.Close() // Nothing was written to it.
 }
 
 // upstream returns a config whose writes reach the manager's cache. That way

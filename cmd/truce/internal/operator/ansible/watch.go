@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/truce-k8s/truce/cmd/truce/internal/operator"
+	"github.com/truce-k8s/truce/internal/safe"
 )
 
 // Runtime returns the runtime of role and playbook watches, for one [operator.Run].
@@ -71,6 +72,8 @@ type play struct {
 	target
 	// vars are YAML documents, of which later ones win.
 	vars [][]byte
+	// credentials are the values in vars that no report may show.
+	credentials []string
 }
 
 func readWatch(e *operator.Entry, o Options) (*watch, error) {
@@ -153,9 +156,11 @@ func (k playKeys) over(base play, e *operator.Entry, o Options) (play, error) {
 		return base, err
 	}
 	// Decoding refuses aliases that loop or multiply, before they are expanded.
-	if k.Vars.Decode(new(map[string]any)) != nil {
+	var vars map[string]any
+	if k.Vars.Decode(&vars) != nil {
 		return base, errors.New("vars: expected a map of variables")
 	}
+	base.credentials = slices.Concat(base.credentials, safe.Credentials(vars))
 	document, err := yaml.Marshal(withoutAliases(&k.Vars))
 	base.vars = append(slices.Clip(base.vars), document)
 	return base, err

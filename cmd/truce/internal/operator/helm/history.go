@@ -1,6 +1,7 @@
 package helm
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -112,7 +113,7 @@ func (h *history) parse(r *revision) (err error) {
 	}
 	for _, o := range everythingOf(r) {
 		h.secrets.allow(o.name, o.namespace)
-		if o.kind == secretKind {
+		if bytes.Contains(o.json, []byte(secretKind.Kind)) {
 			h.secrets.learn(o.content().Object)
 		}
 	}

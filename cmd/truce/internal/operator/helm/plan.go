@@ -225,12 +225,14 @@ func publicDiff(before, after *unstructured.Unstructured, s *secrets) string {
 		if obj != nil && obj.Object != nil {
 			obj.SetManagedFields(nil)
 			s.learn(obj.Object)
-			safe.Redact(obj.Object, false)
 			forms[i] = obj.Object
 		}
 	}
+	for _, form := range forms {
+		s.all.Redact(form, false)
+	}
 	var texts [2][]byte
-	for i, shown := range []any{hideLeaves(forms[0], forms[0], s), hideLeaves(forms[1], forms[0], s)} {
+	for i, shown := range []any{forms[0], markChanges(forms[1], forms[0])} {
 		if forms[i] != nil {
 			texts[i], _ = yaml.Marshal(shown) // It came from JSON.
 		}
@@ -239,14 +241,14 @@ func publicDiff(before, after *unstructured.Unstructured, s *secrets) string {
 	return hunks
 }
 
-// hideLeaves returns a copy of a redacted value that shows no secret, but does show where one differs from earlier.
-func hideLeaves(value, earlier any, s *secrets) any {
+// markChanges returns a copy of a redacted value that says where it differs from earlier only in what is hidden.
+func markChanges(value, earlier any) any {
 	switch value := value.(type) {
 	case map[string]any:
 		earlier, _ := earlier.(map[string]any)
 		shown := make(map[string]any, len(value))
 		for key, child := range value {
-			shown[key] = hideLeaves(child, earlier[key], s)
+			shown[key] = markChanges(child, earlier[key])
 		}
 		return shown
 	case []any:
@@ -254,19 +256,13 @@ func hideLeaves(value, earlier any, s *secrets) any {
 		earlier = append(slices.Clip(earlier), make([]any, len(value))...)
 		shown := make([]any, len(value))
 		for i, child := range value {
-			shown[i] = hideLeaves(child, earlier[i], s)
+			shown[i] = markChanges(child, earlier[i])
 		}
 		return shown
 	case safe.Hidden:
-		if earlier != nil && earlier != value {
-			return safe.Placeholder + " (changed)"
+		if earlier, ok := earlier.(safe.Hidden); ok && earlier != value && earlier.String() == value.String() {
+			return value.String() + " (changed)"
 		}
-	case string:
-		shown := s.hide(value)
-		if text, ok := earlier.(string); ok && text != value && s.hide(text) == shown {
-			return shown + " (changed)"
-		}
-		return shown
 	}
 	return value
 }

@@ -60,6 +60,7 @@ func (r *releaser) readInputs(ctx context.Context) error {
 	}
 	r.renderer.values = r.watch.overrides.over(spec)
 	r.secrets.suspect(r.renderer.values, false)
+	r.secrets.addOverridden(r.watch.overrides.values, r.renderer.values)
 	if r.watch.SuppressOverrideValues {
 		r.secrets.suspect(r.watch.overrides.values, true)
 	}
@@ -90,6 +91,9 @@ func (r *releaser) load(ctx context.Context) (deployed *revision, attempts []*re
 	deployed, attempts = r.history.split()
 	if err := r.history.open(append([]*revision{deployed}, attempts...)...); err != nil {
 		return nil, nil, err
+	}
+	if deployed != nil {
+		r.secrets.addOverridden(r.watch.overrides.values, deployed.Config)
 	}
 	// An upgrade that is given no values keeps the last ones, as in Helm.
 	if len(r.renderer.values) == 0 && deployed != nil && len(deployed.Config) > 0 {

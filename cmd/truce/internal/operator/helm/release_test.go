@@ -643,6 +643,19 @@ data: {url: "db://user:{{ .Values.word }}@host"}
 	}
 }
 
+func TestAnOverriddenCredentialStaysOutOfStatus(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, files{
+		"templates/NOTES.txt": `Log in to {{ .Values.db.host }} with {{ .Values.db.password }}.`,
+		"templates/map.yaml":  `{apiVersion: v1, kind: ConfigMap, metadata: {name: web}, data: {db: {{ toJson .Values.db | quote }}}}`,
+	}, "overrideValues: {db.password: 'Tt8&Yy', db.host: db.example}")
+	s.install(nil)
+	s.awaitCondition(deployedType, "Log in to db.example with (hidden).")
+	if status := field(s.stored(), "status"); strings.Contains(status, "Tt8") {
+		t.Errorf("status shows the password: %s", status)
+	}
+}
+
 func TestAnErrorDoesNotQuoteTheWholeSecret(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, files{"templates/secret.yaml": `{apiVersion: v1, kind: Secret, metadata: {name: web}, stringData: {pin: {{ .Values.pin }}}}`})

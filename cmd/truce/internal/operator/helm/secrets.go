@@ -1,110 +1,80 @@
 package helm
 
 import (
-	"cmp"
-	"maps"
-	"regexp"
-	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
 
 	"github.com/truce-k8s/truce/cmd/truce/internal/operator"
 	"github.com/truce-k8s/truce/internal/safe"
 )
 
-const (
-	// minSecret is the length from which a value is looked for in other text.
-	// Shorter ones occur by chance, and blanking them there would tell what they are.
-	minSecret = 4
-	// maxManifest keeps a resource well within what etcd stores.
-	maxManifest = 512 << 10
-)
-
-var (
-	secretKey   = regexp.MustCompile(`(?i)passw|secret|token|credential|key$`)
-	secretsName = regexp.MustCompile(`(?i)name$|ref$|^existing`)
-)
+// maxManifest keeps a resource well within what etcd stores.
+const maxManifest = 512 << 10
 
 // secrets are the texts that must not reach status, logs or Events. The zero value is ready for use.
 type secrets struct {
-	// values maps each text to whether it is known to be in a Secret. The others are only suspected.
-	values map[string]bool
-	// names are public already, so a value that is part of one is not hidden.
-	names []string
+	// known are in a Secret, or are the operator's own credentials. all also has the credentials
+	// in the resource's spec, which its status may show, since whoever reads one can read the other.
+	known, all safe.Secrets
 }
 
-func (s *secrets) allow(names ...string) { s.names = append(s.names, names...) }
+// allow takes names that are public already, so that a value that is part of one is not hidden.
+func (s *secrets) allow(names ...string) {
+	s.known.Allow(names...)
+	s.all.Allow(names...)
+}
 
 func (s *secrets) add(values ...string) {
-	for _, value := range values {
-		s.put(value, true)
-	}
+	s.known.Add(values...)
+	s.all.Add(values...)
 }
 
-func (s *secrets) put(value string, known bool) {
-	if len(value) < minSecret {
-		return
-	}
-	if s.values == nil {
-		s.values = map[string]bool{}
-	}
-	for _, form := range operator.Spellings(value) {
-		if len(form) >= minSecret {
-			s.values[form] = s.values[form] || known
-		}
-	}
-}
-
-// learn takes the values of a Secret, or of a list of them. It ignores anything else.
+// learn takes the values of the Secrets in obj, at any depth.
 func (s *secrets) learn(obj map[string]any) {
-	items, _ := obj["items"].([]any)
-	for _, item := range items {
-		item, _ := item.(map[string]any)
-		s.learn(item)
-	}
-	if obj["kind"] != secretKind.Kind {
-		return
-	}
-	s.add(operator.SecretValues(obj)...)
+	s.known.Learn(obj)
+	s.all.Learn(obj)
 }
 
-// suspect takes the values under keys that sound secret. A render that fails has
-// made no Secrets to learn from, and its error can quote any value.
-func (s *secrets) suspect(value any, under bool) {
-	switch value := value.(type) {
-	case map[string]any:
-		for key, child := range value {
-			s.suspect(child, (under || secretKey.MatchString(key)) && !secretsName.MatchString(key))
-		}
-	case []any:
-		for _, child := range value {
-			s.suspect(child, under)
-		}
-	case string:
-		if under {
-			s.put(value, false)
+// suspect takes the credentials in a chart's values, or every value. A render
+// that fails has made no Secrets to learn from, and its error can quote any value.
+func (s *secrets) suspect(values map[string]any, every bool) {
+	if every {
+		values = map[string]any{"secret": values}
+	}
+	s.all.Add(safe.Credentials(values)...)
+}
+
+// addOverridden takes the operator's own credentials: those of its environment, and those that
+// values has where overrides has a key. A stored revision has the overrides of its own time.
+func (s *secrets) addOverridden(overrides, values map[string]any) {
+	s.add(operator.OwnCredentials()...)
+	s.add(safe.Credentials(overridden(overrides, values))...)
+}
+
+func overridden(overrides, values map[string]any) map[string]any {
+	found := map[string]any{}
+	for key, override := range overrides {
+		found[key] = values[key]
+		if deeper, ok := override.(map[string]any); ok {
+			inner, _ := values[key].(map[string]any)
+			found[key] = overridden(deeper, inner)
 		}
 	}
+	return found
 }
 
-// found returns the values that text holds, longest first.
-func (s *secrets) found(text string, suspected bool) []string {
-	values := slices.DeleteFunc(slices.Collect(maps.Keys(s.values)), func(value string) bool {
-		return !suspected && !s.values[value] || !strings.Contains(text, value) ||
-			slices.ContainsFunc(s.names, func(name string) bool { return strings.Contains(name, value) })
-	})
-	slices.SortFunc(values, func(a, b string) int { return cmp.Or(len(b)-len(a), strings.Compare(a, b)) })
-	return values
+// within returns the known values that text holds.
+func (s *secrets) within(text string) []string { return s.known.Found(text) }
+
+// hide returns an error's text, fit for status, the log and Events.
+func (s *secrets) hide(text string) string { return s.all.Hide(text) }
+
+func blank(text string, values []string) string {
+	var s safe.Secrets
+	s.Add(values...)
+	return s.Hide(text)
 }
-
-// within returns the values of Secrets that text holds.
-func (s *secrets) within(text string) []string { return s.found(text, false) }
-
-func (s *secrets) hide(text string) string { return blank(text, s.found(text, true)) }
-
-func blank(text string, values []string) string { return operator.Hide(text, values, "") }
 
 // publicNotes returns r's notes, fit for status.
 func (s *secrets) publicNotes(r *revision) string {
@@ -114,14 +84,14 @@ func (s *secrets) publicNotes(r *revision) string {
 			template = string(file.Data)
 		}
 	}
-	return operator.Hide(r.Info.Notes, s.within(r.Info.Notes), template)
+	return s.known.HideRendered(r.Info.Notes, template)
 }
 
 // publicManifest returns a manifest fit for status. It still parses, and names every object.
 func (s *secrets) publicManifest(r *revision) string {
 	var out strings.Builder
 	for _, document := range documents(r.Manifest) {
-		if strings.Contains(document, secretKind.Kind) || len(s.within(document)) > 0 {
+		if strings.Contains(document, secretKind.Kind) || s.known.Hide(document) != document {
 			document = s.publicDocument(document)
 		}
 		out.WriteString("---\n" + strings.TrimRight(document, "\n") + "\n")
@@ -142,35 +112,10 @@ func (s *secrets) publicManifest(r *revision) string {
 func (s *secrets) publicDocument(document string) string {
 	content, _ := parseDocument(document) // The manifest has been parsed before.
 	before := string(toJSON(content))
-	obj := unstructured.Unstructured{Object: content}
-	kind, apiVersion := obj.GetKind(), obj.GetAPIVersion()
-	s.blankLeaves(content)
-	if kind != "" {
-		obj.SetKind(kind)
-		obj.SetAPIVersion(apiVersion)
-	}
-	safe.Redact(content, false)
-	if string(toJSON(content)) == before && len(s.within(document)) == 0 {
+	s.known.Redact(content, false)
+	if string(toJSON(content)) == before && s.known.Hide(document) == document {
 		return document
 	}
 	text, _ := yaml.JSONToYAML(toJSON(content))
 	return sourceComment + sourceOf(document) + "\n" + string(text)
-}
-
-func (s *secrets) blankLeaves(value any) any {
-	switch value := value.(type) {
-	case map[string]any:
-		for key, child := range value {
-			if key != "kind" {
-				value[key] = s.blankLeaves(child)
-			}
-		}
-	case []any:
-		for i, child := range value {
-			value[i] = s.blankLeaves(child)
-		}
-	case string:
-		return blank(value, s.within(value))
-	}
-	return value
 }
