@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/validation"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 
 	"github.com/truce-k8s/truce/cmd/truce/internal/proxy"
@@ -40,7 +41,7 @@ type subject struct {
 
 func (h *handler) newAccess(cr *unstructured.Unstructured, p play) *access {
 	a := &access{handler: h, cr: cr, secrets: givenSecrets(cr, p)}
-	a.grant = h.proxy.Grant(a.learnSecrets, h.nameStatusWriter, a.route, proxy.MergeStatusPatch)
+	a.grant = h.proxy.Grant(a.learnSecrets, a.mergeOwnStatus, a.route)
 	a.secrets.Add(a.grant.Config().BearerToken)
 	return a
 }
@@ -48,13 +49,21 @@ func (h *handler) newAccess(cr *unstructured.Unstructured, p play) *access {
 // pythonManager is the field manager of every program that uses the Python client.
 const pythonManager = "OpenAPI-Generator"
 
-// nameStatusWriter is middleware that gives k8s_status a field manager of this watch's
-// own. No merge passes a change that was made under the writer's own name.
-func (h *handler) nameStatusWriter(req *proxy.Request, next proxy.Handler) (*http.Response, error) {
-	if req.Subresource != "status" || wire.FieldManager(req.HTTP) != pythonManager {
+// mergeOwnStatus is middleware that lets one locked write pass another writer's change: a merge patch
+// of the status of the run's own resource, on which k8s_status puts a lock that no role asked for.
+// It also names the patch's field manager, as no merge passes a change made under the writer's own name.
+func (a *access) mergeOwnStatus(req *proxy.Request, next proxy.Handler) (*http.Response, error) {
+	if req.Subresource != "status" || req.PatchType() != types.MergePatchType || req.Namespace != a.cr.GetNamespace() || req.Name != a.cr.GetName() {
 		return next(req)
 	}
-	name := "truce-ansible-" + strings.ToLower(h.c.Kind.GroupKind().String())
+	if k, _ := a.kinds.find(req.HTTP.Context(), req.Resource); k == nil || k.GroupKind() != a.c.Kind.GroupKind() {
+		return next(req)
+	}
+	req.Mergeable = true
+	if wire.FieldManager(req.HTTP) != pythonManager {
+		return next(req)
+	}
+	name := "truce-ansible-" + strings.ToLower(a.c.Kind.GroupKind().String())
 	return proxy.NameFieldManager(name[:min(len(name), validation.FieldManagerMaxLength)])(req, next)
 }
 
@@ -64,7 +73,7 @@ func (a *access) route(req *proxy.Request, next proxy.Handler) (*http.Response, 
 	}
 	k, err := a.kinds.find(req.HTTP.Context(), req.Resource)
 	switch {
-	case err != nil && mayCreate(req):
+	case err != nil && a.givesOwner(req):
 		return nil, unavailable(err) // The object would stay without an owner.
 	case k == nil || !k.stored:
 		return next(req)
@@ -72,7 +81,7 @@ func (a *access) route(req *proxy.Request, next proxy.Handler) (*http.Response, 
 	s := a.subject(req, k)
 	send := func(req *proxy.Request) (*http.Response, error) { return a.answer(req, s, next) }
 	switch {
-	case !a.options.injectOwner || !mayCreate(req):
+	case !a.givesOwner(req):
 		return send(req)
 	case req.Verb == wire.Create:
 		return a.createOwned(req, send)

@@ -14,6 +14,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/truce-k8s/truce/cmd/truce/internal/operator"
 	"github.com/truce-k8s/truce/trucetest"
@@ -73,7 +74,7 @@ func TestReadsAreCachedAndShowTheRunsWrites(t *testing.T) {
 
 func TestEachRunOwnsWhatItCreates(t *testing.T) {
 	r := newRig(t)
-	r.startPuppets("")
+	r.startPuppets("ownAppliedObjects: true")
 	r.add("a", nil)
 	r.add("b", nil)
 	a, b := r.next("a"), r.next("b")
@@ -90,9 +91,9 @@ func TestEachRunOwnsWhatItCreates(t *testing.T) {
 
 	a.warm(mapsPath)
 	r.Events("configmaps").Hold()
-	for _, p := range []*puppet{a, a, b} {
+	for i, p := range []*puppet{a, a, b, a} {
 		apply(p, "applied", "red")
-		same(t, "owners by apply", owners("applied"), []string{"a"})
+		same(t, "owners by apply", owners("applied"), []string{"a", "b"}[:1+i/2])
 	}
 	r.Create(r.named(configMaps, "shared"))
 	apply(a, "shared", "red")
@@ -123,7 +124,7 @@ func TestEachRunOwnsWhatItCreates(t *testing.T) {
 
 func TestAnApplyNeverAdoptsEvenForAMoment(t *testing.T) {
 	r := newRig(t)
-	r.startPuppets("")
+	r.startPuppets("ownAppliedObjects: true")
 	r.add("a", nil)
 	p := r.next("a")
 	p.warm(mapsPath)
@@ -145,8 +146,8 @@ func TestAnApplyNeverAdoptsEvenForAMoment(t *testing.T) {
 
 func TestAnApplyGivesNoOwnerToWhatHoldsData(t *testing.T) {
 	r := newRig(t)
-	r.startPuppets("")
-	cr := r.add("a", nil)
+	r.startPuppets("ownAppliedObjects: true")
+	r.add("a", nil)
 	p := r.next("a")
 	const claim = `"spec":{"accessModes":["ReadWriteOnce"],"resources":{"requests":{"storage":"1Gi"}}}`
 	name := r.Namespace + "-data"
@@ -162,17 +163,80 @@ func TestAnApplyGivesNoOwnerToWhatHoldsData(t *testing.T) {
 	} {
 		same(t, got.GetKind(), fmt.Sprint(got.code, ownersOf(&got.untyped), got.GetAnnotations()), "201 [] map[]")
 	}
+}
 
-	// The first release applied claims with this reference.
-	owned := fmt.Sprintf(`{"apiVersion":"v1","kind":"PersistentVolumeClaim","metadata":{"name":"old","ownerReferences":[{"apiVersion":"test.example.com/v1","kind":"Shop","name":"a","uid":%q}]},%s}`, cr.GetUID(), claim)
-	p.patch("/api/v1/~/persistentvolumeclaims/old?fieldManager=role", applyPatch, owned)
-	again := apply("/api/v1/~/persistentvolumeclaims", "v1", "PersistentVolumeClaim", "old", claim)
-	same(t, "a claim that had been given an owner", fmt.Sprint(again.code, ownersOf(&again.untyped)), "200 []")
+func TestAnApplyGivesNoOwnerUnlessTheWatchAsks(t *testing.T) {
+	r := newRig(t)
+	r.startPuppets("")
+	cr := r.add("a", nil)
+	p := r.next("a")
+	apply := func(body string) string {
+		got := p.patch(mapsPath+"/x?fieldManager=role", applyPatch, body)
+		return fmt.Sprint(got.code, ownersOf(&got.untyped))
+	}
+	same(t, "a new object", apply(configMap("x", "red")), "201 []")
+	// Earlier releases added this reference unasked.
+	same(t, "with a reference", apply(fmt.Sprintf(
+		`{"apiVersion":"v1","kind":"ConfigMap","metadata":{"name":"x","ownerReferences":[{"apiVersion":"test.example.com/v1","kind":"Shop","name":"a","uid":%q}]}}`, cr.GetUID())), "200 [a]")
+	same(t, "the next apply", apply(configMap("x", "red")), "200 []")
+}
+
+func TestALockedWriteGetsItsConflict(t *testing.T) {
+	r := newRig(t)
+	r.startPuppets("selector: {matchExpressions: [{key: foreign, operator: DoesNotExist}]}")
+	other, booth := r.named(shops, "other"), r.named(noMessages, "a")
+	other.SetLabels(map[string]string{"foreign": "yes"})
+	r.Create(other)
+	r.Create(booth)
+	own := r.add("a", nil)
+	p := r.next("a")
+	for i, c := range []struct {
+		obj                       *untyped
+		method, path, contentType string
+		want                      int
+	}{
+		{own, http.MethodPatch, "shops/a/status", mergePatch, http.StatusOK},
+		{own, http.MethodPut, "shops/a/status", "application/json", http.StatusConflict},
+		{own, http.MethodPatch, "shops/a", mergePatch, http.StatusConflict},
+		{other, http.MethodPatch, "shops/other/status", mergePatch, http.StatusConflict},
+		{other, http.MethodPut, "shops/other/status", "application/json", http.StatusConflict},
+		{booth, http.MethodPatch, "booths/a/status", mergePatch, http.StatusConflict},
+	} {
+		path := "/apis/test.example.com/v1/~/" + c.path
+		read := p.send(http.MethodGet, path+"?resourceVersion="+r.get(c.obj.GroupVersionKind(), c.obj.GetName()).GetResourceVersion(), "")
+		r.edit(c.obj, fmt.Sprint(i), "metadata", "annotations", "rival")
+		status, _ := read.Object["status"].(values)
+		conditions, _ := status["conditions"].([]any)
+		must(t, unstructured.SetNestedSlice(read.Object, append(conditions, values{"type": fmt.Sprint("Step", i), "status": "True"}), "status", "conditions"))
+		body, err := read.MarshalJSON()
+		must(t, err)
+		same(t, c.method+" "+c.path, p.send(c.method, path, string(body), "Content-Type", c.contentType).code, c.want)
+	}
+}
+
+func TestAPatchIsSentAgainUnlessAllOfItIsStored(t *testing.T) {
+	r := newRig(t)
+	r.startPuppets("")
+	r.add("a", nil)
+	p := r.next("a")
+	for path, c := range map[string]struct{ whole, partly string }{
+		"/apis/test.example.com/v1/~/booths": {`"metadata":{"labels":{"a":"b","gone":null}}`, `"metadata":{"labels":{"a":"b"},"unknown":1}`},
+		"/api/v1/~/secrets":                  {`"stringData":{"a":"b"}`, `"stringData":{"a":"b"},"unknown":1`},
+		"/api/v1/~/serviceaccounts":          {`"secrets":[{"name":"a"},{"name":"b"}]`, `"secrets":[{"name":"a"},{"name":"b","unknown":1}]`},
+	} {
+		p.warm(path)
+		kind := p.send(http.MethodGet, path, "")
+		p.send(http.MethodPost, path, fmt.Sprintf(`{"apiVersion":%q,"kind":%q,"metadata":{"name":"x"}}`, kind.GetAPIVersion(), strings.TrimSuffix(kind.GetKind(), "List")))
+		for fields, skipped := range map[string]bool{c.whole: true, c.partly: false} {
+			same(t, "the code for "+fields, p.patch(path+"/x", mergePatch, "{"+fields+"}").code, http.StatusOK)
+			same(t, "the cache answers a repetition of "+fields, p.patch(path+"/x", mergePatch, "{"+fields+"}").cached, skipped)
+		}
+	}
 }
 
 func TestDependentsRunTheirOwnerAndIdleRunsAreCheap(t *testing.T) {
 	r := newRig(t)
-	r.startPuppets("watchAnnotationsChanges: true, watchClusterScopedResources: true")
+	r.startPuppets("watchAnnotationsChanges: true, watchClusterScopedResources: true, ownAppliedObjects: true")
 	cr := r.add("a", nil)
 	const service = `{"apiVersion":"v1","kind":"Service","metadata":{"name":"web"},"spec":{"clusterIP":"None"}}`
 	role := func() {

@@ -37,7 +37,7 @@ func (a *access) answer(req *proxy.Request, s subject, next proxy.Handler) (*htt
 		// A retry must not meet the same stale copy, nor a later read an earlier one.
 		a.behind.Store(keyOf(req), true)
 	case resp.StatusCode/100 == 2 && repeatable(req, s.kind):
-		a.patches.remember(req, answered(resp).Version)
+		a.patches.remember(req, answered(resp))
 	}
 	return resp, err
 }

@@ -4,7 +4,7 @@
 // plugin reports its tasks over a pipe. The run reaches the API server through
 // the proxy, with a token that dies with it, and its requests pass these layers:
 //
-//	secrets are noted → the kind is cached and watched → owner marks → cached answers → status merges
+//	secrets are learned → the resource's status patch may merge → the kind is cached and watched → owner marks → cached answers
 //
 // The proxy sends writes through the manager's own transport, so the cache shows
 // them as it shows the operator's.

@@ -19,8 +19,11 @@ import (
 	"github.com/truce-k8s/truce/internal/wire"
 )
 
-func mayCreate(req *proxy.Request) bool {
-	return req.Subresource == "" && (req.Verb == wire.Create || req.PatchType() == types.ApplyYAMLPatchType)
+// givesOwner reports whether what req creates is to belong to the run's resource.
+// ansible-operator marks only what is posted, so roles expect what they apply to outlive the resource.
+func (a *access) givesOwner(req *proxy.Request) bool {
+	return a.options.injectOwner && req.Subresource == "" &&
+		(req.Verb == wire.Create || a.ownApplied && req.PatchType() == types.ApplyYAMLPatchType)
 }
 
 func unavailable(err error) error {
@@ -37,8 +40,7 @@ func (a *access) createOwned(req *proxy.Request, send proxy.Handler) (*http.Resp
 	return sendObject(req, obj, send)
 }
 
-// dataKinds take data with them when they are deleted. operator-sdk marks nothing
-// that is applied, so roles that apply these expect them to outlive the resource.
+// dataKinds take data with them when they are deleted, so not even ownAppliedObjects covers them.
 var dataKinds = []schema.GroupKind{
 	{Kind: "PersistentVolumeClaim"}, {Kind: "PersistentVolume"}, {Kind: "Namespace"},
 	{Group: "apiextensions.k8s.io", Kind: "CustomResourceDefinition"},
@@ -54,8 +56,8 @@ const (
 
 // applyOwned marks an object that the apply creates. One that exists is never
 // adopted, as it would then be deleted with the resource; but it keeps its
-// marks, which an apply without them would remove. A precondition makes sure
-// that the object is as it was found.
+// marks, which an apply without them would remove, and if it is this watch's it
+// is shared. A precondition makes sure that the object is as it was found.
 func (a *access) applyOwned(req *proxy.Request, s subject, send proxy.Handler) (*http.Response, error) {
 	if slices.Contains(dataKinds, s.GroupKind()) {
 		return send(req)
@@ -99,7 +101,7 @@ func (a *access) withMarks(given, existing *unstructured.Unstructured, namespace
 	obj := given.DeepCopy()
 	switch {
 	case existing.GetUID() != "":
-		a.keepMarks(obj, existing)
+		a.keepMarks(obj, existing, namespace)
 		obj.SetUID(cmp.Or(given.GetUID(), existing.GetUID()))
 	case given.GetUID() == "":
 		a.mark(obj, namespace)
@@ -122,12 +124,18 @@ func (a *access) mark(obj *unstructured.Unstructured, namespace string) {
 	addReference(obj, map[string]any{"apiVersion": a.cr.GetAPIVersion(), "kind": a.cr.GetKind(), "name": a.cr.GetName(), "uid": string(a.cr.GetUID())})
 }
 
-// keepMarks copies the marks that any resource of this watch has left on existing.
-func (a *access) keepMarks(obj, existing *unstructured.Unstructured) {
+// keepMarks copies the marks that any resource of this watch has left on existing. Beside their
+// references it puts the run's own, so that the object lasts as long as any resource that applies it.
+func (a *access) keepMarks(obj, existing *unstructured.Unstructured, namespace string) {
+	shared := false
 	for _, ref := range existing.GetOwnerReferences() {
 		if ref.APIVersion == a.cr.GetAPIVersion() && ref.Kind == a.cr.GetKind() && ref.Controller == nil && ref.BlockOwnerDeletion == nil {
 			addReference(obj, map[string]any{"apiVersion": ref.APIVersion, "kind": ref.Kind, "name": ref.Name, "uid": string(ref.UID)})
+			shared = true
 		}
+	}
+	if shared && a.c.CanReference(a.cr, namespace) {
+		a.mark(obj, namespace)
 	}
 	if marks := existing.GetAnnotations(); marks[operator.OwnerTypeAnnotation] == a.c.Kind.GroupKind().String() {
 		setAnnotation(obj, operator.OwnerTypeAnnotation, marks[operator.OwnerTypeAnnotation])

@@ -9,6 +9,7 @@ import (
 	"k8s.io/utils/lru"
 
 	"github.com/truce-k8s/truce/cmd/truce/internal/proxy"
+	"github.com/truce-k8s/truce/internal/object"
 	"github.com/truce-k8s/truce/internal/wire"
 )
 
@@ -16,6 +17,8 @@ const maxPatches = 50_000
 
 // A patchMemory knows the version that each patch left. The k8s module patches
 // every object in every run, and the same patch on that version does nothing.
+// A patch of which the server dropped a part is not remembered: once a CRD or a webhook
+// has changed, that part may be stored, though the object's version is still the same.
 type patchMemory struct {
 	versions *lru.Cache // a patch's digest to a resourceVersion
 }
@@ -40,10 +43,40 @@ func digest(req *proxy.Request) [sha256.Size]byte {
 	return sha256.Sum256(append(fmt.Appendf(nil, "%q %q %q ", req.HTTP.URL.RequestURI(), req.PatchType(), wire.FieldManager(req.HTTP)), req.Body...))
 }
 
-func (m *patchMemory) remember(req *proxy.Request, version string) {
-	if version != "" {
-		m.versions.Add(digest(req), version)
+func (m *patchMemory) remember(req *proxy.Request, answer wire.Body) {
+	patch, patchErr := req.Sent().Content()
+	stored, storedErr := answer.Content()
+	if patchErr == nil && req.Resource.GroupResource() == secretsResource {
+		patchErr = object.FoldStringData(patch)
 	}
+	if patchErr == nil && storedErr == nil && answer.Version != "" && hasAll(stored, patch) {
+		m.versions.Add(digest(req), answer.Version)
+	}
+}
+
+// hasAll reports whether stored has every value of patch. It may have more, such as defaults.
+func hasAll(stored, patch any) bool {
+	switch patch := patch.(type) {
+	case map[string]any:
+		fields, isMap := stored.(map[string]any)
+		for key, value := range patch {
+			if !hasAll(fields[key], value) {
+				return false
+			}
+		}
+		return isMap
+	case []any:
+		items, isList := stored.([]any)
+		for _, wanted := range patch {
+			at := slices.IndexFunc(items, func(item any) bool { return hasAll(item, wanted) })
+			if at < 0 {
+				return false
+			}
+			items = items[at+1:]
+		}
+		return isList
+	}
+	return stored == patch
 }
 
 // left reports whether version is the one that the same patch was last answered with.

@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"strings"
 	"syscall"
 	"time"
 )
@@ -79,7 +80,12 @@ func (c *capture) Write(p []byte) (int, error) {
 
 func (c *capture) String() string {
 	if c.total > len(c.head)+len(c.tail) {
-		return string(c.head) + "\n[output left out]\n" + string(c.tail)
+		// A cut can leave a part of a secret value, which would not be found. So the words at the cuts go too.
+		const maxWord = 1024
+		head, tail := string(c.head), string(c.tail)
+		end := max(strings.LastIndexAny(head, " \n"), len(head)-maxWord, 0)
+		start := strings.IndexAny(tail[:min(len(tail), maxWord)]+" ", " \n")
+		return head[:end] + "\n[output left out]\n" + tail[start:]
 	}
 	return string(c.head) + string(c.tail)
 }

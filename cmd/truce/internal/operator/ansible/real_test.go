@@ -41,9 +41,6 @@ func TestARealRole(t *testing.T) {
 		"lookalikes":   []any{"", "007", "1_0", "-1.5e+3", "0x1F", "0b1", "12:30", ".inf", "True", "off", "~", "null", "=", "<<", "*", "7\n", "2020-01-01", "2020-01-01T00:00:00Z"},
 	}
 	r.Create(cr)
-	r.Before(trucetest.Match{Verbs: trucetest.Writes, Subresource: "status", Nth: 2}, func() error {
-		return trucetest.Edit(r.Env, cr, func(cr *untyped) { cr.SetLabels(map[string]string{"rival": "here"}) })
-	})
 	r.Before(trucetest.Match{Verbs: trucetest.Patch, Subresource: "status"}, func() error {
 		return trucetest.Edit(r.Env, cr, func(cr *untyped) { cr.SetAnnotations(map[string]string{"note": text, "rival": "here"}) })
 	})
@@ -61,7 +58,7 @@ func TestARealRole(t *testing.T) {
 	}))
 	left, _ := filepath.Glob(filepath.Join(r.options.tempRoot, "*", "tmp", "tmp*"))
 	same(t, "files left by a lookup", left, nil)
-	same(t, "owners", append(ownersOf(r.get(configMaps, "text")), ownersOf(r.get(configMaps, "applied"))...), []string{"a", "a"})
+	same(t, "owners", append(ownersOf(r.get(configMaps, "text")), ownersOf(r.get(configMaps, "applied"))...), []string{"a"})
 	status := r.status("a")
 	same(t, "status", []any{status.Fields["first"], status.Fields["second"], status.Condition("Stocked")["status"]}, []any{"done", "done", "True"})
 	same(t, "failures", status.Condition(runningType)["ansibleResult"].(values)["failures"], any(int64(0)))

@@ -13,6 +13,8 @@ import (
 	"github.com/truce-k8s/truce/internal/wire"
 )
 
+var secretsResource = schema.GroupResource{Resource: "secrets"}
+
 // givenSecrets returns the secrets that a run has before its first request.
 func givenSecrets(cr *unstructured.Unstructured, p play) *safe.Secrets {
 	s := &safe.Secrets{}
@@ -30,7 +32,7 @@ func (a *access) learnSecrets(req *proxy.Request, next proxy.Handler) (*http.Res
 	if req.Stream || req.Verb == "" || req.Verb == wire.Watch {
 		return next(req)
 	}
-	isSecret := req.Resource.GroupResource() == schema.GroupResource{Resource: "secrets"}
+	isSecret := req.Resource.GroupResource() == secretsResource
 	learn := func(contentType string, data []byte, isList bool) {
 		if !isSecret && req.Subresource != "token" && !bytes.Contains(data, []byte("Secret")) {
 			return

@@ -59,7 +59,7 @@ type watch struct {
 	// finalizer is empty if there is no cleanup.
 	finalizer string
 
-	manageStatus, watchClusterScoped, watchAnnotations bool
+	manageStatus, watchClusterScoped, watchAnnotations, ownApplied bool
 	conversion
 	blacklist []schema.GroupVersionKind
 
@@ -81,6 +81,7 @@ func readWatch(e *operator.Entry, o Options) (*watch, error) {
 	operator.Key(e, "manageStatus", &w.manageStatus)
 	operator.Key(e, "watchClusterScopedResources", &w.watchClusterScoped)
 	operator.Key(e, "watchAnnotationsChanges", &w.watchAnnotations)
+	operator.Key(e, "ownAppliedObjects", &w.ownApplied)
 	operator.Key(e, "snakeCaseParameters", &w.snakeCase)
 	operator.Key(e, "markUnsafe", &w.markUnsafe)
 	operator.Key(e, "allowAnsibleVars", &w.allowed)

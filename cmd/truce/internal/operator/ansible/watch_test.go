@@ -146,9 +146,9 @@ func TestWhatOperatorSDKAcceptsIsAccepted(t *testing.T) {
 }
 
 func TestOutputIsBounded(t *testing.T) {
-	c := &capture{limit: 3}
-	for _, part := range []string{"ab", "cdefg", "hi"} {
+	c := &capture{limit: 4}
+	for _, part := range []string{"a se", "cret secre", "t z"} {
 		_, _ = c.Write([]byte(part))
 	}
-	same(t, "output", c.String(), "abc\n[output left out]\nghi")
+	same(t, "output", c.String(), "a\n[output left out]\n z")
 }

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+from typing import Any
 
 from ansible.plugins.callback import CallbackBase
 
@@ -13,45 +14,53 @@ short_description: reports tasks to truce operator
 description: Loaded by truce operator, and idle without it.
 """
 
+Outcome = dict[str, Any]
+
 MAX_TEXT = 16384
+MAX_WORD = 1024
 REQUEUE = ("requeue_after", "operator_sdk.util.requeue_after")
 DEBUG = ("debug", "ansible.builtin.debug", "ansible.legacy.debug")
 
 
-def text(value):
+def without_last_word(cut: str) -> str:
+    """Drops what a cut has left of a word: the operator would not know that part of a secret value."""
+    return cut[:-MAX_WORD] + cut[-MAX_WORD:].rpartition(" ")[0]
+
+
+def text(value: Any) -> str:
     if not isinstance(value, str):
-        # With \u escapes, the operator would not know a Secret's value to hide it.
         value = json.dumps(value, default=str, ensure_ascii=False)
-    return value[:MAX_TEXT]
+    return value if len(value) <= MAX_TEXT else without_last_word(value[:MAX_TEXT])
 
 
-def parts(result):
+def parts(result: Any) -> tuple[Any, Any, Outcome]:
     """Returns the host, task and outcome. Ansible has censored that under no_log."""
     if hasattr(result, "result"):  # From ansible-core 2.19.
         return result.host, result.task, result.result
     return result._host, result._task, result._result
 
 
-def items(outcome):
+def items(outcome: Outcome) -> list[Outcome]:
     """Returns the outcomes of a loop, or else the task's one."""
     looped = outcome.get("results")
     return [i for i in looped if isinstance(i, dict)] if isinstance(looped, list) else [outcome]
 
 
-def failure(outcome):
+def failure(outcome: Outcome) -> Any:
     if "censored" in outcome:
         return "the message is hidden by no_log"
     own = [text(i["msg"]) for i in items(outcome) if i.get("failed") and i.get("msg")]
     return "; ".join(own) or outcome.get("msg") or outcome.get("reason") or "unknown playbook failure"
 
 
-def printed(outcome, stream):
+def printed(outcome: Outcome, stream: str) -> str:
     """Returns the end of what a failed command or module wrote, which has the cause."""
     failed = [i for i in items(outcome) if i is outcome or i.get("failed")]
-    return "\n".join(filter(None, (str(i.get(stream) or i.get("module_" + stream) or "") for i in failed)))[-MAX_TEXT:]
+    whole = "\n".join(filter(None, (str(i.get(stream) or i.get("module_" + stream) or "") for i in failed)))
+    return text(whole[::-1])[::-1]
 
 
-def names(task):
+def names(task: Any) -> dict[str, str]:
     """Returns a task's name, and the same as its file has it."""
     written = getattr(task, "_ds", None)
     template = written.get("name") if isinstance(written, dict) else None
@@ -64,7 +73,7 @@ class CallbackModule(CallbackBase):
     CALLBACK_NAME = "truce_events"
     CALLBACK_NEEDS_ENABLED = False
 
-    def __init__(self):
+    def __init__(self) -> None:
         super().__init__()
         # Removed, so that a playbook which a task starts does not report too.
         descriptor = os.environ.pop("TRUCE_EVENTS_FD", None)
@@ -73,7 +82,7 @@ class CallbackModule(CallbackBase):
             os.set_inheritable(int(descriptor), False)
             self.pipe = os.fdopen(int(descriptor), "w")
 
-    def send(self, event, **fields):
+    def send(self, event: str, **fields: Any) -> None:
         try:
             self.pipe.write(json.dumps(dict(fields, event=event)) + "\n")
             self.pipe.flush()
@@ -81,21 +90,21 @@ class CallbackModule(CallbackBase):
             # The operator has died, and its successor may be running this resource.
             os.killpg(0, signal.SIGKILL)
 
-    def report(self, event, result, message="", **details):
+    def report(self, event: str, result: Any, message: Any = "", **details: str) -> None:
         host, task, _ = parts(result)
         self.send(event, host=text(host.get_name()), message=text(message), **names(task), **details)
 
-    def report_failure(self, event, result):
+    def report_failure(self, event: str, result: Any) -> None:
         _, task, outcome = parts(result)
         self.report(event, result, failure(outcome), file=text(task.get_path() or ""),
                     stderr=printed(outcome, "stderr"), stdout=printed(outcome, "stdout"))
 
-    def v2_playbook_on_task_start(self, task, is_conditional=False):
+    def v2_playbook_on_task_start(self, task: Any, is_conditional: bool = False) -> None:
         self.send("task", **names(task))
 
     v2_playbook_on_handler_task_start = v2_playbook_on_task_start
 
-    def v2_runner_on_ok(self, result):
+    def v2_runner_on_ok(self, result: Any) -> None:
         _, task, outcome = parts(result)
         self.report("changed" if outcome.get("changed") else "ok", result)
         for item in items(outcome) if task.action in REQUEUE + DEBUG else ():
@@ -107,16 +116,16 @@ class CallbackModule(CallbackBase):
                 shown = {key: value for key, value in item.items() if not key.startswith("_ansible")}
                 self.report("debug", result, shown.get("msg", shown))
 
-    def v2_runner_on_skipped(self, result):
+    def v2_runner_on_skipped(self, result: Any) -> None:
         self.report("skipped", result)
 
-    def v2_runner_on_failed(self, result, ignore_errors=False):
+    def v2_runner_on_failed(self, result: Any, ignore_errors: bool = False) -> None:
         self.report_failure("ignored" if ignore_errors else "failed", result)
 
-    def v2_runner_on_unreachable(self, result):
+    def v2_runner_on_unreachable(self, result: Any) -> None:
         self.report_failure("unreachable", result)
 
-    def v2_playbook_on_stats(self, stats):
+    def v2_playbook_on_stats(self, stats: Any) -> None:
         for host in stats.processed:
             self.send("host", host=text(host), counts=stats.summarize(host))
         self.send("end")
