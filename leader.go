@@ -10,15 +10,16 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	adapter "github.com/truce-k8s/truce/internal/client"
+	"github.com/truce-k8s/truce/internal/lease"
 	"github.com/truce-k8s/truce/internal/merge"
 	"github.com/truce-k8s/truce/internal/wire"
 )
 
-// ErrLeaseLapsed is in the error of a write that the manager's client did not send,
-// because the process has led and has not renewed its Lease for the whole lease duration.
-// That narrows the time in which two leaders write, and is no fence: a request that is
-// on its way still arrives.
-var ErrLeaseLapsed = adapter.ErrLeaseLapsed
+// ErrLeaseLapsed is in the error of a write that was not sent, because it has the context of a
+// reconcile or of a leader-only runnable, and the process has released its Lease or has not
+// renewed it for the whole lease duration. That narrows the time in which two leaders write,
+// and is no fence: a request that is on its way still arrives.
+var ErrLeaseLapsed = lease.ErrLapsed
 
 // Confirm reads obj from the server, and returns a [*ConflictError] if it is gone,
 // has been replaced by another of its name, has begun to be deleted, or has a newer

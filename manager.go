@@ -1,6 +1,7 @@
 package truce
 
 import (
+	"cmp"
 	"errors"
 
 	"k8s.io/client-go/kubernetes/scheme"
@@ -11,21 +12,17 @@ import (
 )
 
 // NewManager is ctrl.NewManager with a client whose reads show its own writes,
-// and whose updates are merged where they do not meet another writer's.
+// and whose patches keep other writers' list items.
 //
-// With leader election, no read returns anything from before the election, and writes
-// stop once the Lease has lapsed: see [ErrLeaseLapsed].
+// With leader election, no reconcile reads anything from before the election, and
+// leader-only work stops writing once the Lease has lapsed: see [ErrLeaseLapsed].
 //
 // NewClient and NewCache in options keep working, if they build on the config
 // and options that they are given. A cache that is built without those, or set
 // as Client.Cache.Reader, reads as it would without Truce, and a log line says so.
 // Client.Cache.EnableReadYourWritesConsistency is superseded, and ignored.
 func NewManager(config *rest.Config, options manager.Options, opts ...Option) (manager.Manager, error) {
-	types := options.Scheme
-	if types == nil {
-		types = scheme.Scheme
-	}
-	settings, err := newSettings(types, opts)
+	settings, err := newSettings(cmp.Or(options.Scheme, scheme.Scheme), opts)
 	if err != nil {
 		return nil, err
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/truce-k8s/truce/internal/apply/ownership"
 	"github.com/truce-k8s/truce/internal/bases"
 	"github.com/truce-k8s/truce/internal/commit"
+	"github.com/truce-k8s/truce/internal/lease"
 	"github.com/truce-k8s/truce/internal/live"
 	"github.com/truce-k8s/truce/internal/object"
 	"github.com/truce-k8s/truce/internal/report"
@@ -40,7 +41,7 @@ type Client struct {
 	reports  *report.Log
 	loops    *loops
 	// lease is nil without leader election.
-	lease *lease
+	lease *lease.Lease
 	// direct maps a reflect.Type that the cache has served as a copy to its views.Form.
 	direct sync.Map
 	// mappings maps a schema.GroupVersionKind to its *meta.RESTMapping.

@@ -187,7 +187,7 @@ func (t *Tracker) version(at Address, s *session, key transport.Key, version str
 
 // reader reads with the credentials of a write, which can be in its headers.
 func (t *Tracker) reader(write *transport.Request) (*live.Reader, error) {
-	return live.NewReader(&rest.Config{Host: t.server.String(), WarningHandlerWithContext: rest.NoWarnings{}},
+	return live.NewReader(&rest.Config{Host: t.server.String(), RateLimiter: t.limiter, WarningHandlerWithContext: rest.NoWarnings{}},
 		&http.Client{Transport: sameCaller{write.HTTP.Header, callOf(write.HTTP.Context()).next}})
 }
 

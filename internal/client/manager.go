@@ -1,6 +1,7 @@
 package client
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"reflect"
@@ -11,16 +12,20 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/cluster"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/truce-k8s/truce/internal/apply/ownership"
 	"github.com/truce-k8s/truce/internal/bases"
 	"github.com/truce-k8s/truce/internal/commit"
+	"github.com/truce-k8s/truce/internal/lease"
 	"github.com/truce-k8s/truce/internal/live"
 	"github.com/truce-k8s/truce/internal/merge"
 	"github.com/truce-k8s/truce/internal/report"
 	"github.com/truce-k8s/truce/internal/resolve"
 	"github.com/truce-k8s/truce/internal/views"
+	"github.com/truce-k8s/truce/internal/wire"
 )
 
 // Settings are what the user's options come to.
@@ -46,33 +51,38 @@ func NewManager(config *rest.Config, options manager.Options, settings Settings)
 	if err != nil {
 		return nil, err
 	}
-	c.stock = options.NewCache == nil && options.NewClient == nil && (options.Client.Cache == nil || options.Client.Cache.Reader == nil)
-	newCache, newClient := options.NewCache, options.NewClient
-	if newCache == nil {
-		newCache = c.newStockCache
-	}
-	if newClient == nil {
-		newClient = client.New
-	}
-	options.NewCache = func(config *rest.Config, options cache.Options) (cache.Cache, error) {
-		return newCache(c.registry.CacheOptions(config, options))
-	}
-	options.NewClient = func(config *rest.Config, options client.Options) (client.Client, error) {
-		return c, c.connect(config, options, newClient)
-	}
+	options.NewCache, options.NewClient = c.constructors(options.NewCache, options.NewClient, options.Client)
 	var observed *rest.Config
-	c.lease, observed = followElection(config, &options, c.registry.Elected)
+	if c.lease, observed = lease.Follow(config, &options); c.lease != nil {
+		c.lease.OnElected(c.registry.Elected)
+	}
 	inner, err := manager.New(observed, options)
 	if err != nil {
 		return nil, err
 	}
-	tracker, err := newTracker(c, config)
+	tracked, err := c.track(inner, config)
 	if err != nil {
 		return nil, err
 	}
-	m := &truceManager{Manager: inner, apiReader: reader{inner: inner.GetAPIReader(), client: c, live: true}}
-	m.config, m.httpClient = tracker.wrap(config, inner.GetHTTPClient())
-	return m, nil
+	return &truceManager{inner, tracked}, nil
+}
+
+// NewCluster is cluster.New with Truce's cache and client.
+func NewCluster(config *rest.Config, options cluster.Options, settings Settings) (cluster.Cluster, error) {
+	c, err := newClient(settings)
+	if err != nil {
+		return nil, err
+	}
+	options.NewCache, options.NewClient = c.constructors(options.NewCache, options.NewClient, options.Client)
+	inner, err := cluster.New(config, func(o *cluster.Options) { *o = options })
+	if err != nil {
+		return nil, err
+	}
+	tracked, err := c.track(inner, config)
+	if err != nil {
+		return nil, err
+	}
+	return tracked, nil
 }
 
 func newClient(settings Settings) (*Client, error) {
@@ -88,13 +98,21 @@ func newClient(settings Settings) (*Client, error) {
 	return c, nil
 }
 
-// newStockCache is cache.New. A user's cache is not wrapped like this, as its type may be asserted.
-func (c *Client) newStockCache(config *rest.Config, options cache.Options) (cache.Cache, error) {
-	inner, err := cache.New(config, options)
-	if err != nil || c.lease == nil {
-		return inner, err
+// constructors returns the user's constructors, or the stock ones for nil, with c in between.
+func (c *Client) constructors(newCache cache.NewCacheFunc, newClient client.NewClientFunc, options client.Options) (cache.NewCacheFunc, client.NewClientFunc) {
+	c.stock = newCache == nil && newClient == nil && (options.Cache == nil || options.Cache.Reader == nil)
+	if newClient == nil {
+		newClient = client.New
 	}
-	return c.registry.CatchingUp(inner, options.Scheme), nil
+	connect := func(config *rest.Config, options client.Options) (client.Client, error) {
+		return c, c.connect(config, options, newClient)
+	}
+	return func(config *rest.Config, options cache.Options) (cache.Cache, error) {
+		if newCache != nil {
+			return newCache(c.registry.CacheOptions(config, options)) // It is not wrapped, as its type may be asserted.
+		}
+		return c.registry.NewCache(config, options)
+	}, connect
 }
 
 // connect builds the client that the manager would have had, on Truce's cache and transport.
@@ -111,23 +129,68 @@ func (c *Client) connect(config *rest.Config, options client.Options, newClient 
 		field.Set(reflect.ValueOf(ptr.To(false)))
 	}
 	options.Cache = &cacheOptions
-	config, options.HTTPClient = c.lease.gate(c.registry.Client(config, options.HTTPClient))
+	prefix := wire.PrefixOf(config.Host)
+	config, options.HTTPClient = views.WrapTransport(config, options.HTTPClient, func(next http.RoundTripper) http.RoundTripper {
+		return c.registry.WriteTransport(prefix, c.gate(prefix, next))
+	})
 	c.Client, err = newClient(config, options)
 	return err
 }
 
-type truceManager struct {
-	manager.Manager
+// gate stops leader-only work whose Lease has lapsed. A reconcile that the manager did not start counts as such.
+func (c *Client) gate(prefix wire.Prefix, next http.RoundTripper) http.RoundTripper {
+	return lease.Gate{Prefix: prefix, Next: next, Default: func(ctx context.Context) *lease.Lease {
+		if (observer{}).InReconcile(ctx) {
+			return c.lease
+		}
+		return nil
+	}}
+}
+
+func (observer) InReconcile(ctx context.Context) bool {
+	return reconcileOf(ctx) != nil || controller.ReconcileIDFromContext(ctx) != ""
+}
+
+// truceCluster hands out what leads to the server so that Truce sees its use.
+type truceCluster struct {
+	cluster.Cluster
+	client     *Client
 	config     *rest.Config
 	httpClient *http.Client
 	apiReader  client.Reader
 }
 
-// GetHTTPClient returns a client whose writes count as this process's.
-func (m *truceManager) GetHTTPClient() *http.Client { return m.httpClient }
+func (c *Client) track(inner cluster.Cluster, config *rest.Config) (*truceCluster, error) {
+	tracker, err := newTracker(c, config)
+	if err != nil {
+		return nil, err
+	}
+	tracked := &truceCluster{Cluster: inner, client: c, apiReader: reader{inner: inner.GetAPIReader(), client: c, live: true}}
+	tracked.config, tracked.httpClient = tracker.wrap(config, inner.GetHTTPClient())
+	return tracked, nil
+}
 
-// GetConfig returns a config whose clients' writes do.
-func (m *truceManager) GetConfig() *rest.Config { return m.config }
+func (c *truceCluster) GetHTTPClient() *http.Client { return c.httpClient }
+func (c *truceCluster) GetConfig() *rest.Config     { return c.config }
+func (c *truceCluster) GetAPIReader() client.Reader { return c.apiReader }
 
-// GetAPIReader returns a reader whose results can be the bases of merges.
-func (m *truceManager) GetAPIReader() client.Reader { return m.apiReader }
+type truceManager struct {
+	manager.Manager
+	tracked *truceCluster
+}
+
+func (m *truceManager) GetHTTPClient() *http.Client { return m.tracked.httpClient }
+func (m *truceManager) GetConfig() *rest.Config     { return m.tracked.config }
+func (m *truceManager) GetAPIReader() client.Reader { return m.tracked.apiReader }
+
+// Add ties r to the leader election, if there is one.
+func (m *truceManager) Add(r manager.Runnable) error {
+	l := m.tracked.client.lease
+	if l == nil {
+		return m.Manager.Add(r)
+	}
+	if other, ok := r.(*truceCluster); ok {
+		l.OnElected(other.client.registry.Elected)
+	}
+	return m.Manager.Add(l.Runnable(r))
+}

@@ -135,7 +135,7 @@ func (c *Client) getDirect(ctx context.Context, s *session, key client.ObjectKey
 	if view == nil || !view.Synced() {
 		return false
 	}
-	original, _ := view.Current(key).(client.Object)
+	original, _ := view.Serve(key).(client.Object)
 	if reflect.TypeOf(original) != reflect.TypeOf(obj) {
 		return false
 	}

@@ -8,12 +8,13 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	toolscache "k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/util/flowcontrol"
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
+	"github.com/truce-k8s/truce/internal/live"
 	"github.com/truce-k8s/truce/internal/transport"
 	"github.com/truce-k8s/truce/internal/views"
 	"github.com/truce-k8s/truce/internal/wire"
@@ -30,6 +31,8 @@ type Tracker struct {
 	server *url.URL
 	prefix wire.Prefix
 	writer *transport.Writer
+	// limiter is for the reads that writer sends.
+	limiter flowcontrol.RateLimiter
 }
 
 // NewTracker returns a tracker that has no manager.
@@ -46,7 +49,7 @@ func newTracker(c *Client, config *rest.Config) (*Tracker, error) {
 	if err != nil {
 		return nil, fmt.Errorf("truce: %w", err)
 	}
-	t := &Tracker{client: c, server: server, prefix: wire.PrefixOf(config.Host)}
+	t := &Tracker{client: c, server: server, prefix: wire.PrefixOf(config.Host), limiter: live.NewLimiter(config)}
 	t.writer = transport.NewWriter(transport.Options{
 		Send: t.send, Reader: t.reader, Known: transport.NewVersions(knownBytes), Policy: c.settings.Policy, Fingerprints: t.fingerprints,
 		// A read of a lister cannot be seen, and a view shows each write at once.
@@ -72,7 +75,9 @@ func (t *Tracker) Config(config *rest.Config) *rest.Config {
 }
 
 func (t *Tracker) wrap(config *rest.Config, httpClient *http.Client) (*rest.Config, *http.Client) {
-	return views.WrapTransport(config, httpClient, func(next http.RoundTripper) http.RoundTripper { return trackedTransport{t, next} })
+	return views.WrapTransport(config, httpClient, func(next http.RoundTripper) http.RoundTripper {
+		return trackedTransport{t, t.client.gate(t.prefix, next)}
+	})
 }
 
 // Indexer returns the indexer of a view of informer, or failing that the informer's own.
@@ -109,13 +114,5 @@ func (t *Tracker) NewCache(config *rest.Config, options cache.Options) (_ cache.
 			return nil, err
 		}
 	}
-	registry := t.client.registry.Separate()
-	inner, err := cache.New(registry.CacheOptions(config, options))
-	if err != nil {
-		return nil, err
-	}
-	return struct {
-		client.Reader
-		cache.Informers
-	}{registry.Reader(inner, options.Scheme, options.Mapper), inner}, nil
+	return t.client.registry.Separate().NewCache(config, options)
 }

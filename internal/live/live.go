@@ -4,6 +4,7 @@
 package live
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -19,6 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/flowcontrol"
 
 	"github.com/truce-k8s/truce/internal/wire"
 )
@@ -29,8 +31,10 @@ const discoveryLifetime = time.Minute
 // Reader sends the requests. It is safe for concurrent use.
 type Reader struct {
 	client *rest.RESTClient
+	limit  *rest.Config
 
 	mu        sync.Mutex
+	limiters  map[schema.GroupResource]flowcontrol.RateLimiter
 	listsOnly map[schema.GroupResource]bool
 	statuses  map[schema.GroupVersionResource]statusAnswer
 }
@@ -51,14 +55,38 @@ type Query struct {
 	OnRequest func()
 }
 
-// NewReader returns a reader that has no rate limit: each of its reads follows a
-// write, which has passed the caller's limit.
+// NewReader returns a reader that obeys config's rate limit. Unless that is a RateLimiter to
+// share, each resource has a bucket, as it has in controller-runtime's client.
 func NewReader(config *rest.Config, httpClient *http.Client) (*Reader, error) {
+	limit := rest.CopyConfig(config)
 	config = rest.CopyConfig(config)
-	config.QPS, config.NegotiatedSerializer = -1, scheme.Codecs.WithoutConversion()
+	config.QPS, config.RateLimiter, config.NegotiatedSerializer = -1, nil, scheme.Codecs.WithoutConversion()
 	config.APIPath, config.GroupVersion = "", nil
 	client, err := rest.UnversionedRESTClientForConfigAndClient(config, httpClient)
-	return &Reader{client: client, listsOnly: map[schema.GroupResource]bool{}, statuses: map[schema.GroupVersionResource]statusAnswer{}}, err
+	return &Reader{
+		client: client, limit: limit, limiters: map[schema.GroupResource]flowcontrol.RateLimiter{},
+		listsOnly: map[schema.GroupResource]bool{}, statuses: map[schema.GroupVersionResource]statusAnswer{},
+	}, err
+}
+
+// NewLimiter returns the limiter that client-go would give a new client on config.
+func NewLimiter(config *rest.Config) flowcontrol.RateLimiter {
+	switch {
+	case config.RateLimiter != nil:
+		return config.RateLimiter
+	case config.QPS < 0:
+		return flowcontrol.NewFakeAlwaysRateLimiter()
+	}
+	return flowcontrol.NewTokenBucketRateLimiter(cmp.Or(config.QPS, rest.DefaultQPS), cmp.Or(config.Burst, rest.DefaultBurst))
+}
+
+func (r *Reader) limiter(resource schema.GroupResource) flowcontrol.RateLimiter {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.limiters[resource] == nil {
+		r.limiters[resource] = NewLimiter(r.limit)
+	}
+	return r.limiters[resource]
 }
 
 // Newest returns the stored object.
@@ -97,7 +125,7 @@ func (r *Reader) list(ctx context.Context, q Query, version string) (wire.Body, 
 	}
 	list, err := send(ctx, req)
 	if err != nil {
-		return wire.Body{}, err
+		return wire.Body{}, wire.OwnFailure("listing "+q.Resource.GroupResource().String(), err)
 	}
 	for _, item := range list.Items() {
 		if item.Name == q.Key.Name {
@@ -119,10 +147,11 @@ func (r *Reader) request(q Query) *rest.Request {
 }
 
 func (r *Reader) group(resource schema.GroupVersionResource) *rest.Request {
+	req := r.client.Get().Throttle(r.limiter(resource.GroupResource()))
 	if resource.Group == "" {
-		return r.client.Get().AbsPath("/api", resource.Version)
+		return req.AbsPath("/api", resource.Version)
 	}
-	return r.client.Get().AbsPath("/apis", resource.Group, resource.Version)
+	return req.AbsPath("/apis", resource.Group, resource.Version)
 }
 
 func send(ctx context.Context, req *rest.Request) (wire.Body, error) {
@@ -144,7 +173,7 @@ func (r *Reader) HasStatus(ctx context.Context, resource schema.GroupVersionReso
 	}
 	var list metav1.APIResourceList
 	if err := r.group(resource).SetHeader("Accept", runtime.ContentTypeJSON).Do(ctx).Into(&list); err != nil {
-		return false, fmt.Errorf("finding whether %s has a status subresource: %w", resource.GroupResource(), err)
+		return false, wire.OwnFailure(fmt.Sprintf("finding whether %s has a status subresource", resource.GroupResource()), err)
 	}
 	answer = statusAnswer{asked: time.Now(), exists: slices.ContainsFunc(list.APIResources, func(r metav1.APIResource) bool {
 		return r.Name == resource.Resource+"/status"

@@ -32,6 +32,8 @@ type Overlay struct {
 	// OnReplace, if set, is given each object that is pushed out before
 	// the store has had it. It must not use the overlay.
 	OnReplace func(metav1.Object)
+	// OnCorrect is called for each read whose result differs from the store's. It must not use the overlay.
+	OnCorrect func()
 	// watermark returns a version up to which the store has applied every
 	// event, or "" if there is none. It goes back only with a [Overlay.Reset].
 	watermark func() string
@@ -76,7 +78,7 @@ type listing struct {
 
 // New returns an empty overlay on store.
 func New(store cache.Indexer, watermark func() string) *Overlay {
-	return &Overlay{Indexer: store, watermark: watermark}
+	return &Overlay{Indexer: store, OnCorrect: func() {}, watermark: watermark}
 }
 
 // Put records the answer to a request that was sent at started: at version, key

@@ -15,7 +15,11 @@ func (o *Overlay) GetByKey(storeKey string) (any, bool, error) {
 	if !o.busy.Load() {
 		return o.Indexer.GetByKey(storeKey)
 	}
-	if object := o.Lookup(ParseKey(storeKey)); object != nil {
+	object, corrected := o.lookup(ParseKey(storeKey), false)
+	if corrected {
+		o.OnCorrect()
+	}
+	if object != nil {
 		return object, true, nil
 	}
 	return nil, false, nil
@@ -31,27 +35,38 @@ func ParseKey(storeKey string) Key {
 
 // Lookup returns the newest known copy of key, or nil. It must not be changed.
 func (o *Overlay) Lookup(key Key) metav1.Object {
-	if !o.busy.Load() {
-		return o.FromStore(key)
-	}
-	o.mu.RLock()
-	defer o.mu.RUnlock()
-	mark := o.watermark()
-	return o.newest(key, o.entries[key], o.FromStore(key), mark)
+	object, _ := o.lookup(key, false)
+	return object
 }
 
 // Current is Lookup, but returns nil if key is invalidated.
 func (o *Overlay) Current(key Key) metav1.Object {
+	object, _ := o.lookup(key, true)
+	return object
+}
+
+// Serve is Current for a user's read, which goes on to GetByKey if the result is nil.
+func (o *Overlay) Serve(key Key) metav1.Object {
+	object, corrected := o.lookup(key, true)
+	if corrected && object != nil {
+		o.OnCorrect()
+	}
+	return object
+}
+
+func (o *Overlay) lookup(key Key, onlyValid bool) (object metav1.Object, corrected bool) {
 	if !o.busy.Load() {
-		return o.FromStore(key)
+		return o.FromStore(key), false
 	}
 	o.mu.RLock()
 	defer o.mu.RUnlock()
 	mark := o.watermark()
-	if o.isInvalid(key, mark) {
-		return nil
+	if onlyValid && o.isInvalid(key, mark) {
+		return nil, false
 	}
-	return o.newest(key, o.entries[key], o.FromStore(key), mark)
+	stored := o.FromStore(key)
+	object = o.newest(key, o.entries[key], stored, mark)
+	return object, object != stored
 }
 
 // List implements [cache.Indexer].
@@ -94,6 +109,12 @@ func (o *Overlay) ByIndex(name, value string) ([]any, error) {
 func (o *Overlay) overlaid(items []any, mark string, wanted map[Key]*entry, matches func(metav1.Object) bool) []any {
 	result := items[:0]
 	var seen []*entry
+	unchanged := 0
+	defer func() {
+		if unchanged != len(items) || unchanged != len(result) {
+			o.OnCorrect()
+		}
+	}()
 	for _, item := range items {
 		stored, _ := item.(metav1.Object)
 		key := keyOf(stored)
@@ -104,7 +125,7 @@ func (o *Overlay) overlaid(items []any, mark string, wanted map[Key]*entry, matc
 		}
 		switch object := o.newest(key, e, stored, mark); {
 		case object == stored:
-			result = append(result, item)
+			result, unchanged = append(result, item), unchanged+1
 		case object != nil && isWanted:
 			result = append(result, object)
 		}

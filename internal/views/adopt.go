@@ -28,7 +28,7 @@ var adopting sync.Mutex
 // Adopt makes a view of an informer that someone else has built and will run, and returns its indexer.
 //
 // An informer does not show its source, its Go type or its transform, and a factory leaves
-// no way to pass others. So Adopt takes them from client-go's private fields.
+// no way to pass another source. So Adopt takes those from client-go's private fields.
 func (r *Registry) Adopt(inner toolscache.SharedIndexInformer) (toolscache.Indexer, error) {
 	inner = unwrap(inner)
 	if ours, ok := inner.(*informer); ok {
@@ -48,16 +48,17 @@ func (r *Registry) Adopt(inner toolscache.SharedIndexInformer) (toolscache.Index
 		return nil, errors.New("the informer has no Go type")
 	}
 	v := r.Separate().newView(Form{Shape: shapeOf(example)}, *fields.source, example)
-	v.attach(inner) // This can take startedLock.
+	v.logger = klog.Background()
+	v.attach(inner)
+	v.transform = oneAtATime(v.checkingResults(*fields.transform))
 
 	fields.startedLock.Lock()
-	defer fields.startedLock.Unlock()
-	if *fields.started {
-		return nil, errors.New("the informer has already started")
-	}
-	v.transform = oneAtATime(v.checkingResults(*fields.transform))
-	*fields.transform = v.transform
 	*fields.source = &adoptedSource{ListWatch: v.listWatch(), original: *fields.source, view: v, transform: fields.transform}
+	fields.startedLock.Unlock()
+	// This fails if the informer has started, and so may have kept its old source.
+	if err := inner.SetTransform(v.transform); err != nil {
+		v.untrack(err)
+	}
 	return r.listerOf(v)
 }
 
@@ -86,7 +87,6 @@ type informerFields struct {
 	source      *toolscache.ListerWatcher
 	example     *runtime.Object
 	transform   *toolscache.TransformFunc
-	started     *bool
 	startedLock *sync.Mutex
 }
 
@@ -99,7 +99,7 @@ func fieldsOf(informer toolscache.SharedIndexInformer) (f informerFields, err er
 	v := reflect.ValueOf(informer).Elem()
 	err = cmp.Or(
 		pointTo(&f.source, v, "listerWatcher"), pointTo(&f.example, v, "objectType"), pointTo(&f.transform, v, "transform"),
-		pointTo(&f.started, v, "started"), pointTo(&f.startedLock, v, "startedLock"),
+		pointTo(&f.startedLock, v, "startedLock"),
 	)
 	return f, err
 }

@@ -60,7 +60,7 @@ func (w *write) put(v *View, answer *answer) bool {
 		return false
 	}
 	holds, known := v.scope.Holds(received, func() map[string]any { return answer.content(v, received) })
-	if !known {
+	if inShard, _ := v.scope.InShard(received); !known || !inShard && !v.outsideShard(received) {
 		return false
 	}
 	var object metav1.Object
@@ -121,6 +121,16 @@ func (w *write) invalidateAll(views []*View) {
 func (w *write) notFound(views []*View) {
 	for _, v := range views {
 		if w.Name != "" && v.scope.MayHold(w.key()) && v.Lookup(w.key()) != nil {
+			w.invalidate(v, overlay.Invalidation{})
+		}
+	}
+}
+
+// taken keeps a view from denying an object that the server has just said exists.
+func (w *write) taken(views []*View, name string) {
+	w.Name = name
+	for _, v := range views {
+		if name != "" && v.scope.MayHold(w.key()) && v.Lookup(w.key()) == nil {
 			w.invalidate(v, overlay.Invalidation{})
 		}
 	}

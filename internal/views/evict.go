@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/truce-k8s/truce/internal/object"
@@ -72,7 +73,7 @@ func (v *View) probeVersion(ctx context.Context) bool {
 	defer cancel()
 	started := v.registry.Now()
 	// Only the version is wanted, and a LIST of one name is the cheapest that has it.
-	_, version, err := v.list(limited, overlay.Key{Name: "truce-version-probe"})
+	version, err := v.list(limited, request{narrow: overlay.Key{Name: "truce-version-probe"}}, func(runtime.Object) error { return nil })
 	if err == nil && overlay.Ordered(version) {
 		v.overlay.SetEndVersion(version, started)
 	} else if err == nil {

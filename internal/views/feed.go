@@ -93,7 +93,7 @@ func (f *feed) list(ctx context.Context, options metav1.ListOptions) (runtime.Ob
 	f.mu.Unlock()
 
 	page, err := f.view.source.ListWithContext(context.WithValue(ctx, requestKey{}, request{view: f.view}), options)
-	if err != nil {
+	if f.view.unserved.Store(apierrors.IsNotFound(err)); err != nil {
 		return nil, err
 	}
 	listMeta, err := meta.ListAccessor(page)
@@ -115,7 +115,7 @@ func (f *feed) watch(ctx context.Context, options metav1.ListOptions) (watch.Int
 		list = f.beginList(&options)
 	}
 	source, err := f.view.source.WatchWithContext(context.WithValue(ctx, requestKey{}, request{view: f.view}), options)
-	if err != nil {
+	if f.view.unserved.Store(apierrors.IsNotFound(err)); err != nil {
 		return nil, err
 	}
 	events := make(chan watch.Event)

@@ -2,19 +2,15 @@ package views
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"net/http"
-	"path"
 	"reflect"
-	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 	"unique"
 
 	"github.com/go-logr/logr"
+	"github.com/prometheus/client_golang/prometheus"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -26,6 +22,7 @@ import (
 
 	"github.com/truce-k8s/truce/internal/object"
 	"github.com/truce-k8s/truce/internal/overlay"
+	"github.com/truce-k8s/truce/internal/report"
 	"github.com/truce-k8s/truce/internal/wire"
 )
 
@@ -50,8 +47,10 @@ type View struct {
 	warnOfVersions sync.Once
 	// untracked is set if the informer turns out to be one that a view cannot follow.
 	untracked atomic.Bool
-	// listAfter, if set, is when a lister may send a LIST again after a failure.
+	// listAfter is set while LISTs fail: a read that can do without one sends none before then.
 	listAfter atomic.Pointer[time.Time]
+	// unserved means that the informer's last request was answered with a 404.
+	unserved atomic.Bool
 	// restoring is held while the view starts afresh.
 	restoring sync.Mutex
 
@@ -74,6 +73,12 @@ func (v *View) Lookup(key overlay.Key) metav1.Object { return v.overlay.Lookup(k
 
 // Current is Lookup, but returns nil if a write of unknown effect may have changed key.
 func (v *View) Current(key overlay.Key) metav1.Object { return v.overlay.Current(key) }
+
+// Serve is Current for a user's read, which counts if the overlay has corrected it.
+func (v *View) Serve(key overlay.Key) metav1.Object { return v.overlay.Serve(key) }
+
+// Selectors returns the informer's selectors, for people to read.
+func (v *View) Selectors() string { return v.scope.Selectors() }
 
 // Transform returns the cache's transform for this view, or nil. Calls of it take turns.
 func (v *View) Transform() toolscache.TransformFunc { return v.transform }
@@ -166,6 +171,8 @@ func (r *Registry) newView(form Form, source toolscache.ListerWatcher, example r
 func (v *View) attach(inner toolscache.SharedIndexInformer) {
 	v.informer, v.progress = inner, newProgress(inner)
 	v.overlay = overlay.New(inner.GetIndexer(), v.progress.watermark)
+	corrected := sync.OnceValue(func() prometheus.Counter { return report.CorrectedReads.WithLabelValues(v.label().String()) })
+	v.overlay.OnCorrect = func() { corrected().Inc() }
 	if v.registry.separate {
 		return
 	}
@@ -229,105 +236,4 @@ func (i *informer) RunWithContext(ctx context.Context) {
 	// A request that is still on its way must not register the view after this.
 	i.view.endLearning()
 	i.view.registry.remove(i.view)
-}
-
-type requestKey struct{}
-
-// request is what the transport must know of a request made through a view.
-type request struct {
-	view *View
-	// unpaged asks for the whole list, whatever page size the informer's list function sets.
-	unpaged bool
-	// narrow restricts a LIST to one object or namespace. The cache would
-	// overwrite a selector in the options with its own.
-	narrow overlay.Key
-	// metadata, if set, asks for metadata alone, and takes the answer.
-	metadata *wire.Body
-}
-
-// InformerTransport tells each view what its informer's requests ask for.
-func (r *Registry) InformerTransport(prefix wire.Prefix, next http.RoundTripper) http.RoundTripper {
-	return informerTransport{process: r.process, prefix: prefix, next: next}
-}
-
-type informerTransport struct {
-	process *process
-	prefix  wire.Prefix
-	next    http.RoundTripper
-}
-
-func (t informerTransport) WrappedRoundTripper() http.RoundTripper { return t.next }
-
-func (t informerTransport) RoundTrip(req *http.Request) (*http.Response, error) {
-	marked, ok := req.Context().Value(requestKey{}).(request)
-	if !ok || marked.view.registry.process != t.process {
-		return t.next.RoundTrip(req)
-	}
-	v := marked.view
-	target, ok := t.prefix.Parse(req)
-	if !ok {
-		return t.next.RoundTrip(req)
-	}
-	// The mark is taken off, as there can be another such transport below.
-	req = req.Clone(context.WithValue(req.Context(), requestKey{}, nil))
-	query := req.URL.Query()
-	scope, err := wire.ParseScope(target, query)
-	if err != nil {
-		return nil, fmt.Errorf("reading the selectors of the informer for %s: %w", target.Resource.GroupResource(), err)
-	}
-	asksFor := [...]string{req.URL.Path, sortTerms(query.Get("labelSelector")), sortTerms(query.Get("fieldSelector"))}
-	v.learn.Do(func() {
-		v.resource, v.scope, v.asksFor = target.Resource, scope, asksFor
-		v.protobuf = strings.HasPrefix(req.Header.Get("Accept"), runtime.ContentTypeProtobuf)
-		v.registry.add(v)
-	})
-	if v.form.Kind.Empty() && !v.resource.Empty() && asksFor != v.asksFor {
-		v.untrack(errors.New("its requests differ in resource, namespace or selectors"))
-	}
-
-	if marked.unpaged {
-		query.Del("limit")
-	}
-	if query.Get("resourceVersion") == "0" {
-		// "0" allows an answer of any age: from before our writes, or a former leader's.
-		query.Del("resourceVersion")
-		if target.Verb == wire.List {
-			query.Del("resourceVersionMatch")
-		}
-	}
-	if name := marked.narrow.Name; name != "" {
-		query.Set("fieldSelector", scope.FieldsWithName(name).String())
-	}
-	if namespace := marked.narrow.Namespace; namespace != "" && target.Namespace == "" {
-		if len(rest.IsValidPathSegmentName(namespace)) > 0 {
-			return nil, errors.New("invalid namespace")
-		}
-		prefix, resource := path.Split(req.URL.Path)
-		req.URL.Path, req.URL.RawPath = path.Join(prefix, "namespaces", namespace, resource), ""
-	}
-	req.URL.RawQuery = query.Encode()
-	if marked.metadata != nil {
-		return roundTripForMetadata(t.next, req, marked.metadata)
-	}
-	return t.next.RoundTrip(req)
-}
-
-// sortTerms undoes the random order of a selector that was made from a map.
-func sortTerms(selector string) string {
-	return strings.Join(slices.Sorted(strings.SplitSeq(selector, ",")), ",")
-}
-
-// WrapTransport returns copies of both ways by which a constructor may reach the server.
-func WrapTransport(config *rest.Config, client *http.Client, wrapper func(http.RoundTripper) http.RoundTripper) (*rest.Config, *http.Client) {
-	config = rest.CopyConfig(config)
-	config.Wrap(wrapper)
-	if client == nil {
-		return config, nil
-	}
-	wrapped := *client
-	if wrapped.Transport == nil {
-		wrapped.Transport = http.DefaultTransport
-	}
-	wrapped.Transport = wrapper(wrapped.Transport)
-	return config, &wrapped
 }

@@ -10,20 +10,12 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 	toolscache "k8s.io/client-go/tools/cache"
-	"k8s.io/client-go/util/retry"
-	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/truce-k8s/truce/internal/overlay"
 )
 
-const (
-	// listerTimeout bounds the LIST that a lister's read may need, as that has no context.
-	listerTimeout = 30 * time.Second
-	// listerPause is the least time for which a lister sends no LIST after one has failed.
-	listerPause = time.Second
-)
-
+// listerBackoff has several tries, as a lister can never return the failure.
 var listerBackoff = wait.Backoff{Steps: 6, Duration: 10 * time.Millisecond, Factor: 2, Jitter: 0.1}
 
 // lister is a view as an indexer, with every way of reading that an indexer has.
@@ -42,26 +34,9 @@ func (l lister) prepare(scope overlay.Key) (from toolscache.Indexer, done func()
 	}
 	done = l.view.overlay.Pin(scope)
 	if l.view.overlay.HasInvalidations() {
-		l.refresh(scope)
+		l.view.tryRefresh(log.IntoContext(context.Background(), l.view.logger), scope, listerBackoff)
 	}
 	return l.Indexer, done
-}
-
-// refresh returns no error. A stock lister has none but "not found", so controllers take any
-// to mean that, and drop an event or clean up. A stale answer is what they have on stock.
-func (l lister) refresh(scope overlay.Key) {
-	v, began := l.view, time.Now()
-	if after := v.listAfter.Load(); after != nil && began.Before(*after) {
-		return
-	}
-	ctx, cancel := context.WithTimeout(log.IntoContext(context.Background(), v.logger), listerTimeout)
-	defer cancel()
-	if err := retry.OnError(listerBackoff, func(error) bool { return ctx.Err() == nil }, func() error { return v.refresh(ctx, scope) }); err != nil {
-		// During an outage, most reads must neither wait nor use up the client's rate limit.
-		pause := max(listerPause, time.Since(began))
-		v.listAfter.Store(ptr.To(time.Now().Add(pause)))
-		v.logger.Error(err, "A lister may lack a write of this process", "retryAfter", pause)
-	}
 }
 
 func (l lister) GetByKey(storeKey string) (any, bool, error) {
@@ -69,7 +44,7 @@ func (l lister) GetByKey(storeKey string) (any, bool, error) {
 	if !v.busy() || v.untracked.Load() || key.Name == "" {
 		return v.informer.GetIndexer().GetByKey(storeKey)
 	}
-	if obj := v.Current(key); obj != nil {
+	if obj := v.Serve(key); obj != nil {
 		return obj, true, nil // This spares most reads the pin.
 	}
 	from, done := l.prepare(key)

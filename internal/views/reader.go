@@ -11,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -33,16 +35,35 @@ func isWait(opt client.ListOption) bool {
 // Reader returns inner, a cache made with [Registry.CacheOptions], with each
 // read preceded by a LIST of whatever is invalidated in its scope.
 func (r *Registry) Reader(inner client.Reader, scheme *runtime.Scheme, mapper meta.RESTMapper) client.Reader {
-	refreshing := &reader{registry: r, inner: inner, scheme: scheme, mapper: mapper}
-	if informers, ok := inner.(cache.Informers); ok {
-		// A custom NewClient may expect a whole cache.
-		return struct {
-			client.Reader
-			cache.Informers
-		}{refreshing, informers}
+	if whole, ok := inner.(cache.Cache); ok {
+		return r.refreshing(whole, scheme, mapper) // A custom NewClient may expect a whole cache.
 	}
-	return refreshing
+	return &reader{registry: r, inner: inner, scheme: scheme, mapper: mapper}
 }
+
+// NewCache is cache.New with views for informers. options must have a scheme and a mapper.
+func (r *Registry) NewCache(config *rest.Config, options cache.Options) (cache.Cache, error) {
+	inner, err := cache.New(r.CacheOptions(config, options))
+	if err != nil {
+		return nil, err
+	}
+	return r.refreshing(inner, options.Scheme, options.Mapper), nil
+}
+
+func (r *Registry) refreshing(inner cache.Cache, scheme *runtime.Scheme, mapper meta.RESTMapper) cache.Cache {
+	if already, ok := inner.(*refreshingCache); ok && already.registry == r {
+		return already
+	}
+	return &refreshingCache{&reader{registry: r, inner: inner, scheme: scheme, mapper: mapper}, inner}
+}
+
+type refreshingCache struct {
+	*reader
+	cache.Informers
+}
+
+// NeedLeaderElection lets a manager run the cache on a standby, as it does controller-runtime's own.
+func (*refreshingCache) NeedLeaderElection() bool { return false }
 
 type reader struct {
 	registry *Registry
@@ -60,7 +81,7 @@ func (r *reader) Get(ctx context.Context, key client.ObjectKey, obj client.Objec
 	views := r.registry.viewsOf(form)
 	if key.Name != "" && slices.ContainsFunc(views, (*View).busy) {
 		defer pin(views, key)()
-		if err := r.refresh(ctx, views, key); err != nil {
+		if err := r.refresh(ctx, views, key, false); err != nil {
 			return err
 		}
 	}
@@ -90,12 +111,12 @@ func (r *reader) List(ctx context.Context, list client.ObjectList, opts ...clien
 	options := (&client.ListOptions{}).ApplyOptions(opts)
 	scope := overlay.Key{Namespace: options.Namespace}
 	defer pin(views, scope)()
-	if err := r.refresh(ctx, views, scope); err != nil {
+	if err := r.refresh(ctx, views, scope, slices.ContainsFunc(opts, isWait)); err != nil {
 		return err
 	}
 	for _, opt := range opts {
-		if wait, ok := opt.(Wait); ok {
-			return r.listPrefix(ctx, views, list, options, time.Duration(wait))
+		if limit, ok := opt.(Wait); ok {
+			return r.listPrefix(ctx, views, list, options, time.Duration(limit))
 		}
 	}
 	return r.inner.List(ctx, list, opts...)
@@ -118,7 +139,8 @@ func pin(views []*View, scope overlay.Key) (unpin func()) {
 	}
 }
 
-func (r *reader) refresh(ctx context.Context, views []*View, scope overlay.Key) error {
+// refresh fails only in a reconcile, which is run again, or if the caller has demanded a fresh read.
+func (r *reader) refresh(ctx context.Context, views []*View, scope overlay.Key, demanded bool) error {
 	for _, v := range views {
 		if !v.overlay.HasInvalidations() {
 			continue
@@ -128,7 +150,9 @@ func (r *reader) refresh(ctx context.Context, views []*View, scope overlay.Key) 
 		if mapping, err := r.mapper.RESTMapping(v.form.Kind.GroupKind(), v.form.Kind.Version); err == nil && mapping.Scope.Name() == meta.RESTScopeNameRoot {
 			scope.Namespace = ""
 		}
-		if err := v.refresh(ctx, scope); err != nil {
+		if !demanded && !r.registry.observer.InReconcile(ctx) {
+			v.tryRefresh(ctx, scope, wait.Backoff{Steps: 1})
+		} else if err := v.refresh(ctx, scope); err != nil {
 			return err
 		}
 	}

@@ -4,19 +4,71 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/util/retry"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/truce-k8s/truce/internal/overlay"
+	"github.com/truce-k8s/truce/internal/wire"
 )
 
-// objectsPerRequest is about how many listed objects cost as much as one more request.
-const objectsPerRequest = 200
+const (
+	// objectsPerRequest is about how many listed objects cost as much as one more request.
+	objectsPerRequest = 200
+	// optionalTimeout bounds the LISTs for a read that can do without them.
+	optionalTimeout = 10 * time.Second
+	// failurePause is the least time for which such reads send no LIST, after one was slow to fail.
+	failurePause = time.Second
+)
 
 // refresh lists whatever is invalidated in scope.
 func (v *View) refresh(ctx context.Context, scope overlay.Key) error {
+	if !v.scope.MayHold(scope) {
+		return nil
+	}
+	doing := "finding the effect of an earlier write to %s"
+	if v.elected.Load() {
+		doing = "catching up with %s after the leader election"
+	}
+	err := v.fetchInvalid(ctx, scope)
+	if err == nil || apierrors.IsNotFound(err) && v.unserved.Load() {
+		return nil // Of a resource that is not served, the store has all that anyone knows.
+	}
+	return wire.OwnFailure(fmt.Sprintf(doing, v.resource.GroupResource()), err)
+}
+
+// tryRefresh is refresh for a reader that would not try again after an error, and so would lose
+// an event or clean up what exists. A stale answer is what it has on stock.
+func (v *View) tryRefresh(ctx context.Context, scope overlay.Key, tries wait.Backoff) {
+	began := time.Now()
+	if after := v.listAfter.Load(); after != nil && began.Before(*after) || !v.scope.MayHold(scope) {
+		return
+	}
+	limited, cancel := context.WithTimeout(ctx, optionalTimeout)
+	defer cancel()
+	err := retry.OnError(tries, func(error) bool { return limited.Err() == nil }, func() error { return v.refresh(limited, scope) })
+	if err == nil {
+		v.listAfter.Store(nil)
+	} else if ctx.Err() == nil {
+		// During an outage, most reads must neither wait nor use up the client's rate limit.
+		var pause time.Duration
+		if took := time.Since(began); took > failurePause/4 {
+			pause = max(failurePause, took)
+		}
+		if v.listAfter.Swap(ptr.To(time.Now().Add(pause))) == nil {
+			log.FromContext(ctx).Info("Reads outside a reconcile may lack a write until a LIST succeeds", "error", err.Error())
+		}
+	}
+}
+
+func (v *View) fetchInvalid(ctx context.Context, scope overlay.Key) error {
 	if err := v.catchUp(ctx); err != nil {
 		return err
 	}
@@ -69,17 +121,14 @@ func (v *View) commonScope(invalidations []overlay.Key) (overlay.Key, bool) {
 // fetch lists scope as the informer would, so it needs no other permission.
 func (v *View) fetch(ctx context.Context, scope overlay.Key) error {
 	started := v.registry.Now()
-	list, version, err := v.list(ctx, scope)
 	var objects []metav1.Object
-	if err == nil {
-		err = meta.EachListItemWithAlloc(list, func(received runtime.Object) error {
-			object, err := v.transformed(received)
-			objects = append(objects, object)
-			return err
-		})
-	}
+	version, err := v.list(ctx, request{narrow: scope}, func(received runtime.Object) error {
+		object, err := v.transformed(received)
+		objects = append(objects, object)
+		return err
+	})
 	if err != nil {
-		return fmt.Errorf("finding the effect of an earlier write to %s: %w", v.resource.GroupResource(), err)
+		return err
 	}
 	if !v.overlay.PutList(scope, objects, version, started) {
 		return v.fetch(ctx, scope) // The answer may be from before a restore.
@@ -88,19 +137,56 @@ func (v *View) fetch(ctx context.Context, scope overlay.Key) error {
 	return nil
 }
 
-// list sends a consistent LIST, whose version also shows whether the server was restored.
-func (v *View) list(ctx context.Context, scope overlay.Key) (list runtime.Object, version string, err error) {
-	checkVersion := v.expectProgress(ctx)
+// list sends a consistent LIST with the informer's namespace and selectors, and shows each object
+// to take. The version of the answer also tells whether the server was restored.
+func (v *View) list(ctx context.Context, r request, take func(runtime.Object) error) (version string, err error) {
+	r.view, r.own = v, true
+	for {
+		checkVersion := v.expectProgress(ctx)
+		page, err := v.listPage(ctx, r)
+		if err != nil {
+			return "", err
+		}
+		listMeta, err := meta.ListAccessor(page)
+		if err != nil {
+			return "", err
+		}
+		if r.page == "" {
+			checkVersion(listMeta.GetResourceVersion()) // Later pages repeat it.
+		}
+		err = meta.EachListItemWithAlloc(page, func(item runtime.Object) error {
+			if obj, ok := item.(metav1.Object); ok && v.outsideShard(obj) {
+				return nil
+			}
+			return take(item)
+		})
+		if r.page = listMeta.GetContinue(); err != nil || r.page == "" {
+			return listMeta.GetResourceVersion(), err
+		}
+	}
+}
+
+func (v *View) listPage(ctx context.Context, r request) (runtime.Object, error) {
 	v.registry.observer.Listed(v.label(), v.elected.Load())
-	if list, err = v.source.ListWithContext(context.WithValue(ctx, requestKey{}, request{view: v, unpaged: true, narrow: scope}), metav1.ListOptions{}); err != nil {
-		return nil, "", err
+	if r.metadata != nil {
+		*r.metadata = wire.Body{}
 	}
-	listMeta, err := meta.ListAccessor(list)
-	if err != nil {
-		return nil, "", err
+	page, err := v.source.ListWithContext(context.WithValue(ctx, requestKey{}, r), metav1.ListOptions{})
+	if r.metadata == nil || r.metadata.Size() == 0 {
+		return page, err
 	}
-	checkVersion(listMeta.GetResourceVersion())
-	return list, listMeta.GetResourceVersion(), nil
+	page = &metav1.PartialObjectMetadataList{}
+	return page, r.metadata.Into(page)
+}
+
+// outsideShard reports whether obj belongs to another shard. A server may ignore the selector. The
+// informer then either drops such objects itself, or stores them, which shows that they are to be read.
+func (v *View) outsideShard(obj metav1.Object) bool {
+	if holds, known := v.scope.InShard(obj); holds || !known {
+		return false
+	}
+	stored := v.overlay.FromStore(keyOf(obj))
+	return stored == nil || stored.GetUID() != obj.GetUID()
 }
 
 // transformed returns received as the store would hold it.

@@ -65,6 +65,8 @@ type Observer interface {
 	// Served says where a read was answered. A client's options do not tell, as
 	// its NewClient may have changed them.
 	Served(ctx context.Context, from Source)
+	// InReconcile reports whether a controller would try again after an error.
+	InReconcile(ctx context.Context) bool
 	// Wrote is called for each attempt of a write.
 	Wrote(ctx context.Context, exchange Exchange)
 	// Replaced hands over a version that v no longer holds. It must not be changed.

@@ -210,11 +210,12 @@ func newRig(tb testing.TB, s setup) *rig {
 	return r
 }
 
-func (*rig) Served(context.Context, Source)  {}
-func (*rig) Wrote(context.Context, Exchange) {}
-func (*rig) Replaced(*View, object.Object)   {}
-func (r *rig) Listed(schema.GroupKind, bool) { r.lists.Add(1) }
-func (r *rig) Restored()                     { r.restore.Add(1) }
+func (*rig) Served(context.Context, Source)   {}
+func (*rig) InReconcile(context.Context) bool { return true }
+func (*rig) Wrote(context.Context, Exchange)  {}
+func (*rig) Replaced(*View, object.Object)    {}
+func (r *rig) Listed(schema.GroupKind, bool)  { r.lists.Add(1) }
+func (r *rig) Restored()                      { r.restore.Add(1) }
 
 func (r *rig) must(err error) {
 	r.tb.Helper()

@@ -5,8 +5,6 @@ import (
 	"io"
 	"net/http"
 
-	"k8s.io/client-go/rest"
-
 	"github.com/truce-k8s/truce/internal/wire"
 )
 
@@ -20,14 +18,6 @@ type Exchange struct {
 	Uncertain bool
 	// Sent returns the request's body.
 	Sent func() wire.Body
-}
-
-// Client returns the arguments for a client whose writes reach the views.
-func (r *Registry) Client(config *rest.Config, client *http.Client) (*rest.Config, *http.Client) {
-	prefix := wire.PrefixOf(config.Host)
-	return WrapTransport(config, client, func(next http.RoundTripper) http.RoundTripper {
-		return r.WriteTransport(prefix, next)
-	})
 }
 
 // WriteTransport gives the answers to writes to the views.
@@ -84,6 +74,8 @@ func (t writeTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 			w.unanswered(views, sent())
 		case code == http.StatusNotFound:
 			w.notFound(views)
+		case code == http.StatusConflict && target.Verb == wire.Create && target.Subresource == "":
+			w.taken(views, sent().Name)
 		}
 	}
 	if err != nil {

@@ -3,6 +3,7 @@ package wire
 import (
 	"errors"
 	"regexp"
+	"slices"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -27,8 +28,25 @@ func StaleStatus(err error) (metav1.Status, bool) {
 		return metav1.Status{}, false
 	}
 	status := api.Status()
-	ownership := apierrors.HasStatusCause(err, metav1.CauseTypeFieldManagerConflict) || strings.HasPrefix(status.Message, "Apply failed with")
+	ownership := IsOwnershipConflict(err) || strings.HasPrefix(status.Message, "Apply failed with")
 	return status, !ownership && !IsDenial(status.Message)
+}
+
+// IsOwnershipConflict reports whether err is an apply's conflict over who owns a field.
+func IsOwnershipConflict(err error) bool {
+	return apierrors.HasStatusCause(err, metav1.CauseTypeFieldManagerConflict)
+}
+
+// IsLateFinalizer reports whether a write was rejected only for adding a finalizer to an object that is being deleted.
+func IsLateFinalizer(err error) bool {
+	var api apierrors.APIStatus
+	if !apierrors.IsInvalid(err) || !errors.As(err, &api) || api.Status().Details == nil || IsDenial(api.Status().Message) {
+		return false
+	}
+	causes := api.Status().Details.Causes
+	return len(causes) > 0 && !slices.ContainsFunc(causes, func(cause metav1.StatusCause) bool {
+		return cause.Field != "metadata.finalizers" || !strings.Contains(cause.Message, "if the object is being deleted")
+	})
 }
 
 // IsStale is [StaleStatus] without the status.

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"errors"
+	"fmt"
 	"net"
 	"net/http"
 	"regexp"
@@ -13,6 +14,11 @@ import (
 // admission could not be asked, or etcd would not take an object of that size.
 var beforeStorage = regexp.MustCompile(`failed calling webhook|etcdserver: request is too large|trying to send message larger than max`)
 
+// NotSentError is the failure of a write that a transport has held back.
+type NotSentError struct{ Reason string }
+
+func (e *NotSentError) Error() string { return "not sent: " + e.Reason }
+
 // MayHaveCommitted reports whether a write that a client failed with err could
 // have been stored all the same.
 func MayHaveCommitted(err error) bool {
@@ -21,7 +27,7 @@ func MayHaveCommitted(err error) bool {
 		return statusIsUncertain(int(api.Status().Code), api.Status().Message)
 	}
 	var failure *net.OpError
-	return !errors.As(err, &failure) || failure.Op != "dial"
+	return !errors.As(err, new(*NotSentError)) && (!errors.As(err, &failure) || failure.Op != "dial")
 }
 
 // MayHaveCommitted is the same for one round trip that failed: with err, or else with code and body.
@@ -50,4 +56,16 @@ func IsMissing(err error, name string) bool {
 	}
 	status := api.Status()
 	return !IsDenial(status.Message) && (status.Details == nil || status.Details.Name == "" || status.Details.Name == name)
+}
+
+// IsTaken reports whether err says that a create found an object of its name.
+func IsTaken(err error) bool { return apierrors.IsAlreadyExists(err) && !IsDenial(err.Error()) }
+
+// OwnFailure returns the failure of a LIST or discovery request that Truce sent for a caller.
+// Its 404 is about the resource, and the caller would take it to be about its object.
+func OwnFailure(doing string, err error) error {
+	if apierrors.IsNotFound(err) {
+		err = errors.New(err.Error())
+	}
+	return fmt.Errorf("%s: %w", doing, err)
 }

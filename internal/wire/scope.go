@@ -3,6 +3,7 @@ package wire
 import (
 	"fmt"
 	"net/url"
+	"slices"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -22,12 +23,17 @@ type Scope struct {
 	// byContent the others.
 	byKey, byContent fields.Requirements
 	builtIn          bool
+	shard            string
+	shards           []*shardRange
 }
 
 // ParseScope reads the namespace and the selectors of a request.
 func ParseScope(target Target, query url.Values) (Scope, error) {
 	group := target.Resource.Group
 	s := Scope{namespace: target.Namespace, builtIn: !strings.Contains(group, ".")}
+	if s.shard = query.Get("shardSelector"); s.shard != "" {
+		s.shards = parseShards(s.shard)
+	}
 	var err error
 	if s.labels, err = labels.Parse(query.Get("labelSelector")); err != nil {
 		return Scope{}, err
@@ -62,6 +68,11 @@ func (s Scope) MayHold(key types.NamespacedName) bool {
 	return true
 }
 
+// Selectors returns the label, field and shard selectors, for people to read.
+func (s Scope) Selectors() string {
+	return strings.Join(slices.DeleteFunc([]string{s.labels.String(), s.fields.String(), s.shard}, func(text string) bool { return text == "" }), ",")
+}
+
 // Filtered reports whether an object can leave the scope without being deleted.
 func (s Scope) Filtered() bool { return !s.labels.Empty() || len(s.byContent) > 0 }
 
@@ -77,8 +88,8 @@ func (s Scope) Holds(object metav1.Object, content func() map[string]any) (holds
 	if !s.labels.Matches(labels.Set(object.GetLabels())) {
 		return false, true
 	}
-	if len(s.byContent) == 0 {
-		return true, true
+	if holds, known = s.InShard(object); !holds || len(s.byContent) == 0 {
+		return holds, known
 	}
 	whole := content()
 	for _, term := range s.byContent {

@@ -73,5 +73,5 @@ func (u *upstream) reader(req *Request) (*live.Reader, error) {
 		}
 		return u.transport.RoundTrip(out)
 	}), CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
-	return live.NewReader(&rest.Config{Host: u.url.String(), WarningHandlerWithContext: rest.NoWarnings{}}, client)
+	return live.NewReader(&rest.Config{Host: u.url.String(), QPS: -1, WarningHandlerWithContext: rest.NoWarnings{}}, client)
 }
