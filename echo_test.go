@@ -2,27 +2,90 @@ package truce_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"sync"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/source"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"github.com/truce-k8s/truce"
 	"github.com/truce-k8s/truce/trucetest"
 )
 
-// echoing runs body as one reconcile of the widget, under filter.
-func (o *operator) echoing(filter *truce.EchoFilter, body func(ctx context.Context, w *widget) error) (reconcile.Result, error) {
-	return filter.Reconciler(reconcile.Func(func(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
-		return reconcile.Result{}, body(ctx, o.read(ctx))
-	})).Reconcile(o.t.Context(), reconcile.Request{NamespacedName: o.key("w")})
+type requestQueue = workqueue.TypedRateLimitingInterface[reconcile.Request]
+
+// echoRig is a controller's sources under an echo filter, with no worker to empty their queue.
+type echoRig struct {
+	*operator
+	filter *truce.EchoFilter
+	queue  requestQueue
+	// handled has the version of each event whose handler has returned.
+	handled sync.Map
+}
+
+// newEchoRig maps each event of a widget or ConfigMap to the requests "w" and "neighbour", and holds them back.
+func newEchoRig(o *operator) *echoRig {
+	r := &echoRig{operator: o, filter: truce.NewEchoFilter(), queue: workqueue.NewTypedRateLimitingQueue(workqueue.DefaultTypedControllerRateLimiter[reconcile.Request]())}
+	o.t.Cleanup(r.queue.ShutDown)
+	handle := func(obj client.Object, q requestQueue) {
+		q.Add(reconcile.Request{NamespacedName: o.key("w")})
+		q.Add(reconcile.Request{NamespacedName: o.key("neighbour")})
+		r.handled.Store(obj.GetResourceVersion(), true)
+	}
+	w := o.widget("w")
+	o.Create(w)
+	for _, kind := range []client.Object{&widget{}, &corev1.ConfigMap{}} {
+		events := source.Kind(o.mgr.GetCache(), kind, handler.EventHandler(handler.Funcs{
+			CreateFunc: func(_ context.Context, e event.CreateEvent, q requestQueue) { handle(e.Object, q) },
+			UpdateFunc: func(_ context.Context, e event.UpdateEvent, q requestQueue) { handle(e.ObjectNew, q) },
+		}), predicate.Predicate(r.filter))
+		must(o.t, events.Start(o.t.Context(), r.queue))
+		must(o.t, events.WaitForSync(o.t.Context()))
+	}
+	r.woken()
+	o.Events("").Hold()
+	return r
+}
+
+func (r *echoRig) reconcile(body func(ctx context.Context, w *widget) error) error {
+	_, err := r.filter.Reconciler(reconcile.Func(func(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
+		return reconcile.Result{}, body(ctx, r.read(ctx))
+	})).Reconcile(r.t.Context(), reconcile.Request{NamespacedName: r.key("w")})
+	return err
+}
+
+// woken lets the events of all that is stored through, and empties the queue.
+func (r *echoRig) woken() map[string]bool {
+	r.Events("").Release()
+	var children corev1.ConfigMapList
+	must(r.t, r.Client.List(r.t.Context(), &children, client.InNamespace(r.Namespace)))
+	versions := []string{r.stored("w").ResourceVersion}
+	for _, child := range children.Items {
+		versions = append(versions, child.ResourceVersion)
+	}
+	for _, version := range versions {
+		r.Eventually(func() error { _, ok := r.handled.Load(version); return is(ok, true) })
+	}
+	names := map[string]bool{}
+	for r.queue.Len() > 0 {
+		request, _ := r.queue.Get()
+		r.queue.Done(request)
+		names[request.Name] = true
+	}
+	return names
 }
 
 func childOf(w *widget) *corev1.ConfigMap {
@@ -31,8 +94,9 @@ func childOf(w *widget) *corev1.ConfigMap {
 	}}
 }
 
-func TestWhichEventsAreEchoes(t *testing.T) {
+func TestWhichWritesWakeTheirOwnRequest(t *testing.T) {
 	t.Parallel()
+	type step = func(context.Context, *operator, *widget) error
 	status := func(ctx context.Context, o *operator, w *widget) error {
 		increment(w)
 		return o.c.Status().Update(ctx, w)
@@ -44,92 +108,64 @@ func TestWhichEventsAreEchoes(t *testing.T) {
 		finalizers("example.com/a")(w)
 		return o.c.Update(ctx, w)
 	}
-	type write = func(context.Context, *operator, *widget) error
-	after := func(change func(*widget), then write) write {
-		return func(ctx context.Context, o *operator, w *widget) error {
-			o.rival(w, change)
-			return then(ctx, o, w)
-		}
-	}
-	// The event leads from the version that was read to the last, as after a relist.
+	child := func(ctx context.Context, o *operator, w *widget) error { return o.c.Create(ctx, childOf(w)) }
+	rival := func(_ context.Context, o *operator, w *widget) error { o.rival(w, label("a", "b")); return nil }
 	tests := map[string]struct {
-		write  write
-		passes bool
+		steps []step
+		wakes bool
 	}{
-		"a status update":                {status, false},
-		"an unlocked patch":              {patch, false},
-		"a merged update":                {after(label("a", "b"), status), true},
-		"an unlocked patch past a rival": {after(label("a", "b"), patch), true},
-		"a no-op with a rival's version": {after(label("a", "b"), func(ctx context.Context, o *operator, w *widget) error { return o.c.Patch(ctx, w, mergePatch(`{}`)) }), true},
-		"a write that a rival's follows": {func(ctx context.Context, o *operator, w *widget) error {
-			defer o.rival(w, label("a", "b"))
-			return status(ctx, o, w)
-		}, true},
-		"a write outside the reconcile": {func(_ context.Context, o *operator, w *widget) error { return status(o.t.Context(), o, w) }, true},
-		"a reconcile that fails": {func(ctx context.Context, o *operator, w *widget) error {
-			return errors.Join(status(ctx, o, w), errOther)
-		}, true},
-		"a finalizer, and nothing more": {finalize, true},
-		"a finalizer, and then a child": {func(ctx context.Context, o *operator, w *widget) error {
-			return errors.Join(finalize(ctx, o, w), o.c.Create(ctx, childOf(w)))
-		}, false},
+		"a status update":                {[]step{status}, false},
+		"an unlocked patch":              {[]step{patch}, false},
+		"an unlocked patch past a rival": {[]step{rival, patch}, true},
+		"a write that a rival's follows": {[]step{status, rival}, true},
+		"a finalizer, and nothing more":  {[]step{finalize, status}, true},
+		"a finalizer, and then a child":  {[]step{finalize, child}, false},
+		"a reconcile that fails":         {[]step{status, func(context.Context, *operator, *widget) error { return errOther }}, true},
+		"a write outside the reconcile":  {[]step{func(_ context.Context, o *operator, w *widget) error { return status(o.t.Context(), o, w) }}, true},
+		"a write by Mutate": {[]step{func(ctx context.Context, o *operator, w *widget) error {
+			return truce.Mutate(ctx, o.c, w, always(increment))
+		}}, true},
+		"a child of a kind that was listed": {[]step{func(ctx context.Context, o *operator, _ *widget) error {
+			return o.c.List(ctx, &corev1.ConfigMapList{})
+		}, child}, true},
+		"an object that is no child": {[]step{func(ctx context.Context, o *operator, _ *widget) error {
+			return o.c.Create(ctx, &corev1.ConfigMap{ObjectMeta: o.meta("other")})
+		}}, true},
 	}
 	for name, tt := range tests {
 		t.Run(name, func(t *testing.T) {
-			o, filter := start(t), truce.NewEchoFilter()
-			old := o.frozenWidget()
-			if _, err := o.echoing(filter, func(ctx context.Context, w *widget) error { return tt.write(ctx, o, w) }); !errors.Is(err, errOther) {
+			r := newEchoRig(start(t))
+			if err := r.reconcile(func(ctx context.Context, w *widget) (err error) {
+				for _, step := range tt.steps {
+					err = errors.Join(err, step(ctx, r.operator, w))
+				}
+				return err
+			}); !errors.Is(err, errOther) {
 				must(t, err)
 			}
-			e := event.UpdateEvent{ObjectOld: old, ObjectNew: o.stored("w")}
-			equal(t, "the event passes", filter.Update(e), tt.passes)
-			equal(t, "it passes a sibling's filter", truce.NewEchoFilter().Update(e), true)
+			woken := r.woken()
+			equal(t, "its own request is woken", woken["w"], tt.wakes)
+			equal(t, "another is", woken["neighbour"], true)
 		})
 	}
-	t.Run("not a child of the controller's own kind", func(t *testing.T) {
-		o, filter := start(t), truce.NewEchoFilter()
-		child := &widget{ObjectMeta: childOf(o.frozenWidget()).ObjectMeta}
-		_, err := o.echoing(filter, func(ctx context.Context, _ *widget) error { return o.c.Create(ctx, child) })
-		must(t, err)
-		equal(t, "the event passes", filter.Create(event.CreateEvent{Object: child}), true)
+	t.Run("an event for which the next reconcile may be waiting", func(t *testing.T) {
+		r := newEchoRig(start(t))
+		must(t, r.reconcile(func(ctx context.Context, w *widget) error { return child(ctx, r.operator, w) }))
+		must(t, r.reconcile(func(context.Context, *widget) error { return nil }))
+		equal(t, "it is woken", r.woken()["w"], true)
 	})
-	t.Run("not a write after the reconcile has ended", func(t *testing.T) {
-		o, filter := start(t), truce.NewEchoFilter()
-		old := o.frozenWidget()
-		var later func() error
-		_, err := o.echoing(filter, func(ctx context.Context, w *widget) error {
-			later = func() error { return status(ctx, o, w) }
-			return nil
-		})
-		must(t, errors.Join(err, later()))
-		equal(t, "the event passes", filter.Update(event.UpdateEvent{ObjectOld: old, ObjectNew: o.stored("w")}), true)
+	t.Run("a write that a webhook has changed", func(t *testing.T) {
+		r := newEchoRig(start(t))
+		r.admit(&admission.Webhook{Handler: admission.HandlerFunc(func(_ context.Context, req admission.Request) admission.Response {
+			var w widget
+			_ = json.Unmarshal(req.Object.Raw, &w)
+			w.Spec.Size = 3
+			changed, _ := json.Marshal(w)
+			return admission.PatchResponseFromRaw(req.Object.Raw, changed)
+		})}, r.widget("probe"), func(w *widget, _ error) error { return is(w.Spec.Size, 3) })
+		must(t, r.reconcile(func(ctx context.Context, w *widget) error { label("a", "b")(w); return r.c.Update(ctx, w) }))
+		equal(t, "it is woken", r.woken()["w"], true)
 	})
-	t.Run("a child, but no other object", func(t *testing.T) {
-		o, filter := start(t), truce.NewEchoFilter()
-		child, other := childOf(o.frozenWidget()), &corev1.ConfigMap{ObjectMeta: o.meta("w")}
-		_, err := o.echoing(filter, func(ctx context.Context, _ *widget) error {
-			return errors.Join(o.c.Create(ctx, child), o.c.Create(ctx, other))
-		})
-		must(t, err)
-		equal(t, "their events pass", []bool{filter.Create(event.CreateEvent{Object: child}), filter.Create(event.CreateEvent{Object: other})}, []bool{false, true})
-	})
-}
-
-func TestAReconcileThatNeededADroppedEventRunsAgain(t *testing.T) {
-	t.Parallel()
-	for name, ending := range map[string]error{"after a finalizer": nil, "after a terminal error": reconcile.TerminalError(errOther)} {
-		t.Run(name, func(t *testing.T) {
-			o, filter := start(t), truce.NewEchoFilter()
-			old := o.frozenWidget()
-			result, err := o.echoing(filter, func(ctx context.Context, w *widget) error {
-				finalizers("example.com/a")(w)
-				must(t, o.c.Update(ctx, w))
-				equal(t, "the event passes", filter.Update(event.UpdateEvent{ObjectOld: old, ObjectNew: w}), false)
-				return ending
-			})
-			equal(t, "it runs again", result.RequeueAfter > 0 || err != nil && !errors.Is(err, reconcile.TerminalError(nil)), true)
-		})
-	}
 }
 
 func TestAnEchoThatComesBeforeTheAnswerIsDropped(t *testing.T) {

@@ -347,7 +347,10 @@ func TestShutdownWithCallsInFlight(t *testing.T) {
 		go func() { results <- call() }()
 		gate.Wait()
 	}
-	inFlight(trucetest.Match{Verbs: trucetest.List}, func() error { return o.c.List(ctx, &testapi.WidgetList{}) })
+	inFlight(trucetest.Match{Verbs: trucetest.List}, func() error {
+		_, err := reconcileOnce(ctx, func(ctx context.Context) error { return o.c.List(ctx, &testapi.WidgetList{}) })
+		return err
+	})
 	inFlight(trucetest.Match{Verbs: trucetest.Get}, func() error { return o.c.Update(ctx, w) })
 	inFlight(trucetest.Match{Subresource: "status"}, func() error { return truce.Mutate(ctx, o.c, o.widget("w"), always(increment)) })
 	o.stop()

@@ -249,7 +249,8 @@ func TestEveryFormCatchesUpAfterTheElection(t *testing.T) {
 
 	denied := o.FailRequest(trucetest.Match{Verbs: trucetest.List, Times: trucetest.Forever}, http.StatusServiceUnavailable)
 	for _, obj := range forms {
-		if err := o.mgr.GetCache().Get(t.Context(), o.key("w"), obj); err == nil || !strings.Contains(err.Error(), "after the leader election") {
+		_, err := reconcileOnce(t.Context(), func(ctx context.Context) error { return o.mgr.GetCache().Get(ctx, o.key("w"), obj) })
+		if err == nil || !strings.Contains(err.Error(), "after the leader election") {
 			t.Errorf("a %T that could not catch up gave the error %v", obj, err)
 		}
 	}
@@ -311,6 +312,26 @@ func (l *pausingLock) Update(ctx context.Context, record resourcelock.LeaderElec
 	return l.Interface.Update(ctx, record)
 }
 
+// runnable hands out the context that the manager starts it with.
+type runnable struct {
+	leaderOnly bool
+	started    chan context.Context
+}
+
+func (r runnable) NeedLeaderElection() bool { return r.leaderOnly }
+
+func (r runnable) Start(ctx context.Context) error {
+	r.started <- context.WithoutCancel(ctx)
+	return nil
+}
+
+// contextOf adds a runnable to the manager, and returns its context once it runs.
+func (o *operator) contextOf(leaderOnly bool) context.Context {
+	r := runnable{leaderOnly, make(chan context.Context, 1)}
+	must(o.t, o.mgr.Add(r))
+	return <-r.started
+}
+
 func TestWritesStopWhileTheLeaseHasLapsed(t *testing.T) {
 	t.Parallel()
 	env := cluster.Env(t)
@@ -326,11 +347,20 @@ func TestWritesStopWhileTheLeaseHasLapsed(t *testing.T) {
 	must(t, touch(t.Context())) // It has never led.
 	elect()
 
+	leading, everywhere := o.contextOf(true), o.contextOf(false)
+	clients, err := kubernetes.NewForConfig(o.mgr.GetConfig())
+	must(t, err)
+	other, err := truce.NewCluster(env.Config)
+	must(t, err)
+	settings := func() *corev1.ConfigMap {
+		return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: o.Namespace, GenerateName: "c-"}}
+	}
+
 	lock.paused.Lock()
 	resume := sync.OnceFunc(lock.paused.Unlock)
 	defer resume()
 	o.Eventually(func() error {
-		if err := touch(t.Context()); !errors.Is(err, truce.ErrLeaseLapsed) {
+		if err := touch(leading); !errors.Is(err, truce.ErrLeaseLapsed) {
 			return errors.Join(errors.New("the Lease has not lapsed"), err)
 		}
 		return nil
@@ -338,20 +368,26 @@ func TestWritesStopWhileTheLeaseHasLapsed(t *testing.T) {
 	o.get("w")
 	o.ResetRequests()
 	for name, err := range map[string]error{
-		"create":     o.c.Create(t.Context(), o.widget("new")),
-		"update":     o.c.Update(t.Context(), w),
-		"status":     o.c.Status().Update(t.Context(), w),
-		"delete":     o.c.Delete(t.Context(), w),
-		"delete all": o.c.DeleteAllOf(t.Context(), w, client.InNamespace(o.Namespace)),
-		"apply":      truce.Apply(t.Context(), o.c, o.widget("new"), client.FieldOwner(ourManager)),
-		"mutate":     truce.Mutate(t.Context(), o.c, w, func(w *widget) error { w.Status.Count++; return nil }),
+		"clientset":       clients.CoreV1().ConfigMaps(o.Namespace).Delete(leading, "c", metav1.DeleteOptions{}),
+		"another cluster": other.GetClient().Create(leading, settings()),
+		"create":          o.c.Create(leading, o.widget("new")),
+		"update":          o.c.Update(leading, w),
+		"status":          o.c.Status().Update(leading, w),
+		"delete":          o.c.Delete(leading, w),
+		"delete all":      o.c.DeleteAllOf(leading, w, client.InNamespace(o.Namespace)),
+		"apply":           truce.Apply(leading, o.c, o.widget("new"), client.FieldOwner(ourManager)),
+		"mutate":          truce.Mutate(leading, o.c, w, func(w *widget) error { w.Status.Count++; return nil }),
 	} {
 		if !errors.Is(err, truce.ErrLeaseLapsed) || errors.Is(err, truce.ErrUnknownOutcome) {
 			t.Errorf("%s: got %v, want a write that is known not to have been sent", name, err)
 		}
 	}
 	o.wantRequests(trucetest.Match{Verbs: trucetest.Writes, Resource: "widgets"}, 0)
-	must(t, o.c.Get(t.Context(), o.key("w"), untypedWidget()))
+	must(t, o.c.Get(leading, o.key("w"), untypedWidget()))
+	// A webhook's context is its request's.
+	must(t, o.c.Create(t.Context(), settings()))
+	_, err = reconcileOnce(everywhere, func(ctx context.Context) error { return o.c.Create(ctx, settings()) })
+	must(t, err)
 
 	// Another may have led meanwhile, so the renewal is an election.
 	o.rival(w, func(w *widget) { w.Spec.Color = "blue" })
@@ -359,7 +395,7 @@ func TestWritesStopWhileTheLeaseHasLapsed(t *testing.T) {
 		return o.c.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: o.Namespace, GenerateName: "renewal-"}})
 	}))
 	resume()
-	o.Eventually(func() error { return o.c.Create(t.Context(), o.widget("new")) })
+	o.Eventually(func() error { return o.c.Create(leading, o.widget("new")) })
 	equal(t, "color", o.get("w").Spec.Color, "blue")
 }
 
@@ -371,13 +407,15 @@ func TestTheManagersOwnLockLapsesToo(t *testing.T) {
 		options.LeaseDuration, options.RenewDeadline = ptr.To(3*time.Second), ptr.To(2900*time.Millisecond)
 	})
 	elect()
+	leading := o.contextOf(true)
 	o.stop()
 	o.Eventually(func() error {
-		if err := o.c.Create(t.Context(), o.widget("w"), client.DryRunAll); !errors.Is(err, truce.ErrLeaseLapsed) {
+		if err := o.c.Create(leading, o.widget("w"), client.DryRunAll); !errors.Is(err, truce.ErrLeaseLapsed) {
 			return errors.Join(errors.New("the Lease has not lapsed"), err)
 		}
 		return nil
 	})
+	must(t, o.c.Create(t.Context(), o.widget("from-a-shutdown-hook")))
 }
 
 func TestAReleasedLeaseStopsOnlyReconciles(t *testing.T) {

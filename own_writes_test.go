@@ -1,6 +1,7 @@
 package truce_test
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"testing"
@@ -324,7 +325,8 @@ func TestWritesThatAnswerWithLessThanTheObject(t *testing.T) {
 		o := start(t)
 		must(t, o.c.Delete(t.Context(), o.frozenWidget()))
 		o.FailRequest(reads, http.StatusInternalServerError)
-		equal(t, "the server's error", apierrors.IsInternalError(o.c.Get(t.Context(), o.key("w"), &widget{})), true)
+		_, err := reconcileOnce(t.Context(), func(ctx context.Context) error { return o.c.Get(ctx, o.key("w"), &widget{}) })
+		equal(t, "the server's error", apierrors.IsInternalError(err), true)
 		o.wantGone("w", &widget{})
 	})
 }

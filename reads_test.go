@@ -96,9 +96,9 @@ func TestAFilteredCacheSendsNoListForADeleteThatItHasSeen(t *testing.T) {
 	step(0) // It leaves the selector, which looks like its deletion.
 	equal(t, "the widgets", o.names(), nil)
 	step(1)
-	if err := o.mgr.GetCache().Get(t.Context(), o.key("w"), &widget{}); err == nil {
-		t.Error("the deleted object came back")
-	}
+	o.wantRequests(reads, 0)
+	o.wantGone("w", &widget{})
+	o.ResetRequests()
 	step(0)
 	equal(t, "the widgets", o.names(), nil)
 	o.wantRequests(reads, 0)

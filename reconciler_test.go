@@ -119,9 +119,9 @@ func TestReconcilerNeverDropsAConflict(t *testing.T) {
 	for name, tt := range tests {
 		t.Run(name, func(t *testing.T) {
 			o := start(t)
-			w := o.frozenWidget()
-			o.rival(w, color("blue"))
+			o.rival(o.frozenWidget(), color("blue"))
 			result, err := truce.Reconciler(reconcile.Func(func(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
+				w := o.read(ctx)
 				increment(w)
 				return reconcile.Result{RequeueAfter: time.Hour}, tt.then(ctx, o, o.c.Status().Update(ctx, w))
 			})).Reconcile(t.Context(), reconcile.Request{})

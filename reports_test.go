@@ -9,7 +9,6 @@ import (
 	"testing"
 
 	"github.com/go-logr/logr/funcr"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -79,55 +78,4 @@ func TestAReportNamesItsLineOnceAndIsAlwaysCounted(t *testing.T) {
 	equal(t, "a refusal points to Mutate", strings.Contains((*found)[1].Cure, "truce.Mutate"), true)
 	equal(t, "a value is shown", strings.Contains(fmt.Sprint(*found), "secret-"), false)
 	equal(t, "the count", metric(t, "truce_reports_total", "merge")-counted, 3)
-}
-
-func TestLoopsAreReportedOnce(t *testing.T) {
-	t.Parallel()
-	stamp := func(w *widget, round int) {
-		w.Status.Conditions = []metav1.Condition{condition("Ready", "True")}
-		w.Status.Conditions[0].LastTransitionTime = metav1.Unix(int64(round+1), 0)
-	}
-	scale := func(o *operator, w *widget, replicas int32) {
-		o.rivalAs("autoscaler", w, func(w *widget) { w.Spec.Replicas = replicas })
-		o.Eventually(func() error { return is(o.get("w").Spec.Replicas, replicas) })
-	}
-	tests := map[string]struct {
-		before func(o *operator, w *widget, round int)
-		change func(w *widget, round int)
-		want   []string
-	}{
-		"a timestamp alone":           {change: stamp, want: []string{"timestamp-loop [status.conditions[Ready].lastTransitionTime] []"}},
-		"a timestamp beside progress": {change: func(w *widget, round int) { stamp(w, round); increment(w) }},
-		"replicas against an autoscaler": {
-			before: func(o *operator, w *widget, round int) { scale(o, w, int32(5+round)) },
-			change: func(w *widget, _ int) { w.Spec.Replicas = 2 },
-			want:   []string{"field-fight [spec.replicas] [autoscaler]"},
-		},
-		"another field beside an autoscaler": {
-			before: func(o *operator, w *widget, round int) { scale(o, w, int32(5+round)) },
-			change: func(w *widget, _ int) { w.Spec.Size++ },
-		},
-	}
-	for name, tt := range tests {
-		t.Run(name, func(t *testing.T) {
-			o := start(t)
-			ctx, found := logging(t.Context())
-			must(t, o.c.Create(ctx, o.widget("w")))
-			for round := range 22 {
-				if tt.before != nil {
-					tt.before(o, o.widget("w"), round)
-				}
-				_, err := reconcileOnce(ctx, func(ctx context.Context) error {
-					w := &widget{}
-					must(t, o.c.Get(ctx, o.key("w"), w))
-					if tt.change(w, round); tt.before == nil {
-						return o.c.Status().Update(ctx, w)
-					}
-					return o.c.Update(ctx, w)
-				})
-				must(t, err)
-			}
-			equal(t, "the reports", found.summary(), tt.want)
-		})
-	}
 }

@@ -10,7 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	adapter "github.com/truce-k8s/truce/internal/client"
-	"github.com/truce-k8s/truce/internal/resolve"
+	"github.com/truce-k8s/truce/internal/requeue"
 )
 
 // A Tracker knows one process's writes to one cluster, whichever client made them, and
@@ -93,7 +93,4 @@ func MergeClientsetUpdates() Option {
 // IsOnlyStale reports whether err is a conflict over a stale version and nothing else, so
 // that a workqueue's handler can add the key again without logging an error. It judges
 // as [Reconciler] does.
-func IsOnlyStale(err error) bool {
-	causes := resolve.CausesOf(err, resolve.Known{})
-	return causes.Conflicts > 0 && causes.Others == 0
-}
+func IsOnlyStale(err error) bool { return requeue.IsOnlyStale(err) }

@@ -35,8 +35,10 @@ func TestSkipUnchanged(t *testing.T) {
 		// want is how many requests the first and the second reconcile send.
 		want [2]int
 	}{
-		"an equal update":                {update(), [2]int{0, 0}},
-		"an equal status":                {func(ctx context.Context, c client.Client, w *widget) error { return c.Status().Update(ctx, w) }, [2]int{0, 0}},
+		// The Go type shows an empty status, which may or may not be stored.
+		"an equal update":                {update(), [2]int{1, 0}},
+		"an equal status":                {func(ctx context.Context, c client.Client, w *widget) error { return c.Status().Update(ctx, w) }, [2]int{1, 0}},
+		"a patch of what is stored":      {patch(`{"spec":{"color":"red"}}`), [2]int{0, 0}},
 		"an empty patch":                 {patch(`{}`), [2]int{0, 0}},
 		"a repeated patch":               {patch(`{"spec":{"size":1}}`), [2]int{1, 0}},
 		"a field that the Go type lacks": {patch(`{"spec":{"extra":null}}`), [2]int{1, 1}},

@@ -73,7 +73,7 @@ func (a *applier) record(ctx context.Context, stored *unstructured.Unstructured,
 	if a.ours == nil || a.skipped() {
 		return
 	}
-	if a.ours.Ended(ctx, a.subresource(), err); err != nil || len(a.sent.DryRun) > 0 {
+	if a.ours.Ended(ctx, a.subresource(), a.Desired.GetResourceVersion(), err); err != nil || len(a.sent.DryRun) > 0 {
 		return
 	}
 	if !a.awaitsInheritance(stored) {

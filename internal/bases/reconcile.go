@@ -165,6 +165,17 @@ func (r *Reconcile) holds(id ID) bool {
 	return r.historyOf(id) != nil
 }
 
+// Has reports whether the reconcile was given that version of an object, or for "" any.
+func (r *Reconcile) Has(id ID, version string) bool {
+	if r == nil {
+		return false
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	h := r.historyOf(id)
+	return h != nil && (version == "" || h.find(version) >= 0)
+}
+
 // keep holds on to c if the reconcile was given its version, and has room.
 func (r *Reconcile) keep(id ID, c Copy, size int) bool {
 	if r == nil {

@@ -14,6 +14,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/truce-k8s/truce/internal/apply/ownership"
+	"github.com/truce-k8s/truce/internal/loop"
+	"github.com/truce-k8s/truce/internal/noop"
 	"github.com/truce-k8s/truce/internal/object"
 	"github.com/truce-k8s/truce/internal/report"
 	"github.com/truce-k8s/truce/internal/safe"
@@ -83,19 +85,12 @@ func (c *Client) apply(ctx context.Context, config runtime.ApplyConfiguration, s
 
 // Intent returns the request as the memory of no-ops knows it. rules are any others that bear on its effect.
 func (r ApplyRequest) Intent(rules string) Intent {
-	_, withStatus := r.Body.Object["status"]
-	return Intent{
-		at: r.At, status: r.Subresource != "", withStatus: withStatus, applies: true,
-		key: digestOf(r.At.Key.String(), r.Subresource, r.Options.FieldManager, ptr.Deref(r.Options.Force, false), rules, r.Body.Object),
-	}
+	return Intent{r.At, noop.Apply(r.At.noOpTarget(r.Subresource), r.Body.Object, r.Options.FieldManager, ptr.Deref(r.Options.Force, false), rules)}
 }
 
 // Repeats reports whether its field manager has applied the object before.
 func (r ApplyRequest) Repeats() bool {
-	key, memory := digestOf(r.At.Kind.String(), r.At.Key.String(), r.Subresource, r.Options.FieldManager), r.At.client.noOps.byIntent
-	_, known := memory.Get(key)
-	memory.Add(key, nil)
-	return known
+	return r.At.client.noOps.Reapplies(r.At.noOpTarget(r.Subresource), r.Options.FieldManager)
 }
 
 // Read returns the stored object, never from a cache.
@@ -109,20 +104,29 @@ func (r ApplyRequest) Read(ctx context.Context) (*unstructured.Unstructured, err
 }
 
 // Ended tells the reconcile of ctx how a call of Apply ended. It has not heard of the
-// writes that were sent as they were.
-func (r ApplyRequest) Ended(ctx context.Context, subresource string, err error) {
+// writes that were sent as they were. lock is the caller's precondition, or "".
+func (r ApplyRequest) Ended(ctx context.Context, subresource, lock string, err error) {
+	s := sessionOf(ctx)
 	// The other conflict that an apply can meet is over its UID, which no fresh read ends.
 	overVersion := err != nil && strings.Contains(err.Error(), wire.Modified)
-	sessionOf(ctx).noteOutcome(writeID{r.At.id(), subresource}, overVersion, err)
+	r.At.noteFailure(ctx, s, subresource, overVersion && (lock == "" || s.held(r.At.client).Has(r.At.id(), lock)), err)
 }
 
 // Took notes that manager has taken fields of stored, and reports a fight that this shows.
 func (r ApplyRequest) Took(ctx context.Context, stored *unstructured.Unstructured, manager string, taken []ownership.Conflict) {
-	for other, conflicts := range r.At.client.fights.Took(stored.GetUID(), manager, taken, time.Now()) {
-		var fields []string
-		for _, conflict := range conflicts {
-			fields = append(fields, conflict.Path(stored.Object))
-		}
+	if len(taken) == 0 {
+		return
+	}
+	var takes []loop.Take
+	for _, conflict := range taken {
+		takes = append(takes, loop.Take{Field: conflict.Path(stored.Object), From: conflict.Manager})
+	}
+	// The manager is part of the target, so that no other write of this process starts the count afresh.
+	target, fought := loop.Target{Resource: r.At.Resource.GroupResource(), Key: r.At.Key, Subresource: r.Subresource + "/" + manager}, map[string][]string{}
+	for _, take := range r.At.client.fights.Took(target, takes, time.Now()) {
+		fought[take.From] = append(fought[take.From], take.Field)
+	}
+	for other, fields := range fought {
 		report.ApplyFights.WithLabelValues(r.At.kindName()).Inc()
 		log.FromContext(ctx).Info("Two field managers keep reverting each other's fields: stop one of them, or use truce.Leave",
 			"kind", r.At.kindName(), "object", safe.Text(r.At.Key.String()), "fields", fields,

@@ -103,7 +103,8 @@ func (observer) Served(ctx context.Context, from views.Source) {
 	}
 }
 
-func (observer) Wrote(ctx context.Context, exchange views.Exchange) {
+func (o observer) Wrote(ctx context.Context, exchange views.Exchange) {
+	o.client.examine(ctx, exchange)
 	if c := callOf(ctx); c != nil {
 		c.mu.Lock()
 		defer c.mu.Unlock()
@@ -121,7 +122,7 @@ func (o observer) Replaced(v *views.View, old object.Object) {
 func (o observer) Restored() {
 	o.client.bases.Clear()
 	o.client.own.Clear()
-	o.client.noOps.byIntent.Clear()
+	o.client.noOps.Clear()
 }
 
 func (observer) Listed(kind schema.GroupKind, afterElection bool) {

@@ -9,11 +9,12 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/truce-k8s/truce/internal/apply/ownership"
 	"github.com/truce-k8s/truce/internal/bases"
 	"github.com/truce-k8s/truce/internal/commit"
 	"github.com/truce-k8s/truce/internal/lease"
 	"github.com/truce-k8s/truce/internal/live"
+	"github.com/truce-k8s/truce/internal/loop"
+	"github.com/truce-k8s/truce/internal/noop"
 	"github.com/truce-k8s/truce/internal/object"
 	"github.com/truce-k8s/truce/internal/report"
 	"github.com/truce-k8s/truce/internal/views"
@@ -36,10 +37,9 @@ type Client struct {
 	own      *bases.OwnWrites
 	marks    *marks
 	queues   *commit.Queues
-	noOps    *noOps
-	fights   *ownership.Fights
+	noOps    *noop.Memory
+	fights   *loop.Fights
 	reports  *report.Log
-	loops    *loops
 	// lease is nil without leader election.
 	lease *lease.Lease
 	// direct maps a reflect.Type that the cache has served as a copy to its views.Form.

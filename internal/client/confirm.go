@@ -146,7 +146,7 @@ func reconcileOf(ctx context.Context) *session {
 
 // noteSubject takes the result of a Get.
 func (c *Client) noteSubject(s *session, key client.ObjectKey, obj client.Object, err error) {
-	if !c.settings.ConfirmBeforeActing || s == nil || client.IgnoreNotFound(err) != nil {
+	if s == nil || client.IgnoreNotFound(err) != nil {
 		return
 	}
 	sub := &s.subject

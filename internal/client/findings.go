@@ -29,8 +29,6 @@ func (w *write) report(ctx context.Context, outcome resolve.Outcome) {
 	w.at.report(ctx, report.PreventedLoss, outcome.Prevented)
 	w.at.report(ctx, report.LostUpdate, outcome.Lost)
 	w.at.report(ctx, report.PossibleLoss, outcome.Suspected)
-	sort, about := w.at.client.loops.note(w)
-	w.at.report(ctx, sort, about)
 }
 
 // report does nothing if about is nil.

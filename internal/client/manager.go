@@ -16,12 +16,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
-	"github.com/truce-k8s/truce/internal/apply/ownership"
 	"github.com/truce-k8s/truce/internal/bases"
 	"github.com/truce-k8s/truce/internal/commit"
 	"github.com/truce-k8s/truce/internal/lease"
 	"github.com/truce-k8s/truce/internal/live"
+	"github.com/truce-k8s/truce/internal/loop"
 	"github.com/truce-k8s/truce/internal/merge"
+	"github.com/truce-k8s/truce/internal/noop"
 	"github.com/truce-k8s/truce/internal/report"
 	"github.com/truce-k8s/truce/internal/resolve"
 	"github.com/truce-k8s/truce/internal/views"
@@ -92,7 +93,7 @@ func newClient(settings Settings) (*Client, error) {
 	store := bases.NewStore(settings.BaseMemory)
 	c := &Client{
 		settings: settings, bases: store, own: bases.NewOwnWrites(store),
-		marks: newMarks(), queues: commit.NewQueues(), noOps: newNoOps(), fights: ownership.NewFights(), reports: report.NewLog(), loops: newLoops(),
+		marks: newMarks(), queues: commit.NewQueues(), noOps: noop.NewMemory(), fights: loop.NewFights(), reports: report.NewLog(),
 	}
 	c.registry = views.NewRegistry(observer{c})
 	return c, nil

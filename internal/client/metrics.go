@@ -27,6 +27,7 @@ const (
 	readForMutate        readReason = "mutate"
 	readForApply         readReason = "apply"
 	readForElection      readReason = "election"
+	readForRace          readReason = "race"
 	readForConfirm       readReason = "confirm"
 )
 

@@ -64,7 +64,7 @@ func Mutate(ctx context.Context, c client.Client, obj client.Object, m Mutation)
 	if err = outcome.Err; outcome.Partial {
 		err = m.Partial(outcome.StatusFirst, err)
 	} else if err != nil {
-		s.noteOutcome(writeID{ID: at.id()}, false, err)
+		at.noteFailure(ctx, s, "", false, err)
 		return false, err
 	}
 	object.Overwrite(obj, object.Clone(outcome.Stored))

@@ -27,9 +27,7 @@ func (r reader) Get(ctx context.Context, key client.ObjectKey, obj client.Object
 	record := newCall(ctx)
 	err := r.inner.Get(record, key, obj, opts...)
 	if r.client.noteSubject(record.session, key, obj, err); err != nil {
-		if form, formErr := r.client.registry.FormOf(obj, r.client.Scheme()); formErr == nil {
-			record.session.noteOutcome(writeID{ID: bases.ID{Kind: unique.Make(form.Kind.GroupKind()), Key: key}}, false, err)
-		}
+		r.noteFailedGet(ctx, record.session, key, obj, err)
 		return err
 	}
 	form, view := r.note(record, obj, []client.Object{obj})
@@ -38,7 +36,6 @@ func (r reader) Get(ctx context.Context, key client.ObjectKey, obj client.Object
 			r.client.direct.Store(reflect.TypeOf(obj), form)
 		}
 	}
-	record.session.noteGet(unique.Make(form.Kind.GroupKind()), obj)
 	return nil
 }
 
@@ -47,6 +44,7 @@ func (r reader) List(ctx context.Context, list client.ObjectList, opts ...client
 	if err := r.inner.List(record, list, opts...); err != nil {
 		return err
 	}
+	r.noteList(record.session, list, opts)
 	pointer, err := meta.GetItemsPtr(list)
 	if err != nil {
 		return nil //nolint:nilerr // A list that has no items has no bases either.
@@ -96,11 +94,10 @@ func (r reader) note(record *call, result runtime.Object, objects []client.Objec
 		}
 	}
 	c.marks.noteRead(record, record.session, held...)
-	if form.Shape == views.Metadata {
+	in := record.session.held(c)
+	if in.Note(held...); form.Shape == views.Metadata {
 		return form, view // Update does not take it.
 	}
-	in := record.session.held(c)
-	in.Note(held...)
 	// A cache that is no view may have transformed the objects, so they are not kept.
 	if len(source.Views) == 0 && (r.live || source.Live) {
 		for i, obj := range objects {
@@ -149,7 +146,6 @@ func (c *Client) getDirect(ctx context.Context, s *session, key client.ObjectKey
 			held.Origin = bases.ReadAhead
 		}
 		s.held(c).Note(held)
-		s.noteGet(held.ID.Kind, obj)
 	}
 	return true
 }

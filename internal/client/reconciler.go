@@ -1,100 +1,63 @@
 package client
 
 import (
+	"cmp"
 	"context"
-	"errors"
-	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/wait"
-	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"github.com/truce-k8s/truce/internal/report"
-	"github.com/truce-k8s/truce/internal/resolve"
+	"github.com/truce-k8s/truce/internal/echo"
+	"github.com/truce-k8s/truce/internal/loop"
+	"github.com/truce-k8s/truce/internal/requeue"
 )
 
-const (
-	firstRequeue = 10 * time.Millisecond
-	// quietConflicts is how many reconciles of one request in a row may end in a
-	// conflict before it is reported.
-	quietConflicts = 8
-)
-
-// Reconciler gives each reconcile a session, and requeues a stale conflict without an error.
-type Reconciler[Request comparable] struct {
-	Inner reconcile.TypedReconciler[Request]
-
-	// streaks holds only requests that are due to run again, so it empties itself.
-	mu      sync.Mutex
-	streaks map[Request]int
+// reconciler gives each reconcile a session, and acts on what that has recorded.
+type reconciler[Request comparable] struct {
+	inner   reconcile.TypedReconciler[Request]
+	filter  *echo.Filter
+	brake   *loop.Brake[Request]
+	backoff requeue.Backoff[Request]
 }
 
-// Reconcile implements [reconcile.TypedReconciler].
-func (r *Reconciler[Request]) Reconcile(ctx context.Context, request Request) (reconcile.Result, error) {
-	s := &session{started: time.Now()}
-	if outer := sessionOf(ctx); outer != nil {
+// NewReconciler wraps inner. filter can be nil.
+func NewReconciler[Request comparable](inner reconcile.TypedReconciler[Request], filter *echo.Filter) reconcile.TypedReconciler[Request] {
+	return &reconciler[Request]{inner: inner, filter: filter, brake: loop.NewBrake[Request]()}
+}
+
+func (r *reconciler[Request]) Reconcile(ctx context.Context, request Request) (reconcile.Result, error) {
+	s, key := &session{}, keyOfRequest(request)
+	s.subject.request = key
+	// Only a controller is sure to come back for a reconcile that was put off.
+	if controller.ReconcileIDFromContext(ctx) != "" {
+		var wait time.Duration
+		if s.loop, wait = r.brake.Begin(request, time.Now()); wait > 0 {
+			return reconcile.Result{RequeueAfter: wait}, nil
+		}
+	}
+	failed := true // Until it has returned: it may panic.
+	if r.filter != nil {
+		s.echo = r.filter.Begin(key)
+		defer func() { s.echo.End(failed) }()
+	} else if outer := sessionOf(ctx); outer != nil {
 		s.echo = outer.echo
 	}
-	return r.run(&call{Context: ctx, session: s}, request)
-}
+	defer s.end()
 
-func (r *Reconciler[Request]) run(record *call, request Request) (reconcile.Result, error) {
-	record.session.subject.request = keyOfRequest(request)
-	defer record.session.end() // In case of a panic.
-	result, err := r.Inner.Reconcile(record, request)
-	standing, known := record.session.end()
-
-	causes := resolve.CausesOf(err, known)
-	if causes.Harmless > 0 && causes.Conflicts+causes.Others == 0 {
-		result, err = reconcile.Result{}, nil
-	}
-	streak := r.streak(request, causes.Conflicts+len(standing) > 0)
-	if streak == 0 {
-		return result, err
+	result, err := r.inner.Reconcile(&call{Context: ctx, session: s}, request)
+	if s.loop != nil {
+		r.brake.End(request, s.loop, s.loopSubject, result.RequeueAfter, time.Now())
 	}
 	if err == nil {
-		err = errors.Join(standing...)
+		s.reportUnsaved(ctx)
 	}
-	if causes.Others > 0 || streak > quietConflicts {
-		return reconcile.Result{Priority: result.Priority}, retried(err)
+	at, _ := s.reconciled()
+	if at.client != nil {
+		key = at.Key
 	}
-
-	delay := wait.Jitter(firstRequeue<<(streak-1), 0.2)
-	if result.RequeueAfter > 0 {
-		delay = min(delay, result.RequeueAfter)
-	}
-	report.Requeues.Inc()
-	log.FromContext(record).V(1).Info("Requeueing after a conflict", "after", delay, "conflict", err.Error())
-	return reconcile.Result{RequeueAfter: delay, Priority: result.Priority}, nil
+	// A Namespace has none, and is its own.
+	result, err = r.backoff.Result(ctx, request, s.outcomes.End(cmp.Or(key.Namespace, key.Name), result, err))
+	failed = err != nil
+	return result, err
 }
-
-func (r *Reconciler[Request]) streak(request Request, conflicted bool) int {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if !conflicted {
-		delete(r.streaks, request)
-		return 0
-	}
-	set(&r.streaks, request, r.streaks[request]+1)
-	return r.streaks[request]
-}
-
-// retried returns err in a form that controller-runtime retries.
-func retried(err error) error {
-	if errors.Is(err, reconcile.TerminalError(nil)) {
-		return retriedError{err}
-	}
-	return err
-}
-
-// retriedError is its cause in all but being terminal.
-type retriedError struct{ cause error }
-
-func (e retriedError) Error() string { return e.cause.Error() }
-
-func (e retriedError) Is(target error) bool {
-	return !errors.Is(target, reconcile.TerminalError(nil)) && errors.Is(e.cause, target)
-}
-
-func (e retriedError) As(target any) bool { return errors.As(e.cause, target) }

@@ -37,7 +37,6 @@ func (w *write) Send(ctx context.Context, replacement *resolve.Replacement) reso
 	exact := w.verb == wire.Create || from != "" && from == w.obj.GetResourceVersion()
 
 	defer c.own.Begin(w.at.id())()
-	defer w.session.beginEcho(w)()
 	record := cmp.Or(w.asIs, &call{Context: ctx, session: w.session})
 	if record != w.asIs {
 		ctx = record
@@ -119,7 +118,6 @@ func (w *write) record(from string, exact bool) {
 		c.bases.Keep(in, id, result)
 	}
 	w.session.noteOwnChange(w.at, result, w.subresource != "")
-	w.session.noteEcho(w, from, exact)
 }
 
 // replacedPatch is sent in place of the caller's patch.

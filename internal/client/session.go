@@ -1,21 +1,13 @@
 package client
 
 import (
-	"maps"
 	"slices"
 	"sync"
-	"time"
-	"unique"
-
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/truce-k8s/truce/internal/bases"
 	"github.com/truce-k8s/truce/internal/object"
 	"github.com/truce-k8s/truce/internal/overlay"
 	"github.com/truce-k8s/truce/internal/resolve"
-	"github.com/truce-k8s/truce/internal/wire"
 )
 
 // maxRemembered bounds each list of errors or writes in a session.
@@ -23,10 +15,7 @@ const maxRemembered = 32
 
 // session is what is remembered for the length of one reconcile. The methods of nil do nothing.
 type session struct {
-	started time.Time
-	// echo is set under an echo filter.
-	echo *echoRun
-	// subject is filled in under ConfirmBeforeActing.
+	run
 	subject subject
 
 	mu    sync.Mutex
@@ -37,13 +26,8 @@ type session struct {
 	merged map[bases.ID]mergedVersion
 	// recreated has the objects whose write was refused as they had been replaced.
 	recreated map[bases.ID]bool
-	// finalized has the objects whose last finalizer the reconcile has removed.
-	finalized map[bases.ID]bool
 	// written has its latest updates and patches, as their author meant them.
 	written []writtenContent
-	// standing holds the conflicts that no later write has made good.
-	standing map[writeID]error
-	known    resolve.Known
 }
 
 type clientReads struct {
@@ -90,12 +74,6 @@ func (s *session) held(c *Client) (held *bases.Reconcile) {
 		held = s.reads[at].held
 	})
 	return held
-}
-
-func (s *session) noteGet(kind unique.Handle[schema.GroupKind], obj client.Object) {
-	if s != nil && s.echo != nil {
-		s.echo.noteGet(kind, obj)
-	}
 }
 
 func (s *session) unseen(id bases.ID) (unseen *resolve.Unseen) {
@@ -149,49 +127,15 @@ func (s *session) created(id bases.ID) {
 	})
 }
 
-// noteOutcome records how a call ended. locked means that it had a version as its
-// precondition: only then does a fresh read end its conflict.
-func (s *session) noteOutcome(id writeID, locked bool, err error) {
-	s.with(func() {
-		switch {
-		case err == nil:
-			delete(s.standing, id)
-		case s.finalized[id.ID] && apierrors.IsNotFound(err):
-		case !wire.IsStale(err):
-			remember(&s.known.Failures, err.Error())
-		case locked:
-			set(&s.standing, id, err)
-			fallthrough
-		default:
-			remember(&s.known.Conflicts, err.Error())
-		}
-	})
-}
-
-// noteFinalized records that the reconcile has removed an object's last finalizer,
-// so that it is no news if the object is not found.
-func (s *session) noteFinalized(at Address) {
-	s.with(func() {
-		set(&s.finalized, at.id(), true)
-		// The server names the resource, and the cache the kind.
-		for _, name := range [...]string{at.Resource.Resource, at.Kind.Kind} {
-			remember(&s.known.Harmless, apierrors.NewNotFound(schema.GroupResource{Group: at.Kind.Group, Resource: name}, at.Key.Name).Error())
-		}
-	})
-}
-
-// end frees the session, and returns the conflicts that still stand.
-func (s *session) end() (standing []error, known resolve.Known) {
+// end frees the session.
+func (s *session) end() {
 	s.with(func() {
 		for _, r := range s.reads {
 			r.held.End()
 		}
-		standing, known = slices.Collect(maps.Values(s.standing)), s.known
-		// The text does not name the namespace, so it may also have been about another object.
-		known.Harmless = slices.DeleteFunc(known.Harmless, func(text string) bool { return slices.Contains(known.Failures, text) })
-		s.ended, s.reads, s.merged, s.recreated, s.standing, s.written = true, nil, nil, nil, nil, nil
+		s.ended, s.reads, s.merged, s.recreated, s.written = true, nil, nil, nil, nil
+		s.lookups, s.gone, s.unsaved = nil, nil, nil
 	})
-	return standing, known
 }
 
 func set[K comparable, V any](m *map[K]V, key K, value V) {

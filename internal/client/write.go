@@ -111,16 +111,19 @@ func (c *Client) do(ctx context.Context, w *write) error {
 	}
 	w.recall(ctx, &rules)
 
+	unsavedEnded := w.noteUnsaved()
 	skippable := w.skippable(rules)
 	if skippable.skip(w) {
 		w.session.noteOutcome(writeID{w.at.id(), w.subresource}, false, nil)
 		return nil
 	}
 	if err := w.confirm(ctx); err != nil {
+		unsavedEnded(err)
 		return err
 	}
 	outcome := resolve.Do(ctx, rules, w)
 	err := w.conclude(ctx, outcome)
+	unsavedEnded(err)
 	if w.stored != nil && outcome.Merged == nil && outcome.Prevented == nil {
 		skippable.learn(w)
 	}
@@ -221,6 +224,6 @@ func (w *write) conclude(ctx context.Context, outcome resolve.Outcome) error {
 		report.Merges.WithLabelValues(w.at.kindName()).Inc()
 	}
 	w.report(ctx, outcome)
-	w.session.noteOutcome(writeID{w.at.id(), w.subresource}, w.lock != "" || outcome.Unsent, err)
+	w.noteOutcome(ctx, outcome.Unsent, err)
 	return err
 }

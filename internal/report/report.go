@@ -35,6 +35,10 @@ type Finding struct {
 	Fields  []object.Path
 	Writers []string
 	Rule    string
+	// Selector is that of a cache which the finding is about, or "".
+	Selector string
+	// At is the [CallSite] of a finding that is added after its call has returned.
+	At string
 }
 
 // Log counts every finding, and logs those that are news: the first of a sort at a call
@@ -59,10 +63,13 @@ type logged struct {
 // NewLog returns a log that has reported nothing.
 func NewLog() *Log { return &Log{sites: lru.New(maxSites)} }
 
-// Add reports f. It must run on the goroutine of the call that f is about.
+// Add reports f. Unless f.At is set, it must run on the goroutine of the call that f is about.
 func (l *Log) Add(ctx context.Context, f Finding) {
 	findings.WithLabelValues(f.Kind, f.Name).Inc()
-	at := site{f.Sort, f.Kind, callSite()}
+	if f.At == "" {
+		f.At = CallSite()
+	}
+	at := site{f.Sort, f.Kind, f.At}
 	if !l.isNews(at, f.Fields) {
 		return
 	}
@@ -77,6 +84,9 @@ func (l *Log) Add(ctx context.Context, f Finding) {
 		"object", safe.Text(strings.TrimPrefix(f.Object.String(), "/")), "fields", fields, "otherWriters", writers)
 	if f.Rule != "" {
 		logger = logger.WithValues("rule", f.Rule)
+	}
+	if f.Selector != "" {
+		logger = logger.WithValues("selector", safe.Text(f.Selector))
 	}
 	logger.Info("Truce: "+f.Message, "cure", f.Cure)
 }

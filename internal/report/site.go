@@ -33,8 +33,8 @@ func callers() iter.Seq[runtime.Frame] {
 	}
 }
 
-// callSite returns the file and line of the user's code that made the call, or "" if no such code is on the stack.
-func callSite() string {
+// CallSite returns the file and line of the user's code that made the call, or "" if no such code is on the stack.
+func CallSite() string {
 	for frame := range callers() {
 		if !inLibrary(frame) {
 			return fmt.Sprintf("%s:%d", frame.File, frame.Line)

@@ -43,15 +43,3 @@ var (
 			"You then vouch that its updates do not rest on labels, annotations, finalizers, owners or status that others change.",
 	}
 )
-
-// Findings about writes that repeat for ever.
-var (
-	TimestampLoop = Sort{
-		"timestamp-loop", "each reconcile changes only a timestamp, and that wakes the next",
-		"Set the time only when something else changes, as meta.SetStatusCondition does.",
-	}
-	FieldFight = Sort{
-		"field-fight", "an update keeps reverting a field that another manager sets",
-		"Set the field only when the object is created, or stop the other writer.",
-	}
-)

@@ -3,7 +3,6 @@ package resolve_test
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -172,20 +171,5 @@ func TestDo(t *testing.T) {
 				t.Errorf("requests (-want +got):\n%s", diff)
 			}
 		})
-	}
-}
-
-func TestWhichTextsAreOnlyAConflict(t *testing.T) {
-	for format, only := range map[string]bool{
-		"%v": true, "updating status: %v": true, "failed to update widget a/b, err: %v": true, "reconciling: updating: %v": true,
-		"the cloud is down; %v": false, "the cloud is down\n%v": false, "the cloud is down, %v": false, "%v: the cloud is down": false,
-		"sync: the cloud is down, status: %v": false, "the cloud is down and the update failed: %v": false, "no bucket: %v": false,
-	} {
-		for _, verb := range []string{"%v", "%w"} {
-			err := fmt.Errorf(strings.Replace(format, "%v", verb, 1), errStale)
-			if got := resolve.CausesOf(err, resolve.Known{Failures: []string{"no bucket"}}); (got == resolve.Causes{Conflicts: 1}) != only {
-				t.Errorf("%q with %s: got %+v", format, verb, got)
-			}
-		}
 	}
 }

@@ -137,6 +137,7 @@ func (w *write) taken(views []*View, name string) {
 }
 
 func (w *write) invalidate(v *View, d overlay.Invalidation) {
+	v.unservedAt.Store(nil)
 	v.progress.saw(d.Until, w.started)
 	d.Started, d.Ended = w.started, w.ended
 	v.overlay.Invalidate(w.key(), d)

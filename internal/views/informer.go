@@ -49,8 +49,10 @@ type View struct {
 	untracked atomic.Bool
 	// listAfter is set while LISTs fail: a read that can do without one sends none before then.
 	listAfter atomic.Pointer[time.Time]
-	// unserved means that the informer's last request was answered with a 404.
-	unserved atomic.Bool
+	// unserved means that the informer's last request was answered with a 404, and unservedAt
+	// is when the view's own last was, unless there has been a write since.
+	unserved   atomic.Bool
+	unservedAt atomic.Pointer[time.Time]
 	// restoring is held while the view starts afresh.
 	restoring sync.Mutex
 

@@ -26,11 +26,13 @@ const (
 	optionalTimeout = 10 * time.Second
 	// failurePause is the least time for which such reads send no LIST, after one was slow to fail.
 	failurePause = time.Second
+	// unservedPause is how often a resource that is not served is asked for again.
+	unservedPause = time.Minute
 )
 
 // refresh lists whatever is invalidated in scope.
 func (v *View) refresh(ctx context.Context, scope overlay.Key) error {
-	if !v.scope.MayHold(scope) {
+	if at := v.unservedAt.Load(); !v.scope.MayHold(scope) || at != nil && v.unserved.Load() && time.Since(*at) < unservedPause {
 		return nil
 	}
 	doing := "finding the effect of an earlier write to %s"
@@ -38,7 +40,11 @@ func (v *View) refresh(ctx context.Context, scope overlay.Key) error {
 		doing = "catching up with %s after the leader election"
 	}
 	err := v.fetchInvalid(ctx, scope)
-	if err == nil || apierrors.IsNotFound(err) && v.unserved.Load() {
+	switch {
+	case err == nil:
+		return nil
+	case apierrors.IsNotFound(err) && v.unserved.Load():
+		v.unservedAt.Store(ptr.To(time.Now()))
 		return nil // Of a resource that is not served, the store has all that anyone knows.
 	}
 	return wire.OwnFailure(fmt.Sprintf(doing, v.resource.GroupResource()), err)

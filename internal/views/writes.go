@@ -5,6 +5,8 @@ import (
 	"io"
 	"net/http"
 
+	"github.com/truce-k8s/truce/internal/object"
+	"github.com/truce-k8s/truce/internal/overlay"
 	"github.com/truce-k8s/truce/internal/wire"
 )
 
@@ -18,6 +20,44 @@ type Exchange struct {
 	Uncertain bool
 	// Sent returns the request's body.
 	Sent func() wire.Body
+	// Answer is the object that was stored or a Status, which Succeeded tells apart from a failure.
+	Answer    wire.Body
+	Succeeded bool
+	// Before is a view's copy of the object from before an update or patch, or nil. It must not be changed.
+	Before object.Object
+	view   *View
+}
+
+// Change returns Before, and the answer as the same view will hold it. Both are nil if either is not known.
+func (e Exchange) Change() (before, after object.Map) {
+	if e.Before == nil {
+		return nil, nil
+	}
+	received := (&answer{Body: e.Answer}).item(e.view, e.Resource)
+	if received == nil {
+		return nil, nil
+	}
+	transformed, _ := e.view.transformed(received)
+	stored, ok := transformed.(object.Object)
+	if !ok {
+		return nil, nil
+	}
+	before, beforeErr := object.ToMap(e.Before)
+	after, afterErr := object.ToMap(stored)
+	if beforeErr != nil || afterErr != nil {
+		return nil, nil
+	}
+	return before, after
+}
+
+// noteBefore takes the object from the first view that has more than its metadata.
+func (e *Exchange) noteBefore(views []*View, key overlay.Key) {
+	for _, v := range views {
+		if e.Before == nil && v.form.Shape != Metadata && v.resource == e.Resource && v.scope.MayHold(key) && !v.Shared() {
+			e.Before, _ = v.Lookup(key).(object.Object)
+			e.view = v
+		}
+	}
 }
 
 // WriteTransport gives the answers to writes to the views.
@@ -44,12 +84,15 @@ func (t writeTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	sent := func() wire.Body { return wire.RequestBody(req) }
 	target.DryRun = target.IsDryRun(sent)
 	w := &write{Target: target, started: t.registry.Now()}
-	w.notePrior(t.registry.writing(target.Resource.GroupResource()))
+	exchange, views := Exchange{Target: target, Sent: sent}, t.registry.writing(target.Resource.GroupResource())
+	if w.notePrior(views); target.Verb == wire.Update || target.Verb == wire.Patch {
+		exchange.noteBefore(views, w.key())
+	}
 
 	resp, err := t.next.RoundTrip(req)
 	// Informers that started meanwhile may have listed before the commit.
-	views := t.registry.writing(target.Resource.GroupResource())
-	exchange := Exchange{Target: target, Manager: wire.FieldManager(req), Sent: sent}
+	views = t.registry.writing(target.Resource.GroupResource())
+	exchange.Manager = wire.FieldManager(req)
 	var code int
 	var body wire.Body
 	if err == nil {
@@ -57,11 +100,10 @@ func (t writeTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 			// The User-Agent may have been set below this transport.
 			exchange.Manager = wire.FieldManager(resp.Request)
 		}
-		if len(views) > 0 || code >= http.StatusMultipleChoices {
-			body, err = readBody(resp)
-		}
+		body, err = readBody(resp)
 	}
 	succeeded := err == nil && code < http.StatusMultipleChoices
+	exchange.Answer, exchange.Succeeded = body, succeeded
 	exchange.Uncertain = !succeeded && target.MayHaveCommitted(code, body, err)
 	t.registry.observer.Wrote(req.Context(), exchange)
 

@@ -1,6 +1,5 @@
 // Package ownership reads the conflicts of a server-side apply, decides them by
-// the caller's rules, moves fields between managers and notices fights. It does
-// no I/O and reads no clock.
+// the caller's rules, and moves fields between managers. It does no I/O and reads no clock.
 package ownership
 
 import (

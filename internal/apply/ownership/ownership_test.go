@@ -2,7 +2,6 @@ package ownership_test
 
 import (
 	"testing"
-	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"sigs.k8s.io/yaml"
@@ -88,28 +87,5 @@ func TestDecide(t *testing.T) {
 		if got := [3]int{len(v.Taken), len(v.Left), len(v.Open)}; got != test.want {
 			t.Errorf("%s: got %v, want %v", name, got, test.want)
 		}
-	}
-}
-
-func TestFights(t *testing.T) {
-	fights, now := ownership.NewFights(), time.Unix(0, 0)
-	var reported []int
-	for round, step := range []struct {
-		after time.Duration
-		field string
-	}{
-		{0, ".a"}, {time.Minute, ".b"}, {time.Minute, ".c"}, // Different fields are no fight.
-		{time.Hour, ".a"}, {time.Hour, ".a"}, {time.Hour, ".a"}, // Nor are rare takes.
-		{time.Minute, ".a"}, {time.Minute, ".a"}, {time.Minute, ".a"},
-		{time.Hour, ".a"}, {0, ".a"}, {0, ".a"}, // After a peace it is a new fight.
-	} {
-		now = now.Add(step.after)
-		taken := []ownership.Conflict{{Field: step.field, Manager: "them", Operation: "Update"}, {Field: step.field, Manager: "them", Operation: "Apply"}}
-		if len(fights.Took("uid", "us", taken, now)["them"]) > 0 {
-			reported = append(reported, round)
-		}
-	}
-	if diff := cmp.Diff([]int{7, 11}, reported); diff != "" {
-		t.Error(diff)
 	}
 }

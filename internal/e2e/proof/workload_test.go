@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/truce-k8s/truce"
 	"github.com/truce-k8s/truce/internal/testapi"
@@ -128,9 +129,18 @@ func (a *actor) end(o op, w *widget, err error) error {
 	return err
 }
 
+// inReconcile runs a read where it fails rather than be stale.
+func inReconcile(ctx context.Context, read func(context.Context) error) (err error) {
+	_, _ = truce.Reconciler(reconcile.Func(func(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
+		err = read(ctx)
+		return reconcile.Result{}, nil
+	})).Reconcile(ctx, reconcile.Request{})
+	return err
+}
+
 func (a *actor) get(ctx context.Context, name string) error {
 	o, w := a.begin(read, name), a.object(name)
-	err := a.client.Get(ctx, client.ObjectKeyFromObject(w), w)
+	err := inReconcile(ctx, func(ctx context.Context) error { return a.client.Get(ctx, client.ObjectKeyFromObject(w), w) })
 	if apierrors.IsNotFound(err) {
 		w, err = nil, nil
 	}
@@ -139,7 +149,9 @@ func (a *actor) get(ctx context.Context, name string) error {
 
 func (a *actor) list(ctx context.Context) error {
 	o, list := a.begin(read, ""), testapi.WidgetList{}
-	if err := a.client.List(ctx, &list, client.InNamespace(a.namespace), client.MatchingLabels{"epoch": a.id}); err != nil {
+	if err := inReconcile(ctx, func(ctx context.Context) error {
+		return a.client.List(ctx, &list, client.InNamespace(a.namespace), client.MatchingLabels{"epoch": a.id})
+	}); err != nil {
 		return err
 	}
 	for _, o.name = range slices.Concat(a.lasting(), a.transient) {

@@ -2,23 +2,9 @@ package merge
 
 import (
 	"slices"
-	"time"
 
 	"github.com/truce-k8s/truce/internal/object"
 )
-
-// TimesOnly returns the changes from before to after if each only moves a timestamp, and else nil.
-func TimesOnly(before, after object.Map) []Change {
-	isTime := func(v any) bool {
-		_, err := time.Parse(time.RFC3339, some(v).text())
-		return err == nil
-	}
-	changes := Details(Diff(before, after))
-	if slices.ContainsFunc(changes, func(c Change) bool { return !isTime(c.Before) || !isTime(c.After) }) {
-		return nil
-	}
-	return changes
-}
 
 // Overruled returns the changes from before to after of fields that other managers
 // than the given one had set, each with those managers.

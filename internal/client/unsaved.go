@@ -1,0 +1,104 @@
+package client
+
+import (
+	"context"
+	"reflect"
+	"slices"
+
+	"github.com/truce-k8s/truce/internal/bases"
+	"github.com/truce-k8s/truce/internal/commit"
+	"github.com/truce-k8s/truce/internal/merge"
+	"github.com/truce-k8s/truce/internal/object"
+	"github.com/truce-k8s/truce/internal/report"
+	"github.com/truce-k8s/truce/internal/views"
+)
+
+// unsavedChange is what a caller had changed in the half of its object, status or the rest, that
+// its write does not store and the answer replaces. It is reported only when the reconcile ends,
+// since correct code often keeps a copy and stores that next, as CreateOrPatch does.
+type unsavedChange struct {
+	at Address
+	// site is the line of the write.
+	site string
+	// read is the version that the caller had changed, and fields those that no write has stored since.
+	read   object.Object
+	fields []object.Path
+}
+
+// noteUnsaved is called before the write is sent. It returns a function for its error.
+func (w *write) noteUnsaved() (ended func(error)) {
+	s, read := w.session, w.changedOtherHalf()
+	if read == nil {
+		return func(error) {}
+	}
+	change := &unsavedChange{at: w.at, site: report.CallSite(), read: read}
+	for _, c := range merge.Diff(contentOrNil(read), contentOrNil(w.obj)) {
+		if c.InStatus() == (w.subresource == "") {
+			change.fields = append(change.fields, c.Path)
+		}
+	}
+	s.with(func() { remember(&s.unsaved, change) })
+	return func(err error) {
+		if err != nil {
+			s.with(func() { change.fields = nil })
+		}
+	}
+}
+
+// changedOtherHalf returns the version that the caller read, if its object differs from that
+// in the half that is not written. An object that was built afresh merely lacks that half.
+func (w *write) changedOtherHalf() object.Object {
+	if w.session == nil || !w.isWhole() || w.transient || w.dryRun || w.read == "" || w.obj.GetUID() == "" || w.at.Shape == views.Metadata {
+		return nil
+	}
+	copies := w.at.copies(w.session, w.read)
+	at := slices.IndexFunc(copies, func(c bases.Copy) bool { return reflect.TypeOf(c.Object) == reflect.TypeOf(w.obj) })
+	if at < 0 {
+		return nil
+	}
+	read := copies[at].Object
+	if w.subresource == "" {
+		if commit.SameStatus(w.obj, read) || commit.SameStatus(w.obj, object.EmptyLike(w.obj)) {
+			return nil
+		}
+		return read
+	}
+	rest := object.EmptyLike(read)
+	object.Overwrite(rest, w.obj)
+	commit.SetStatus(rest, read)
+	if w.at.Shape == views.Typed {
+		rest.SetManagedFields(read.GetManagedFields()) // A transform often drops them, and they are slow to compare.
+	}
+	if reflect.DeepEqual(rest, read) {
+		return nil
+	}
+	return read
+}
+
+// noteSaved strikes off the fields that the answer to a write shows changed.
+func (s *session) noteSaved(c *Client, e views.Exchange) {
+	s.with(func() {
+		for _, change := range s.unsaved {
+			if len(change.fields) == 0 || change.at.client != c || change.at.id() != c.addressOf(e).id() {
+				continue
+			}
+			stored := object.EmptyLike(change.read)
+			if e.Answer.Into(stored) != nil {
+				change.fields = nil
+			}
+			for _, saved := range merge.Diff(contentOrNil(change.read), contentOrNil(stored)) {
+				change.fields = slices.DeleteFunc(change.fields, func(field object.Path) bool { return field.LeadsTo(saved.Path) || saved.Path.LeadsTo(field) })
+			}
+		}
+	})
+}
+
+func (s *session) reportUnsaved(ctx context.Context) {
+	s.with(func() {
+		for _, c := range s.unsaved {
+			if len(c.fields) > 0 {
+				c.at.client.reports.Add(ctx, report.Finding{Sort: report.UnsavedChange, Kind: c.at.kindName(), Object: c.at.Key, Fields: c.fields, At: c.site})
+			}
+		}
+	})
+}
