@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -64,26 +65,32 @@ func TestWhatAnotherVersionHasStoredIsTolerated(t *testing.T) {
 	equal(t, "the ConfigMap", field(s.find(configMaps, "web"), "metadata.name"), "no object")
 }
 
-// newStoredSite restores what the binary of 92e6aea, which wrote by server-side apply, stored for
-// testdata/stored-by-apply/chart. The resource web has two revisions, and busy waits for a hook.
-func newStoredSite(t *testing.T) *site {
+// The folders of what released binaries stored. In each, the resource web has two revisions, and busy waits for a hook.
+const (
+	format1 = "testdata/stored-by-apply" // 92e6aea
+	format2 = "testdata/stored-by-patch" // e0bb7ab. It also has broken, whose install has failed.
+)
+
+// newStoredSite restores some resources of a folder, with their releases and objects. The first is the site's.
+func newStoredSite(t *testing.T, folder string, names ...string) *site {
 	t.Helper()
 	s := newSite(t, nil)
 	must(t, os.RemoveAll(filepath.Join(s.dir, "chart")))
-	must(t, os.CopyFS(filepath.Join(s.dir, "chart"), os.DirFS("testdata/stored-by-apply/chart")))
-	data, err := os.ReadFile("testdata/stored-by-apply/objects.jsonl")
+	must(t, os.CopyFS(filepath.Join(s.dir, "chart"), os.DirFS(folder+"/chart")))
+	data, err := os.ReadFile(folder + "/objects.jsonl")
 	must(t, err)
 	// The names of releases' namespaces are packed in their Secrets, so these tests take turns in one.
 	s.Namespace, s.options.Namespaces = "stored", []string{"stored"}
 	s.cr.SetNamespace(s.Namespace)
+	s.cr.SetName(names[0])
 	must(t, client.IgnoreAlreadyExists(s.Client.Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: s.Namespace}})))
 	t.Cleanup(func() {
 		s.Stop()
 		ctx := context.WithoutCancel(t.Context())
-		for _, kind := range []schema.GroupVersionKind{s.cr.GroupVersionKind(), secretKind, configMaps, deployments, jobs} {
+		for _, kind := range []schema.GroupVersionKind{s.cr.GroupVersionKind(), secretKind, configMaps, deployments, services, jobs} {
 			must(t, s.Client.DeleteAllOf(ctx, operator.NewObject(kind), client.InNamespace(s.Namespace), client.PropagationPolicy("Background")))
 		}
-		for _, name := range []string{"web", "busy"} {
+		for _, name := range names {
 			s.cr.SetName(name)
 			must(t, s.Client.Patch(ctx, s.cr, client.RawPatch(types.MergePatchType, []byte(`{"metadata": {"finalizers": null}}`))))
 		}
@@ -94,6 +101,9 @@ func newStoredSite(t *testing.T) *site {
 			line = strings.ReplaceAll(line, old, restored)
 		}
 		stored := fromJSON([]byte(line))
+		if !slices.ContainsFunc(names, func(name string) bool { return strings.Contains(stored.GetName(), name) }) {
+			continue
+		}
 		obj := stored.DeepCopy()
 		obj.SetResourceVersion("")
 		if obj.GetKind() == "Job" {
@@ -110,8 +120,13 @@ func newStoredSite(t *testing.T) *site {
 	return s
 }
 
-func TestReleasesStoredByApplyGoOn(t *testing.T) {
-	s := newStoredSite(t)
+func TestStoredReleasesGoOn(t *testing.T) {
+	for _, folder := range []string{format1, format2} {
+		t.Run(filepath.Base(folder), func(t *testing.T) { storedReleasesGoOn(t, newStoredSite(t, folder, "web", "busy")) })
+	}
+}
+
+func storedReleasesGoOn(t *testing.T, s *site) {
 	state := func() (all []*untyped) {
 		return append(all, s.find(secretKind, "web"), s.find(configMaps, "web"), s.find(configMaps, "busy-4fcdca"), s.find(deployments, "web"), s.find(jobs, "busy-migrate"))
 	}
@@ -129,7 +144,7 @@ func TestReleasesStoredByApplyGoOn(t *testing.T) {
 	s.setSpec(values{"color": "green"})
 	s.awaitRevision(3)
 	equal(t, "the ConfigMap", field(s.find(configMaps, "web"), "data"), "map[color:green]")
-	equal(t, "the Secret", field(s.find(secretKind, "web"), "data"), "map[password:"+password+"]")
+	equal(t, "the password", field(s.find(secretKind, "web"), "data.password"), password)
 	if pod := field(s.find(deployments, "web"), "spec.template.spec.containers"); strings.Contains(pod, "EXTRA") || strings.Contains(pod, "sidecar") {
 		t.Errorf("dropped fields remain: %s", pod)
 	}

@@ -259,7 +259,7 @@ func TestHelmWorksOnAPausedRelease(t *testing.T) {
 }
 
 func TestHelm4RollsBackToARevisionThatWasStoredByApply(t *testing.T) {
-	s := newStoredSite(t)
+	s := newStoredSite(t, format1, "web")
 	s.start()
 	s.awaitPass()
 	s.annotate(operator.Prefix+"paused", "true")
