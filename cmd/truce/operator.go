@@ -73,7 +73,7 @@ that of --kubeconfig, KUBECONFIG or ~/.kube/config, or else the one it runs in.`
 				return err
 			}
 			if check {
-				return printWatches(cmd, file)
+				return printWatches(cmd, file, options)
 			}
 			logger := logr.Discard()
 			if !plan {
@@ -102,12 +102,12 @@ that of --kubeconfig, KUBECONFIG or ~/.kube/config, or else the one it runs in.`
 	flags := cmd.Flags()
 	options.AddFlags(flags)
 	ansibleOptions.AddFlags(flags)
-	flags.BoolVar(&check, "check", false, "check the watches file and what it names, with no cluster, and exit")
+	flags.BoolVar(&check, "check", false, "check the watches file and what it names, with no cluster, print what was understood, and exit")
 	flags.BoolVar(&plan, "plan", false, "only read the cluster, print what would be done with each Helm release, and exit: 0 for no change, 2 for changes, 3 for failures")
 	flags.StringVarP(&output, "output", "o", "text", "print the plan as `FORMAT`: text or json")
 	flags.StringVar(&user, "as", "", "make the plan with the rights of `USER`, such as system:serviceaccount:NAMESPACE:NAME")
 	cmd.MarkFlagsMutuallyExclusive("check", "plan")
-	flags.BoolVar(&helmOptions.SuppressOverrideValues, "suppress-override-values", false, "keep the values of overrideValues out of Events")
+	flags.BoolVar(&helmOptions.SuppressOverrideValues, "suppress-override-values", false, "keep the values of overrideValues out of Events and --check")
 	flags.StringVar(&kubeconfig.ExplicitPath, "kubeconfig", "", "the kubeconfig `FILE` to use")
 	flags.StringVar(&overrides.CurrentContext, "context", "", "the kubeconfig's context to use")
 	logFlags := flag.NewFlagSet("", flag.ContinueOnError)
@@ -138,11 +138,14 @@ func printWarnings(cmd *cobra.Command, file *operator.File) {
 	}
 }
 
-func printWatches(cmd *cobra.Command, file *operator.File) error {
+func printWatches(cmd *cobra.Command, file *operator.File, options operator.Options) error {
 	printWarnings(cmd, file)
 	out := newScreen(cmd.OutOrStdout())
 	for _, watch := range file.Watches {
 		out.linef("%s", watch)
+		for _, line := range watch.Describe(options) {
+			out.linef("  %s", line)
+		}
 	}
 	return out.Flush()
 }

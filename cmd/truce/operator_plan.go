@@ -1,8 +1,10 @@
 package main
 
 import (
+	"encoding/json"
 	"fmt"
 	"io"
+	"strconv"
 	"strings"
 
 	"github.com/truce-k8s/truce/cmd/truce/internal/operator"
@@ -60,7 +62,11 @@ func printPlanText(out *screen, plan *operator.Plan) {
 			out.linef("  run %s", hook)
 		}
 		for _, c := range r.Changes {
-			out.linef("  %s", styled{bold, c.Verb + " " + named(c.Kind, c.Namespace, c.Name)})
+			title := c.Verb + " " + named(c.Kind, c.Namespace, c.Name)
+			if c.Hook != "" {
+				title += ", a " + c.Hook + " hook"
+			}
+			out.linef("  %s", styled{bold, title})
 			for line := range strings.Lines(c.Diff) {
 				out.linef("    %s", styled{diffStyles[line[:1]], strings.TrimSuffix(line, "\n")})
 			}
@@ -68,6 +74,12 @@ func printPlanText(out *screen, plan *operator.Plan) {
 	}
 	for _, watch := range plan.Unplanned {
 		out.linef("not planned: %s", watch)
+	}
+	if len(plan.Roles) > 0 {
+		out.linef("\nThe operator needs:")
+	}
+	for _, role := range plan.Roles {
+		printRole(out, role)
 	}
 	if len(plan.Lacking) > 0 {
 		out.linef("\nThe role may not:")
@@ -77,4 +89,24 @@ func printPlanText(out *screen, plan *operator.Plan) {
 	}
 	out.linef("\n%d to adopt, %d to upgrade, %d to install, %d to uninstall, %d skipped, %d failing",
 		counts[operator.Adopt], counts[operator.Upgrade], counts[operator.Install], counts[operator.Uninstall], counts[operator.Skip], counts[operator.Fail])
+}
+
+// printRole prints YAML with a line for each rule.
+func printRole(out *screen, role operator.Role) {
+	list := func(items []string) string {
+		text, _ := json.Marshal(items) // They are strings.
+		return strings.ReplaceAll(string(text), `","`, `", "`)
+	}
+	out.linef("---\napiVersion: %s\nkind: %s\nmetadata:\n  name: %s", role.APIVersion, role.Kind, role.Metadata.Name)
+	if role.Metadata.Namespace != "" {
+		out.linef("  namespace: %s", strconv.Quote(role.Metadata.Namespace))
+	}
+	out.linef("rules:")
+	for _, rule := range role.Rules {
+		names := ""
+		if len(rule.ResourceNames) > 0 {
+			names = ", resourceNames: " + list(rule.ResourceNames)
+		}
+		out.linef("  - {apiGroups: %s, resources: %s%s, verbs: %s}", list(rule.APIGroups), list(rule.Resources), names, list(rule.Verbs))
+	}
 }

@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/truce-k8s/truce/cmd/truce/internal/operator"
 )
@@ -38,15 +40,30 @@ func TestAPlanAsText(t *testing.T) {
 	err := printPlan(&out, &operator.Plan{
 		Resources: []operator.ResourcePlan{{
 			Kind: "Site", Namespace: "shop", Name: "web", Action: operator.Upgrade, Reason: "the values\nhave changed", Hooks: []string{"pre-upgrade Job shop/migrate"},
-			Changes: []operator.Change{{Verb: "patch", Kind: "ConfigMap", Namespace: "shop", Name: "web", Diff: "-color: blue\n+color: \x1b[2J\n"}},
+			Changes: []operator.Change{{Verb: "create", Kind: "Job", Namespace: "shop", Name: "migrate", Hook: "pre-upgrade"}, {Verb: "patch", Kind: "ConfigMap", Namespace: "shop", Name: "web", Diff: "-color: blue\n+color: \x1b[2J\n"}},
+		}},
+		Roles: []operator.Role{{
+			TypeMeta: metav1.TypeMeta{APIVersion: "rbac.authorization.k8s.io/v1", Kind: "Role"}, Metadata: metav1.ObjectMeta{Namespace: "shop", Name: "truce-operator"},
+			Rules: []rbacv1.PolicyRule{{APIGroups: []string{""}, Resources: []string{"configmaps", "secrets"}, ResourceNames: []string{"web"}, Verbs: []string{"*"}}},
 		}},
 		Lacking: []operator.Permission{{Verb: "watch", Group: "apps", Resource: "deployments", Need: operator.Optional}},
 	}, false)
 	const want = `upgrade Site shop/web: the values have changed
   run pre-upgrade Job shop/migrate
+  create Job shop/migrate, a pre-upgrade hook
   patch ConfigMap shop/web
     -color: blue
     +color: \x1b[2J
+
+The operator needs:
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: truce-operator
+  namespace: "shop"
+rules:
+  - {apiGroups: [""], resources: ["configmaps", "secrets"], resourceNames: ["web"], verbs: ["*"]}
 
 The role may not:
   watch deployments.apps cluster-wide (optional)

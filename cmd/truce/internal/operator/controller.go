@@ -76,9 +76,9 @@ func newController(ctx context.Context, p *process, mgr manager.Manager, watch W
 		return nil, err
 	}
 	if resource == nil {
-		return nil, fmt.Errorf("the cluster has no kind %s in %s: install its CustomResourceDefinition first", watch.Kind.Kind, watch.Kind.GroupVersion())
+		return nil, p.missingKind(ctx, watch.Kind)
 	}
-	watch.period = max(0, cmp.Or(watch.period, o.ReconcilePeriod, watch.runtime.ReconcilePeriod))
+	watch.period = watch.periodUnder(o)
 	c := &Controller{
 		Watch:      watch,
 		process:    p,

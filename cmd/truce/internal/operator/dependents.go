@@ -78,7 +78,7 @@ type Informer interface {
 func (c *Controller) WatchDependents(informer Informer, matters func(before, after metav1.Object) bool) error {
 	enqueue := func(obj metav1.Object) {
 		for _, owner := range c.Owners(obj) {
-			if owner.Name != "" && c.Options.watches(owner.Namespace) {
+			if owner.Name != "" && c.Options.Watches(owner.Namespace) {
 				c.Enqueue(owner, settle)
 			}
 		}

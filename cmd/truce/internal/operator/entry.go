@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -42,10 +43,28 @@ func Key[T any](e *Entry, key string, value *T) bool {
 	if node.ShortTag() == "!!null" {
 		return false
 	}
+	if number, ok := any(value).(*int); ok {
+		return e.wholeNumber(key, &node, number)
+	}
 	if err := respelled(&node, reflect.TypeFor[T]()).Decode(value); err != nil {
 		e.problems = append(e.problems, fmt.Errorf("%s: %w", key, plainly(err)))
 		return false
 	}
+	return true
+}
+
+// wholeNumber is [Key] for an int. The decoder would refuse "3", as templates write it, and cut 2.7 to 2.
+func (e *Entry) wholeNumber(key string, node *yaml.Node, value *int) bool {
+	plain := *cmp.Or(node.Alias, node)
+	if plain.Kind == yaml.ScalarNode {
+		plain.Tag, plain.Style, plain.Value = "", 0, strings.TrimSpace(plain.Value)
+	}
+	var number float64
+	if plain.ShortTag() == "!!null" || plain.Decode(&number) != nil || number != math.Trunc(number) || math.Abs(number) > math.MaxInt32 {
+		e.problems = append(e.problems, fmt.Errorf("%s: line %d: expected a whole number", key, node.Line))
+		return false
+	}
+	*value = int(number)
 	return true
 }
 

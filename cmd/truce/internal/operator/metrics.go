@@ -12,10 +12,17 @@ import (
 	"github.com/truce-k8s/truce/cmd/truce/internal/version"
 )
 
-var createdAt = prometheus.NewGaugeVec(prometheus.GaugeOpts{
-	Name: "resource_created_at_seconds",
-	Help: "When each custom resource was created, in seconds since 1970.",
-}, []string{"name", "namespace", "group", "version", "kind"})
+var createdAt = NewResourceGauge("resource_created_at_seconds", "When each custom resource was created, in seconds since 1970.")
+
+// NewResourceGauge returns a gauge with a series for each custom resource, named by [ResourceLabels].
+func NewResourceGauge(name, help string) *prometheus.GaugeVec {
+	return prometheus.NewGaugeVec(prometheus.GaugeOpts{Name: name, Help: help}, []string{"name", "namespace", "group", "version", "kind"})
+}
+
+// ResourceLabels returns the values of the labels of a resource's series.
+func ResourceLabels(kind schema.GroupVersionKind, key types.NamespacedName) []string {
+	return []string{key.Name, key.Namespace, kind.Group, kind.Version, kind.Kind}
+}
 
 func registerMetrics(runtime Runtime) error {
 	release, commit := version.Get()
@@ -25,8 +32,12 @@ func registerMetrics(runtime Runtime) error {
 		ConstLabels: prometheus.Labels{"version": release, "commit": commit},
 	})
 	info.Set(1)
-	for _, collector := range []prometheus.Collector{info, createdAt} {
-		// Watches of one runtime share both.
+	return RegisterMetrics(info, createdAt)
+}
+
+// RegisterMetrics has collectors served. Watches share them, so it may be repeated.
+func RegisterMetrics(collectors ...prometheus.Collector) error {
+	for _, collector := range collectors {
 		if err := metrics.Registry.Register(collector); err != nil && !errors.As(err, &prometheus.AlreadyRegisteredError{}) {
 			return err
 		}
@@ -35,10 +46,10 @@ func registerMetrics(runtime Runtime) error {
 }
 
 func recordCreation(cr *unstructured.Unstructured) {
-	kind := cr.GroupVersionKind()
-	createdAt.WithLabelValues(cr.GetName(), cr.GetNamespace(), kind.Group, kind.Version, kind.Kind).Set(float64(cr.GetCreationTimestamp().Unix()))
+	labels := ResourceLabels(cr.GroupVersionKind(), types.NamespacedName{Namespace: cr.GetNamespace(), Name: cr.GetName()})
+	createdAt.WithLabelValues(labels...).Set(float64(cr.GetCreationTimestamp().Unix()))
 }
 
 func forgetCreation(kind schema.GroupVersionKind, key types.NamespacedName) {
-	createdAt.DeleteLabelValues(key.Name, key.Namespace, kind.Group, kind.Version, kind.Kind)
+	createdAt.DeleteLabelValues(ResourceLabels(kind, key)...)
 }

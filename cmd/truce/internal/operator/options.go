@@ -118,7 +118,7 @@ func (o *Options) Complete(flags *pflag.FlagSet, getenv func(string) string) err
 	return nil
 }
 
-// watches reports whether resources in namespace, or cluster-scoped ones for "", are ours.
-func (o *Options) watches(namespace string) bool {
+// Watches reports whether resources in namespace, or cluster-scoped ones for "", are ours.
+func (o *Options) Watches(namespace string) bool {
 	return namespace == "" || len(o.Namespaces) == 0 || slices.Contains(o.Namespaces, namespace)
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
@@ -38,6 +39,8 @@ type Permission struct {
 	Need      Need   `json:"need"`
 
 	name string
+	// onlyNamed means that the printed role gives it for name alone.
+	onlyNamed bool
 }
 
 // Permissions returns one for each verb. name is the object's, for roles that list resourceNames, or "".
@@ -47,6 +50,24 @@ func Permissions(need Need, resource schema.GroupResource, namespace, name strin
 		all[i] = Permission{Verb: verb, Group: resource.Group, Resource: resource.Resource, Namespace: namespace, Need: need}
 		if verb != "create" {
 			all[i].name = name
+		}
+	}
+	return all
+}
+
+// RulePermissions returns what a role's rule gives, apart from URLs that are no resource's.
+func RulePermissions(need Need, namespace string, rule rbacv1.PolicyRule) (all []Permission) {
+	names := rule.ResourceNames
+	if len(names) == 0 {
+		names = []string{""}
+	}
+	for _, group := range rule.APIGroups {
+		for _, resource := range rule.Resources {
+			for _, verb := range rule.Verbs {
+				for _, name := range names {
+					all = append(all, Permission{Verb: verb, Group: group, Resource: resource, Namespace: namespace, Need: need, name: name, onlyNamed: name != ""})
+				}
+			}
 		}
 	}
 	return all
@@ -65,6 +86,8 @@ type role struct {
 	client  client.Client
 	allowed map[Permission]bool
 	lacking map[Permission]Need
+	// used are all that have been checked. They have a name only where no other is meant.
+	used map[Permission]bool
 }
 
 // check records which of uses are lacking, and returns those that are needed now.
@@ -73,7 +96,12 @@ func (r *role) check(ctx context.Context, uses []Permission) (denied []Permissio
 		named := use
 		named.Need = ""
 		unnamed := named
-		unnamed.name = ""
+		unnamed.name, unnamed.onlyNamed = "", false
+		if use.onlyNamed {
+			r.used[named] = true
+		} else {
+			r.used[unnamed] = true
+		}
 		allowed, err := r.allows(ctx, unnamed)
 		if err == nil && !allowed {
 			allowed, err = r.allows(ctx, named)

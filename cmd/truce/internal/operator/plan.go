@@ -10,6 +10,7 @@ import (
 
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -40,6 +41,8 @@ type Plan struct {
 	Resources []ResourcePlan `json:"resources"`
 	// Lacking are the permissions that the operator would use and does not have.
 	Lacking []Permission `json:"lacking"`
+	// Roles hold every permission that the operator would use, whether or not it has it.
+	Roles []Role `json:"roles"`
 	// Unplanned are the watches whose runtime cannot tell what it would do.
 	Unplanned []string `json:"unplanned"`
 }
@@ -67,6 +70,8 @@ type Change struct {
 	Kind      string `json:"kind"`
 	Namespace string `json:"namespace,omitempty"`
 	Name      string `json:"name"`
+	// Hook is the event, such as pre-upgrade, if the object is a hook's.
+	Hook string `json:"hook,omitempty"`
 	// Diff is a unified diff of the object as YAML.
 	Diff string `json:"diff,omitempty"`
 }
@@ -95,7 +100,7 @@ func MakePlan(ctx context.Context, cfg *rest.Config, file *File, o Options) (*Pl
 		return nil, err
 	}
 	plan := &Plan{Resources: []ResourcePlan{}, Unplanned: []string{}}
-	role := &role{client: mgr.GetClient(), allowed: map[Permission]bool{}, lacking: map[Permission]Need{}}
+	role := &role{client: mgr.GetClient(), allowed: map[Permission]bool{}, lacking: map[Permission]Need{}, used: map[Permission]bool{}}
 	if o.LeaderElect {
 		if _, err := role.check(ctx, Permissions(Later, leases, o.LeaseNamespace, o.LeaseName, "get", "create", "update")); err != nil {
 			return nil, err
@@ -118,7 +123,7 @@ func MakePlan(ctx context.Context, cfg *rest.Config, file *File, o Options) (*Pl
 		}
 		plan.Resources = append(plan.Resources, planned...)
 	}
-	plan.Lacking = role.lacks()
+	plan.Lacking, plan.Roles = role.lacks(), rolesFor(role.used, o)
 	return plan, ctx.Err()
 }
 
@@ -131,6 +136,7 @@ func (c *Controller) plan(ctx context.Context, planner Planner, role *role) ([]R
 	for _, namespace := range namespaces {
 		if denied, err := role.check(ctx, slices.Concat(
 			Permissions(Now, c.resource, namespace, "", "list"), Permissions(Later, c.resource, namespace, "", "watch"),
+			Permissions(Optional, c.subresource("finalizers"), namespace, "", "update"), // Where the server guards owner references.
 		)); err != nil {
 			return nil, err
 		} else if len(denied) > 0 {
@@ -167,15 +173,19 @@ func (c *Controller) planResource(ctx context.Context, planner Planner, cr *unst
 		return ResourcePlan{Action: Skip, Reason: "it is paused"}
 	}
 	plan := planner.Plan(ctx, cr)
-	status, finalizer := c.resource, Now
-	if status.Resource += "/status"; c.hasFinalizer(cr) {
+	finalizer := Now
+	if c.hasFinalizer(cr) {
 		finalizer = Later
 	}
 	plan.Uses = slices.Concat(plan.Uses,
 		Permissions(finalizer, c.resource, cr.GetNamespace(), cr.GetName(), "update"),
-		Permissions(Later, status, cr.GetNamespace(), cr.GetName(), "update"),
+		Permissions(Later, c.subresource("status"), cr.GetNamespace(), cr.GetName(), "update"),
 		Permissions(Optional, events, cmp.Or(cr.GetNamespace(), "default"), "", "create", "patch"))
 	return plan
+}
+
+func (c *Controller) subresource(name string) schema.GroupResource {
+	return schema.GroupResource{Group: c.resource.Group, Resource: c.resource.Resource + "/" + name}
 }
 
 // readOnly lets through only requests that store nothing.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -32,4 +33,19 @@ func (p *process) FindResource(ctx context.Context, version schema.GroupVersion,
 	}
 	found := list.APIResources[at]
 	return &Resource{found, slices.ContainsFunc(list.APIResources, func(r metav1.APIResource) bool { return r.Name == found.Name+"/status" })}, nil
+}
+
+// missingKind returns the error for a kind that the server does not have.
+func (p *process) missingKind(ctx context.Context, kind schema.GroupVersionKind) error {
+	advice := "install its CustomResourceDefinition first"
+	lower := schema.GroupVersion{Group: strings.ToLower(kind.Group), Version: strings.ToLower(kind.Version)}
+	// Without an answer, there is only no suggestion.
+	if like, _ := p.FindResource(ctx, lower, func(r metav1.APIResource) bool {
+		return strings.EqualFold(r.Kind, kind.Kind) || strings.EqualFold(r.Name, kind.Kind)
+	}); like != nil && lower == kind.GroupVersion() {
+		advice = fmt.Sprintf("did you mean %s?", like.Kind)
+	} else if like != nil {
+		advice = fmt.Sprintf("did you mean %s in %s?", like.Kind, lower)
+	}
+	return fmt.Errorf("the cluster has no kind %s in %s: %s", kind.Kind, kind.GroupVersion(), advice)
 }

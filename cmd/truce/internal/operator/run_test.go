@@ -116,9 +116,11 @@ func TestAKindThatCannotBeRunIsNamed(t *testing.T) {
 	t.Parallel()
 	env := cluster.Env(t)
 	for watches, want := range map[string]string{
-		entry("Shop", "chart: a"):                                   "entry 1 (Shop): the cluster has no kind Shop in example.com/v1: install its CustomResourceDefinition",
-		"- {group: example.org, version: v1, kind: Site, chart: a}": "no kind Site in example.org/v1",
-		entry("Draft", "chart: a"):                                  "drafts.example.com has no status subresource",
+		entry("Shop", "chart: a"):                                    "entry 1 (Shop): the cluster has no kind Shop in example.com/v1: install its CustomResourceDefinition",
+		"- {group: example.org, version: v1, kind: Site, chart: a}":  "no kind Site in example.org/v1",
+		entry("site", "chart: a"):                                    "no kind site in example.com/v1: did you mean Site?",
+		"- {group: example.com, version: V1, kind: Sites, chart: a}": "did you mean Site in example.com/v1?",
+		entry("Draft", "chart: a"):                                   "drafts.example.com has no status subresource",
 	} {
 		file, err := load(t, watches)
 		if err == nil {

@@ -128,6 +128,11 @@ func (c *Controller) Warn(cr *unstructured.Unstructured, reason, message string)
 	c.events.Event(cr, corev1.EventTypeWarning, reason, shorten(safe.Text(message), maxEvent))
 }
 
+// Inform is [Controller.Warn] for a Normal Event.
+func (c *Controller) Inform(cr *unstructured.Unstructured, reason, message string) {
+	c.events.Event(cr, corev1.EventTypeNormal, reason, shorten(safe.Text(message), maxEvent))
+}
+
 // statusWrite is a status that was sent, and what the server made of it. They
 // differ under a schema that prunes fields, and sending it again would be futile.
 type statusWrite struct{ sent, stored [sha256.Size]byte }

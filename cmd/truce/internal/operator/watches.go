@@ -2,6 +2,7 @@ package operator
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -49,6 +50,30 @@ func (w Watch) String() string {
 		text += ", for " + w.selector.String()
 	}
 	return text
+}
+
+// A Describer is a [Handler] that can tell how it understood its entry.
+type Describer interface {
+	// Describe returns a line for each setting. They hold no secret.
+	Describe() []string
+}
+
+// Describe returns a line for each of the watch's settings under o.
+func (w Watch) Describe(o Options) (lines []string) {
+	period := "never"
+	if d := w.periodUnder(o); d > 0 {
+		period = d.String()
+	}
+	lines = []string{"reconcile period: " + period}
+	if describer, ok := w.handler.(Describer); ok {
+		lines = append(lines, describer.Describe()...)
+	}
+	return lines
+}
+
+// periodUnder returns how often the watch's resources are reconciled, or zero for never.
+func (w Watch) periodUnder(o Options) time.Duration {
+	return max(0, cmp.Or(w.period, o.ReconcilePeriod, w.runtime.ReconcilePeriod))
 }
 
 // ControllerName labels the watch's metrics, log lines and Events.
@@ -228,6 +253,8 @@ func readShared(e *Entry, watch *Watch) {
 	}
 	if e.Kind.Kind == "" {
 		fail("kind is missing")
+	} else if first := e.Kind.Kind[:1]; first != strings.ToUpper(first) {
+		e.Warnf("kinds begin with a capital letter: did you mean %s?", strings.ToUpper(first)+e.Kind.Kind[1:])
 	}
 	watch.Kind, watch.place = e.Kind, e.place()
 	Key(e, "watchDependentResources", &watch.WatchesDependents)

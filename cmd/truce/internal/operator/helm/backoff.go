@@ -8,7 +8,9 @@ import (
 
 const (
 	firstRetry = 500 * time.Millisecond
-	lastRetry  = 5 * time.Minute
+	// hookRetry leaves time to see a hook's failure, and spares the cluster a burst of Jobs.
+	hookRetry = 5 * time.Second
+	lastRetry = 5 * time.Minute
 )
 
 // backoff spaces out the attempts at something that fails. The queue's own would
@@ -20,16 +22,20 @@ type backoff struct {
 	key   string
 	delay time.Duration
 	until time.Time
+	// final means that only another key ends the wait.
+	final bool
+	// blocker, if not nil, is the object whose deletion ends the wait.
+	blocker *target
 }
 
 func (b *backoff) holds(key string) bool {
-	return b.err != nil && b.key == key && time.Now().Before(b.until)
+	return b.err != nil && b.key == key && (b.final || time.Now().Before(b.until))
 }
 
-func (b *backoff) fail(key string, err error) {
+func (b *backoff) fail(key string, err error, least time.Duration) {
 	if b.key != key {
 		b.delay = 0
 	}
-	b.delay = min(max(2*b.delay, firstRetry), lastRetry)
+	b.delay = min(max(2*b.delay, least), lastRetry)
 	b.err, b.key, b.until = err, key, time.Now().Add(wait.Jitter(b.delay, 0.1))
 }

@@ -38,9 +38,9 @@ type chartSource struct {
 
 // chart is one state of a chartSource. It does not change.
 type chart struct {
-	name   string
-	digest string
-	files  []*common.File
+	name, version string
+	digest        string
+	files         []*common.File
 }
 
 func (s *chartSource) current() (*chart, error) {
@@ -91,7 +91,7 @@ func readChart(path string) (*chart, error) {
 	for _, file := range loaded.Raw {
 		parts = append(parts, file.Name, string(file.Data))
 	}
-	return &chart{name: loaded.Name(), digest: digestOf(parts...), files: loaded.Raw}, nil
+	return &chart{name: loaded.Name(), version: loaded.Metadata.Version, digest: digestOf(parts...), files: loaded.Raw}, nil
 }
 
 // withSubcharts returns c and every chart below it.

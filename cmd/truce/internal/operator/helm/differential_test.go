@@ -130,7 +130,7 @@ func (sc scenario) compare(t *testing.T) {
 	ours.uninstall()
 	// Under operator-sdk, the garbage collector deletes the hooks that Helm leaves.
 	left := theirs.liveObjects(failed)
-	maps.DeleteFunc(left, func(_ string, obj values) bool { return (&untyped{Object: obj}).GetAnnotations()["helm.sh/hook"] != "" })
+	maps.DeleteFunc(left, func(_ string, obj values) bool { return isHook(&untyped{Object: obj}) })
 	equal(t, "the objects after the uninstall", ours.liveObjects(failed), left)
 }
 
@@ -220,7 +220,7 @@ func (s *site) liveObjects(failed bool) map[string]values {
 				return key == chartLabel || strings.HasSuffix(key, "controller-uid") || strings.HasSuffix(key, "job-name")
 			})
 			maps.DeleteFunc(annotations, func(key, _ string) bool {
-				return strings.HasPrefix(key, "operator-sdk/") || key == attemptAnnotation || annotations["helm.sh/hook"] != "" && strings.HasPrefix(key, "meta.helm.sh/")
+				return strings.HasPrefix(key, "operator-sdk/") || strings.HasPrefix(key, operator.Prefix) || annotations["helm.sh/hook"] != "" && strings.HasPrefix(key, "meta.helm.sh/")
 			})
 			generation := obj.GetGeneration()
 			obj.Object["metadata"] = values{}

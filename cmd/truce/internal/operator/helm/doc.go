@@ -15,10 +15,12 @@
 //	objectClient  a manifest's objects on the server
 //	hookRun       the hooks of one event
 //
+// deletion.go has the rule for what may be deleted, and data.go says what counts as data.
+//
 // What must hold, wherever the process is killed:
 //
 //   - An object is created only after a stored revision names it, and a revision
-//     is dropped or overwritten only after the objects that it alone names are gone.
+//     is dropped or overwritten only after the objects that it alone names are gone or disowned.
 //   - Every step can be repeated. A revision's annotations say which is next.
 //   - An attempt that fails leaves at most one revision after the deployed one.
 //     The next attempt takes its number.

@@ -9,6 +9,8 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
+
+	"github.com/truce-k8s/truce/internal/wire"
 )
 
 // waiting is no failure: it ends a reconcile that a later one will take up.
@@ -32,6 +34,15 @@ type rejection struct{ error }
 
 func (r rejection) Unwrap() error { return r.error }
 
+// finalError is a failure after which no attempt is made until the inputs or annotations change.
+type finalError struct{ error }
+
+// blockedError is a failure that ends when a user deletes an object.
+type blockedError struct {
+	by target
+	error
+}
+
 // isRejection tells a release that cannot work from a server that is not working.
 func isRejection(err error) bool {
 	if errors.As(err, &storageError{}) {
@@ -42,18 +53,14 @@ func isRejection(err error) bool {
 		apierrors.IsRequestEntityTooLargeError(err) || apierrors.IsMethodNotSupported(err)
 }
 
-var (
-	// denial matches the refusal of an admission webhook or policy, which chooses its own status code.
-	denial = regexp.MustCompile(`admission webhook ".*" denied the request|ValidatingAdmissionPolicy '.*' denied request`)
-	// patchedObject matches where the server quotes all of an object that a patch has left
-	// undecodable. That has others' fields too, and so secrets that are not known to be any.
-	patchedObject = regexp.MustCompile(`^.*? is invalid: patch: Invalid value: "(\\.|[^"\\])*": `)
-)
+// patchedObject matches where the server quotes all of an object that a patch has left
+// undecodable. That has others' fields too, and so secrets that are not known to be any.
+var patchedObject = regexp.MustCompile(`^.*? is invalid: patch: Invalid value: "(\\.|[^"\\])*": `)
 
 // isInvalidAlone reports whether a dry run has failed whatever the rest of the upgrade
 // does. Admission may want an object that is yet to come, and a port may be yet to be freed.
 func isInvalidAlone(err error) bool {
-	return apierrors.IsInvalid(err) && !denial.MatchString(err.Error()) && !strings.Contains(err.Error(), "already allocated")
+	return apierrors.IsInvalid(err) && !wire.IsDenial(err.Error()) && !strings.Contains(err.Error(), "already allocated")
 }
 
 // writeError describes the outcome of a write, and is nil if err is. The server answers
@@ -65,7 +72,7 @@ func writeError(doing string, at target, err error) error {
 	if status, ok := errors.AsType[*apierrors.StatusError](err); ok {
 		status.ErrStatus.Message = patchedObject.ReplaceAllString(status.ErrStatus.Message, "")
 		err = status // A wrapper would keep the old text.
-		if status.ErrStatus.Code == http.StatusInternalServerError && !apierrors.IsServerTimeout(err) || denial.MatchString(err.Error()) {
+		if status.ErrStatus.Code == http.StatusInternalServerError && !apierrors.IsServerTimeout(err) || wire.IsDenial(err.Error()) {
 			err = rejection{err}
 		}
 	}

@@ -61,6 +61,8 @@ func (h *history) load(ctx context.Context) error {
 	return nil
 }
 
+func (h *history) loaded() bool { return h.revisions != nil }
+
 // split returns the deployed revision, if any, and the attempts that follow it.
 func (h *history) split() (deployed *revision, attempts []*revision) {
 	for _, r := range h.revisions {
@@ -219,27 +221,6 @@ func (h *history) tidy(ctx context.Context, deployed *revision, limit int) error
 		}
 		if err := h.setStatus(ctx, r, common.StatusSuperseded, r.Info.Description); err != nil {
 			return err
-		}
-	}
-	return nil
-}
-
-// forgetApplyMethod rewrites the revisions that this operator once stored as made by
-// server-side apply. Helm 4 would roll back to them by apply, and meet conflicts.
-func (h *history) forgetApplyMethod(ctx context.Context) error {
-	for _, r := range h.revisions {
-		unopened := r.Release == nil
-		// A damaged old revision is no reason to stop.
-		if !r.ours() || r.secret.Data[serverKey] != nil || h.open(r) != nil {
-			continue
-		}
-		// The key that those revisions lack tells that this is done.
-		r.ApplyMethod, r.secret.Data[serverKey] = "", []byte(serverUnknown)
-		if err := h.setStatus(ctx, r, r.status(), r.Info.Description); err != nil {
-			return err
-		}
-		if unopened {
-			r.close()
 		}
 	}
 	return nil

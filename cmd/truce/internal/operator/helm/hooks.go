@@ -3,11 +3,12 @@ package helm
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	release "helm.sh/helm/v4/pkg/release/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -17,9 +18,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
-
-// hookGrace is how long a running hook holds up the attempt that would replace its own.
-const hookGrace = 5 * time.Minute
 
 var (
 	jobKind = schema.GroupKind{Group: "batch", Kind: "Job"}
@@ -37,11 +35,13 @@ type hookRun struct {
 	record  *revision
 	event   release.HookEvent
 	hooks   []hook
-	// outdated means that a newer spec is waiting, so a hook that outlasts hookGrace has failed.
-	outdated bool
+	// before has the forms of the deployed revision's objects, if there is one.
+	before map[ref]object
 }
 
 const hookFailed = "failed"
+
+var errHookFailed = errors.New("failed")
 
 type hook struct {
 	*release.Hook
@@ -122,11 +122,13 @@ func (run *hookRun) advanceHook(ctx context.Context, h hook) error {
 	if err != nil {
 		return err
 	}
-	unwatched := (at.kind == jobKind || at.kind == podKind) && run.objects.watch(ctx, at) == nil
+	unwatched := isTask(at.kind) && run.objects.watch(ctx, at) == nil
 	finished, next := run.progress()
 	live, err := run.objects.get(ctx, at)
 	if err == nil && next == "" && !run.made(live) {
-		live, err = run.start(ctx, h, at, live)
+		if live, err = run.objects.writeHook(ctx, h, at, live, run.before[at.ref], run.mark()); err != nil && !errors.As(err, &waiting{}) {
+			return fmt.Errorf("the %s hook: %w", run.event, err)
+		}
 	}
 	if err != nil {
 		return err
@@ -147,11 +149,9 @@ func (run *hookRun) advanceHook(ctx context.Context, h hook) error {
 			return err
 		}
 		h.LastRun.Phase = release.HookPhaseFailed
-		return rejection{fmt.Errorf("the %s hook %s failed: %s", run.event, at, cmp.Or(why, "its object is gone"))}
+		return rejection{fmt.Errorf("the %s hook %s %w: %s", run.event, at, errHookFailed, cmp.Or(why, "its object is gone"))}
 	case phase == release.HookPhaseSucceeded:
 		return nil
-	case run.outdated && !isUnderWay(live):
-		return rejection{fmt.Errorf("the %s hook %s has run for over %s, and a newer spec is waiting", run.event, at, hookGrace)}
 	case next == "":
 		if err := run.store(ctx, finished, string(live.GetUID())); err != nil {
 			return err
@@ -160,68 +160,85 @@ func (run *hookRun) advanceHook(ctx context.Context, h hook) error {
 	return waiting{what: fmt.Sprintf("the %s hook %s", run.event, at), unwatched: unwatched}
 }
 
-// start creates a hook's object, in the place of earlier if that is not nil.
-func (run *hookRun) start(ctx context.Context, h hook, at target, earlier *unstructured.Unstructured) (*unstructured.Unstructured, error) {
-	c := run.objects
+// writeHook writes a hook's object in the place of earlier, which can be nil, and returns it. previous is the
+// form that a revision of this release has for earlier, if any. mark is the run's, or "".
+func (c *objectClient) writeHook(ctx context.Context, h hook, at target, earlier *unstructured.Unstructured, previous object, mark string) (*unstructured.Unstructured, error) {
+	obj := c.hookObject(h, at, earlier, previous, mark)
 	if earlier != nil {
-		if at.kind == crdKind {
-			return earlier, nil // Deleting it would delete every object of its kind.
-		}
-		// Two releases whose hooks share a name would otherwise delete each other's.
-		if isUnderWay(earlier) && run.isOfAnotherRelease(earlier) {
-			return nil, waiting{what: fmt.Sprintf("%s, a hook of another release", at), unwatched: true}
-		}
-		// Helm fails here, on every attempt, without that policy.
-		if !h.has(release.HookBeforeHookCreation) {
-			switch {
-			case !c.inRelease(earlier):
-				return nil, rejection{fmt.Errorf("the %s hook %s exists and is not part of this release", run.event, at)}
-			case at.kind == jobKind || at.kind == podKind || earlier.GetDeletionTimestamp() != nil:
-			case isKept(earlier):
-				return earlier, nil
-			case !h.has(release.HookSucceeded):
-				// No policy allows its deletion, and it may hold data.
-				return earlier, c.write(ctx, change{object: h.object, at: at, live: earlier}, false)
+		how, err := c.judgeEarlier(ctx, h, at, earlier)
+		switch {
+		case err != nil:
+			return nil, err
+		case how == keepEarlier:
+			return earlier, c.leaveEarlier(ctx, at, earlier)
+		case how == patchEarlier:
+			return earlier, c.write(ctx, change{object: h.object, at: at, live: earlier, previous: previous}, false)
+		case how == overwriteEarlier:
+			// It may have an immutable field, and a role made for Helm needs no right to update it.
+			if err := c.replace(ctx, at, obj); !isRejection(err) {
+				return obj, err
 			}
 		}
-		if err := c.delete(ctx, at, earlier); err != nil {
+		if err := c.delete(ctx, at, earlier, true); err != nil {
 			return nil, err
 		}
-	}
-	obj := c.owned(h.object, at)
-	obj.SetAnnotations(with(obj.GetAnnotations(), map[string]string{
-		attemptAnnotation: run.mark(), releaseNameAnnotation: c.cr.GetName(), releaseNamespaceAnnotation: c.namespace,
-	}))
-	if at.kind == jobKind {
-		// A Job that failed must not vanish unseen. cleanUp puts this back.
-		unstructured.RemoveNestedField(obj.Object, "spec", "ttlSecondsAfterFinished")
 	}
 	err := c.create(ctx, at, obj)
 	if apierrors.IsAlreadyExists(err) {
 		return nil, waiting{what: fmt.Sprintf("an earlier %s to be deleted", at), unwatched: true}
-	} else if err != nil {
-		return nil, fmt.Errorf("the %s hook: %w", run.event, err)
 	}
-	return obj, nil
+	return obj, err
 }
 
-func (run *hookRun) isOfAnotherRelease(live *unstructured.Unstructured) bool {
-	return !run.objects.inRelease(live) && live.GetAnnotations()[attemptAnnotation] != ""
+// hookObject returns the object of h as it is sent in the place of earlier, which can be nil.
+func (c *objectClient) hookObject(h hook, at target, earlier *unstructured.Unstructured, previous object, mark string) *unstructured.Unstructured {
+	marks := map[string]string{attemptAnnotation: mark, releaseNameAnnotation: c.cr.GetName(), releaseNamespaceAnnotation: c.namespace}
+	switch {
+	case isTask(at.kind):
+	case earlier == nil || c.inRelease(earlier) && !isHook(earlier):
+		marks[sharedAnnotation] = "false"
+	case c.isAnothers(earlier) || !c.inRelease(earlier) && previous.json == nil: // Helm gives a hook's object no marks.
+		marks[sharedAnnotation] = "true"
+	default:
+		marks[sharedAnnotation] = earlier.GetAnnotations()[sharedAnnotation]
+	}
+	maps.DeleteFunc(marks, func(_, value string) bool { return value == "" })
+	obj := h.content()
+	obj.SetAnnotations(with(obj.GetAnnotations(), marks))
+	if at.kind == jobKind {
+		// A Job that failed must not vanish unseen. cleanUp puts this back after a success.
+		unstructured.RemoveNestedField(obj.Object, "spec", "ttlSecondsAfterFinished")
+	}
+	return c.owned(object{json: toJSON(obj.Object)}, at)
 }
 
-// cleanUp deletes the object of a hook that has ended if it has policy, and otherwise lets a Job expire.
+// leaveEarlier lets an existing object stand for a hook's.
+func (c *objectClient) leaveEarlier(ctx context.Context, at target, earlier *unstructured.Unstructured) error {
+	if at.kind == crdKind || c.inRelease(earlier) || outlivesRelease(earlier) {
+		return nil
+	}
+	if !c.isAnothers(earlier) {
+		c.controller.Warn(c.cr, objectKept, c.secrets.hide(fmt.Sprintf("%s is not replaced by the hook of its name, as %s", at, dataIn(earlier))))
+		return nil
+	}
+	patch := toJSON(map[string]any{"metadata": map[string]any{"annotations": map[string]string{sharedAnnotation: "true"}}})
+	_, err := c.send(ctx, at, client.RawPatch(types.MergePatchType, patch))
+	return c.ignoreRejections(ctx, err)
+}
+
+// cleanUp deletes the object of a hook that has ended if it has policy, and otherwise lets a Job that succeeded expire.
 func (run *hookRun) cleanUp(ctx context.Context, h hook, policy release.HookDeletePolicy) error {
 	at, err := run.objects.locate(h.object)
 	ttl, expires, _ := unstructured.NestedInt64(h.content().Object, "spec", "ttlSecondsAfterFinished")
-	if err != nil || at.kind == crdKind || !h.has(policy) && (!expires || at.kind != jobKind) {
+	if err != nil || at.kind == crdKind || !h.has(policy) && (!expires || at.kind != jobKind || policy == release.HookFailed) {
 		return err
 	}
 	live, err := run.objects.get(ctx, at)
-	if live == nil || run.isOfAnotherRelease(live) {
+	if live == nil || !run.objects.mayExpire(live) {
 		return err
 	}
 	if h.has(policy) {
-		return run.objects.delete(ctx, at, live)
+		return run.objects.delete(ctx, at, live, true)
 	}
 	patch := fmt.Appendf(nil, `{"spec":{"ttlSecondsAfterFinished":%d}}`, ttl)
 	// A role made for Helm needs no right to patch a hook.
@@ -231,22 +248,30 @@ func (run *hookRun) cleanUp(ctx context.Context, h hook, policy release.HookDele
 	return err
 }
 
-// awaitRunning waits for the running hook of an attempt that is being given up. It may
-// be a migration, which should not be cut short; or it may be stuck, so not for long.
-func (run *hookRun) awaitRunning(ctx context.Context) error {
-	for _, h := range run.hooks {
-		at, err := run.objects.locate(h.object)
-		if err != nil || at.kind != jobKind && at.kind != podKind {
+// awaitHooks returns a wait while a hook of an attempt that is being given up is running. It may be a
+// migration, which must not be cut short. With started, one that has no running Pod does not count.
+func (c *objectClient) awaitHooks(ctx context.Context, attempt *revision, started bool) error {
+	for _, o := range hookObjects(attempt.Release) {
+		at, err := c.locate(o)
+		if err != nil || !isTask(at.kind) {
 			continue
 		}
-		unwatched := run.objects.watch(ctx, at) == nil
-		if live, err := run.objects.get(ctx, at); err != nil && !isRejection(err) {
+		c.watch(ctx, at)
+		live, err := c.get(ctx, at)
+		if err != nil && !isRejection(err) {
 			return err
-		} else if run.made(live) && isUnderWay(live) {
-			return waiting{what: fmt.Sprintf("the %s hook %s of an earlier attempt; delete it to go on at once", run.event, at), unwatched: unwatched}
+		}
+		if live != nil && c.inRelease(live) && isRunning(live) && (!started || hasRunningPod(live)) {
+			return c.awaitHook(ctx, at)
 		}
 	}
 	return nil
+}
+
+// awaitHook returns the wait for a running hook that is not this attempt's.
+func (c *objectClient) awaitHook(ctx context.Context, at target) error {
+	informer := c.watch(ctx, at)
+	return waiting{what: fmt.Sprintf("the hook %s of an earlier attempt; delete it to go on at once", at), unwatched: informer == nil || informer.find(at.ref) == nil}
 }
 
 // hookPhase judges a hook's object. As in Helm, only Jobs and Pods take time.
@@ -281,8 +306,17 @@ func hookPhase(live *unstructured.Unstructured) (phase release.HookPhase, why st
 	return release.HookPhaseSucceeded, ""
 }
 
-// isUnderWay reports whether a hook's object is running, and not yet taken to be stuck.
-func isUnderWay(live *unstructured.Unstructured) bool {
+// isTask reports whether a hook of a kind runs, and so takes time and can fail.
+func isTask(kind schema.GroupKind) bool { return kind == jobKind || kind == podKind }
+
+func isRunning(live *unstructured.Unstructured) bool {
 	phase, _ := hookPhase(live)
-	return phase == release.HookPhaseRunning && time.Since(live.GetCreationTimestamp().Time) < hookGrace
+	return phase == release.HookPhaseRunning && live.GetDeletionTimestamp() == nil
+}
+
+// hasRunningPod reports whether a Job has a ready Pod, or a Pod has started.
+func hasRunningPod(live *unstructured.Unstructured) bool {
+	ready, _, _ := unstructured.NestedInt64(live.Object, "status", "ready")
+	phase, _, _ := unstructured.NestedString(live.Object, "status", "phase")
+	return ready > 0 || phase == string(corev1.PodRunning)
 }

@@ -170,7 +170,7 @@ metadata:
 spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}
 ---
 {apiVersion: v1, kind: Namespace, metadata: {name: "{{ .Release.Namespace }}-data", annotations: {helm.sh/hook: pre-install}}}`}))
-	claims, namespaces := corev1.SchemeGroupVersion.WithKind("PersistentVolumeClaim"), corev1.SchemeGroupVersion.WithKind("Namespace")
+	namespaces := corev1.SchemeGroupVersion.WithKind("Namespace")
 	s.install(nil)
 	first := s.find(claims, "data")
 	s.setSpec(values{"color": "red"})
@@ -200,7 +200,7 @@ func TestAHookWaitsForAnotherReleasesOfTheSameName(t *testing.T) {
 		if s.find(configMaps, "web") != nil && s.find(configMaps, "other") != nil {
 			return nil
 		}
-		if job := s.find(jobs, "migrate"); job != nil && isUnderWay(job) {
+		if job := s.find(jobs, "migrate"); job != nil && isRunning(job) {
 			must(t, finishJob(s.Env, job, true))
 		}
 		return waiting{what: "both releases"}

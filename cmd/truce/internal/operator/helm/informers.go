@@ -29,7 +29,7 @@ const (
 	// unwatchedPoll is how often an unwatched thing is read while it is waited for.
 	unwatchedPoll = 10 * time.Second
 
-	byOwner = "owner"
+	byRelease = "release"
 )
 
 // informers are a watch's informers, started as they are needed. They are not the
@@ -64,9 +64,8 @@ type informer struct {
 type snapshot struct {
 	// ObjectMeta has only what names the object and its owner.
 	metav1.ObjectMeta
-	kind schema.GroupVersionKind
-	// owner is the key in the index byOwner, or "".
-	owner string
+	// release is the namespace and name of the release that a Secret stores, or "".
+	release string
 	// json is the whole object but for managedFields. It is nil for a release's Secret.
 	json []byte
 }
@@ -187,9 +186,9 @@ func newInformer[List runtime.Object](
 		},
 	}, example, cache.SharedIndexInformerOptions{
 		ObjectDescription: s.resource.String(),
-		Indexers: cache.Indexers{byOwner: func(item any) ([]string, error) {
-			if s, ok := item.(*snapshot); ok && s.owner != "" {
-				return []string{s.owner}, nil
+		Indexers: cache.Indexers{byRelease: func(item any) ([]string, error) {
+			if s, ok := item.(*snapshot); ok && s.release != "" {
+				return []string{s.release}, nil
 			}
 			return nil, nil
 		}},
@@ -206,15 +205,15 @@ func takeSnapshot(item any) (any, error) {
 	}}
 	whole, ok := item.(*unstructured.Unstructured)
 	if !ok {
-		s.owner = s.Namespace + "/" + obj.GetLabels()["name"]
+		s.release = s.Namespace + "/" + obj.GetLabels()["name"]
 		return s, nil
 	}
 	annotations := obj.GetAnnotations()
-	if s.owner = annotations[operator.OwnerAnnotation]; s.owner != "" {
-		s.Annotations = map[string]string{operator.OwnerAnnotation: s.owner, operator.OwnerTypeAnnotation: annotations[operator.OwnerTypeAnnotation]}
+	if owner := annotations[operator.OwnerAnnotation]; owner != "" {
+		s.Annotations = map[string]string{operator.OwnerAnnotation: owner, operator.OwnerTypeAnnotation: annotations[operator.OwnerTypeAnnotation]}
 	}
 	whole.SetManagedFields(nil)
-	s.kind, s.json = whole.GroupVersionKind(), toJSON(whole.Object)
+	s.json = toJSON(whole.Object)
 	return s, nil
 }
 
@@ -231,26 +230,12 @@ func (m *informer) find(at ref) *snapshot {
 	return s
 }
 
-func (m *informer) indexed(owner string) []*snapshot {
-	items, _ := m.shared.GetIndexer().ByIndex(byOwner, owner) // The index exists.
+// revisionsOf returns the Secrets of a release.
+func (m *informer) revisionsOf(namespace, name string) []*snapshot {
+	items, _ := m.shared.GetIndexer().ByIndex(byRelease, namespace+"/"+name) // The index exists.
 	found := make([]*snapshot, len(items))
 	for i, item := range items {
 		found[i], _ = item.(*snapshot)
 	}
 	return found
-}
-
-// annotatedFor returns the cached objects whose owner annotation has a value.
-func (in *informers) annotatedFor(owner string) []object {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	var objects []object
-	for _, m := range in.all {
-		for _, s := range m.indexed(owner) {
-			if s.json != nil {
-				objects = append(objects, object{kind: s.kind, namespace: s.Namespace, name: s.Name, json: s.json})
-			}
-		}
-	}
-	return objects
 }

@@ -40,6 +40,10 @@ func TestMistakesAreReportedAtStart(t *testing.T) {
 		"a secret that is code": {keys: "chart: web, overrideValues: {a: $TEST_TOKEN}", want: `a: "$TEST_TOKEN" is no valid template`},
 		"a nested override":     {keys: "chart: web, overrideValues: {a: {b: c}}", want: "overrideValues: line 1: found a map, expected text"},
 		"no history":            {keys: "chart: web, maxHistory: 0", want: "maxHistory must be at least 1"},
+		"a fraction":            {keys: "chart: web, maxHistory: 2.7", want: "maxHistory: line 1: expected a whole number"},
+		"a fraction as text":    {keys: "chart: web, maxAttempts: '2.7'", want: "maxAttempts: line 1: expected a whole number"},
+		"negative attempts":     {keys: "chart: web, maxAttempts: -1", want: "maxAttempts must be at least 1"},
+		"an unset variable":     {keys: "chart: web, overrideValues: {a: '${TEST_UNSET}'}", want: "a: the variable TEST_UNSET is not set", warning: true},
 		"a required value":      {chart: files{"templates/a.yaml": `{{ required "give a host" .Values.host }}`}, want: "give a host", warning: true},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -21,6 +21,8 @@ type lookups struct {
 	reader  client.Reader
 	secrets *secrets
 	answers map[[4]string]map[string]any
+	// pastRefusals makes what the role may not read look absent.
+	pastRefusals bool
 }
 
 func (l *lookups) function(ctx context.Context, served common.VersionSet) func(apiVersion, kind, namespace, name string) (map[string]any, error) {
@@ -31,7 +33,7 @@ func (l *lookups) function(ctx context.Context, served common.VersionSet) func(a
 			var err error
 			answer, err = l.read(ctx, schema.FromAPIVersionAndKind(apiVersion, kind), namespace, name)
 			// As in Helm, an unknown kind is an error only if its API version is unknown too.
-			if apierrors.IsNotFound(err) || meta.IsNoMatchError(err) && served.Has(apiVersion) {
+			if apierrors.IsNotFound(err) || meta.IsNoMatchError(err) && served.Has(apiVersion) || l.pastRefusals && apierrors.IsForbidden(err) {
 				answer = map[string]any{}
 			} else if err != nil {
 				return nil, err

@@ -1,6 +1,7 @@
 package helm
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -35,6 +36,13 @@ type object struct {
 
 func (o object) content() *unstructured.Unstructured {
 	return fromJSON(o.json)
+}
+
+func (o object) equal(other object) bool { return bytes.Equal(o.json, other.json) }
+
+// key names o within its chart. It is stored, and needs no server to work out.
+func (o object) key() string {
+	return o.kind.GroupKind().String() + "/" + o.namespace + "/" + o.name
 }
 
 // fromJSON is for what toJSON returned, and so cannot fail.
@@ -121,15 +129,23 @@ func appendObjects(objects []object, content map[string]any, seed string) ([]obj
 	return append(objects, object{kind: obj.GroupVersionKind(), namespace: obj.GetNamespace(), name: obj.GetName(), json: toJSON(content)}), nil
 }
 
-// hookObjects returns the objects that a release's hooks can have made: not those
-// of a hook that does not parse, nor of one that only helm test runs.
-func hookObjects(r *release.Release) []object {
-	var objects []object
-	for _, hook := range r.Hooks {
-		if !slices.Equal(hook.Events, []release.HookEvent{release.HookTest}) {
-			parsed, _ := parseHook(hook, r.Version)
-			objects = append(objects, parsed...)
+// parsedHooks returns the hooks that can have made an object: not one that does not parse, nor one that only helm test runs.
+func parsedHooks(r *release.Release) (hooks []hook) {
+	for _, h := range r.Hooks {
+		if slices.Equal(h.Events, []release.HookEvent{release.HookTest}) {
+			continue
 		}
+		parsed, _ := parseHook(h, r.Version)
+		for _, o := range parsed {
+			hooks = append(hooks, hook{h, o})
+		}
+	}
+	return hooks
+}
+
+func hookObjects(r *release.Release) (objects []object) {
+	for _, h := range parsedHooks(r) {
+		objects = append(objects, h.object)
 	}
 	return objects
 }
@@ -144,15 +160,15 @@ func helm3Order(order releaseutil.KindSortOrder) releaseutil.KindSortOrder {
 }
 
 // inUninstallOrder returns objects as Helm deletes them: kinds that it does not know come last, by name.
-func inUninstallOrder(objects []object) []object {
+func inUninstallOrder(objects []candidate) []candidate {
 	order := helm3Order(releaseutil.UninstallOrder)
-	rank := func(o object) int {
+	rank := func(o candidate) int {
 		if at := slices.Index(order, o.kind.Kind); at >= 0 {
 			return at
 		}
 		return len(order)
 	}
-	return slices.SortedStableFunc(slices.Values(objects), func(a, b object) int {
+	return slices.SortedStableFunc(slices.Values(objects), func(a, b candidate) int {
 		return cmp.Or(rank(a)-rank(b), strings.Compare(a.kind.Kind, b.kind.Kind))
 	})
 }

@@ -40,7 +40,11 @@ func (r *releaser) chooseNamespace(ctx context.Context) error {
 		return errors.New("a cluster-scoped resource needs a namespace for its release: give it the annotation " + targetAnnotation + ", or its watch the key targetNamespace")
 	case len(validation.IsDNS1123Label(target)) > 0:
 		return fmt.Errorf("annotation %s: %q is not a namespace's name", targetAnnotation, target)
-	case r.namespace != "" && r.namespace != target:
+	}
+	if err := cmp.Or(r.checkReach(target), r.checkReach(r.namespace)); err != nil {
+		return err
+	}
+	if r.namespace != "" && r.namespace != target {
 		if err := r.history.load(ctx); err == nil && len(r.history.revisions) > 0 {
 			return fmt.Errorf("the release is in the namespace %s and cannot move to %s: set the annotation %s back, or delete this resource and create it again", r.namespace, target, targetAnnotation)
 		} else if ignoreNotOurs(err) != nil {
@@ -49,6 +53,14 @@ func (r *releaser) chooseNamespace(ctx context.Context) error {
 	}
 	r.namespace = target
 	return nil
+}
+
+// checkReach refuses a namespace that only a resource's author has chosen, and the operator is not to work in.
+func (r *releaser) checkReach(namespace string) error {
+	if r.controller.Options.Watches(namespace) || namespace == r.watch.targetNamespace {
+		return nil
+	}
+	return fmt.Errorf("the namespace %q is outside the operator's WATCH_NAMESPACE: correct the annotations %s and %s", namespace, targetAnnotation, pinAnnotation)
 }
 
 // pinNamespace records the namespace on a cluster-scoped resource.

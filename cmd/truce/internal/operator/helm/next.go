@@ -2,6 +2,7 @@ package helm
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -41,8 +42,11 @@ func (r *releaser) storeNext(ctx context.Context, deployed *revision, attempts [
 	}
 	// A hook may prepare the ground, as by deleting an object that cannot be changed.
 	dryRun := deployed != nil && !hasHooks(next.Release, release.HookPreUpgrade) && !r.forcesUpgrade()
-	if err := r.check(ctx, next, deployed, nil, dryRun); err != nil {
+	if err := r.check(ctx, next, deployed, attempts, nil, dryRun); err != nil {
 		return nil, err
+	}
+	if !r.history.loaded() && len(next.creations()) < len(next.objects) {
+		return nil, errors.New("an object exists, so the release may too")
 	}
 
 	if err := r.discard(ctx, attempts, deployed, next); err != nil {
@@ -51,7 +55,7 @@ func (r *releaser) storeNext(ctx context.Context, deployed *revision, attempts [
 	status, description := common.StatusPendingUpgrade, "Upgrade under way"
 	if deployed == nil {
 		status, description = common.StatusPendingInstall, "Install under way"
-		if err := r.correctInstall(ctx, objectsOf(lastOf(attempts)), next); err != nil {
+		if err := r.correctInstall(ctx, lastOf(attempts), next); err != nil {
 			return nil, err
 		}
 	}
@@ -75,19 +79,22 @@ func (r *releaser) renderNext(ctx context.Context, deployed, attempt *revision) 
 	} else if newest := lastOf(r.history.revisions); newest != nil {
 		number = newest.number() + 1
 	}
-	rendered, err := r.renderer.render(ctx, number, deployed == nil, nil)
+	rendered, random, err := r.renderer.renderAfter(ctx, attempt, number, deployed == nil)
 	if err != nil {
 		if deployed != nil {
 			err = renderError{err}
 		}
 		return nil, err
 	}
-	// The objects of an attempt that was not rolled back are live, with its generated passwords.
+	// The objects of an attempt that was not rolled back are live, and must not change with the time.
 	if attempt != nil && (deployed == nil || attempt.status().IsPending()) && sameJSON(attempt.Config, rendered.Config) && sameChart(attempt.Chart, rendered.Chart) {
 		if same, err := r.renderer.reproduces(ctx, attempt.Release); err != nil {
 			return nil, err
 		} else if same {
 			rendered.Manifest, rendered.Info.Notes = attempt.Manifest, attempt.Info.Notes
+			if attempt.secret.Data[generatedKey] == nil {
+				clear(random) // They are not the ones in that manifest.
+			}
 			if attempt.annotation(inputsAnnotation) == r.renderer.inputs() || !attempt.ours() {
 				rendered.Hooks = attempt.Hooks
 			}
@@ -98,7 +105,14 @@ func (r *releaser) renderNext(ctx context.Context, deployed, attempt *revision) 
 	if deployed != nil {
 		rendered.Info.FirstDeployed = deployed.Info.FirstDeployed
 	}
-	return r.history.newRevision(rendered)
+	next, err := r.history.newRevision(rendered)
+	if err == nil && random != nil {
+		next.secret.Data[generatedKey], err = pack(random)
+	}
+	if attempt != nil {
+		next.annotate(failuresAnnotation, attempt.annotation(failuresAnnotation))
+	}
+	return next, err
 }
 
 // missingCRDs returns those of the crds folders without which next would fail. Helm reads none in an upgrade.
@@ -118,21 +132,29 @@ func (r *releaser) missingCRDs(next *revision) []object {
 
 // check finds what would make next fail half way: an object that is someone else's, a kind that
 // neither the server nor crds has and, with dryRun, a change that the server finds invalid.
-func (r *releaser) check(ctx context.Context, next, deployed *revision, crds []object, dryRun bool) error {
+// It records in next which objects that will have created, with attempts, which it replaces.
+func (r *releaser) check(ctx context.Context, next, deployed *revision, attempts []*revision, crds []object, dryRun bool) error {
 	previous, err := r.objects.index(objectsOf(deployed))
 	if err != nil {
 		return err
 	}
-	absent := map[ref]bool{}
+	absent, creations := map[ref]bool{}, []string{}
+	r.objects.absent = nil
 	for _, o := range next.objects {
 		ch, err := r.objects.prepare(ctx, o, previous)
 		if meta.IsNoMatchError(err) && (hasHooks(next.Release, deployOperation(next, deployed).pre) ||
 			slices.ContainsFunc(slices.Concat(crds, next.objects), func(crd object) bool { return defines(crd, o) })) {
+			creations = append(creations, o.key())
 			continue
 		} else if err != nil {
 			return err
 		}
 		absent[ch.at.ref] = ch.live == nil
+		if ch.live == nil || slices.ContainsFunc(attempts, func(attempt *revision) bool {
+			return r.holds(attempt) && attempt.names(o) && attempt.created(o, ch.live)
+		}) {
+			creations = append(creations, o.key())
+		}
 		if !ch.differs() {
 			continue
 		}
@@ -144,36 +166,8 @@ func (r *releaser) check(ctx context.Context, next, deployed *revision, crds []o
 		dryRun = dryRun && ch.at.kind != crdKind // A changed CRD may be what makes a later object valid.
 	}
 	r.objects.absent = absent
+	next.setCreations(creations)
 	return nil
-}
-
-// correctInstall brings the objects that a failed install made to their form in next. If the server refuses
-// one, as for an immutable field, they are deleted as operator-sdk does, except volumes and the like that it accepts.
-func (r *releaser) correctInstall(ctx context.Context, made []object, next *revision) error {
-	previous, err := r.objects.index(made)
-	if err != nil || len(made) == 0 {
-		return err
-	}
-	var spare []object
-	refused := false
-	for _, o := range r.objects.lastForms(next.objects) {
-		ch, err := r.objects.prepare(ctx, o, previous)
-		if err == nil && ch.live != nil && ch.previous.json != nil && ch.differs() {
-			_, err = r.objects.patch(ctx, ch)
-		}
-		switch {
-		case err != nil && !isRejection(err):
-			return err
-		case err != nil && ch.live != nil:
-			refused = true
-		case holdsData(o.kind):
-			spare = append(spare, o)
-		}
-	}
-	if !refused {
-		return nil
-	}
-	return r.objects.prune(ctx, inUninstallOrder(made), spare)
 }
 
 func (r *releaser) forcesUpgrade() bool {
@@ -182,10 +176,7 @@ func (r *releaser) forcesUpgrade() bool {
 
 func (r *releaser) announceOverrides() {
 	for _, key := range slices.Sorted(maps.Keys(r.watch.overrides.expanded)) {
-		value := r.secrets.hide(r.watch.overrides.expanded[key])
-		if r.watch.SuppressOverrideValues {
-			value = "****" // As operator-sdk has it.
-		}
+		value := r.watch.publicOverride(key, r.secrets)
 		r.controller.Warn(r.cr, "OverrideValuesInUse", fmt.Sprintf("Chart value %q overridden to %q by operator's watches.yaml", key, value))
 	}
 }

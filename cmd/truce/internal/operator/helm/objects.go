@@ -1,22 +1,18 @@
 package helm
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/truce-k8s/truce"
 	"github.com/truce-k8s/truce/cmd/truce/internal/operator"
@@ -132,7 +128,7 @@ type change struct {
 }
 
 // differs reports whether the manifest has the object in another form than was last written.
-func (ch change) differs() bool { return !bytes.Equal(ch.json, ch.previous.json) }
+func (ch change) differs() bool { return !ch.equal(ch.previous) }
 
 // prepare reads what o would replace, and checks that it may.
 func (c *objectClient) prepare(ctx context.Context, o object, previous map[ref]object) (change, error) {
@@ -154,16 +150,9 @@ func (c *objectClient) prepare(ctx context.Context, o object, previous map[ref]o
 // write makes a change as Helm does. force replaces an existing object whole.
 func (c *objectClient) write(ctx context.Context, ch change, force bool) (err error) {
 	obj := c.withHelmMarks(c.owned(ch.object, ch.at))
-	switch assumed := c.absent[ch.at.ref]; {
+	switch {
 	case ch.live == nil:
-		delete(c.absent, ch.at.ref)
-		if err = c.create(ctx, ch.at, obj); assumed && apierrors.IsAlreadyExists(err) {
-			// A hook has made it since.
-			if ch, err = c.prepare(ctx, ch.object, map[ref]object{ch.at.ref: ch.previous}); err == nil {
-				err = c.write(ctx, ch, force)
-			}
-			return err
-		}
+		err = c.create(ctx, ch.at, obj)
 	case force:
 		err = c.replace(ctx, ch.at, obj)
 	default:
@@ -231,53 +220,4 @@ func (c *objectClient) replace(ctx context.Context, at target, obj *unstructured
 		obj.SetResourceVersion(live.GetResourceVersion())
 		return writeError("replacing", at, c.client.Update(ctx, obj, truce.Strict))
 	})
-}
-
-func (c *objectClient) delete(ctx context.Context, at target, live *unstructured.Unstructured) error {
-	if live.GetDeletionTimestamp() != nil {
-		return nil
-	}
-	err := c.client.Delete(ctx, live, client.Preconditions{UID: new(live.GetUID())}, client.PropagationPolicy(metav1.DeletePropagationBackground))
-	return writeError("deleting", at, client.IgnoreNotFound(err))
-}
-
-// eachPrunable calls visit for those of objects that exist and are the release's, except the
-// ones that spare names or that are marked to be kept. It goes on after an error, and returns them all.
-func (c *objectClient) eachPrunable(ctx context.Context, objects, spare []object, visit func(target, *unstructured.Unstructured) error) []error {
-	done, err := c.index(spare)
-	if err != nil {
-		return []error{err}
-	}
-	var failures []error
-	for _, o := range objects {
-		at, err := c.locateAnyVersion(o)
-		if _, skip := done[at.ref]; skip || meta.IsNoMatchError(err) {
-			continue
-		}
-		done[at.ref] = o
-		delete(c.seen, at.ref)
-		var live *unstructured.Unstructured
-		if err == nil && !isKept(o.content()) {
-			live, err = c.get(ctx, at)
-		}
-		if live != nil && c.inRelease(live) && !isKept(live) && !outlivesRelease(live) {
-			err = visit(at, live)
-		}
-		if err != nil {
-			failures = append(failures, err)
-		}
-	}
-	return failures
-}
-
-// prune deletes what eachPrunable finds. As in Helm's upgrade, an object whose
-// deletion the server refuses is left, and is no error.
-func (c *objectClient) prune(ctx context.Context, objects, spare []object) error {
-	failures := c.eachPrunable(ctx, objects, spare, func(at target, live *unstructured.Unstructured) error { return c.delete(ctx, at, live) })
-	return errors.Join(slices.DeleteFunc(failures, func(err error) bool {
-		if isRejection(err) {
-			log.FromContext(ctx).Info("Warning: leaving an object that the release does not have any more", "cause", c.secrets.hide(err.Error()))
-		}
-		return isRejection(err)
-	})...)
 }

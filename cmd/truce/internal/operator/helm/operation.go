@@ -3,6 +3,7 @@ package helm
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 
 	release "helm.sh/helm/v4/pkg/release/v1"
 )
@@ -19,6 +20,8 @@ const (
 type operation struct {
 	// record is the revision that keeps the progress.
 	record *revision
+	// deployed is the revision that it starts from, or nil for an install.
+	deployed *revision
 	// hooksOf is the release whose hooks run.
 	hooksOf   *release.Release
 	pre, post release.HookEvent
@@ -45,19 +48,19 @@ func (r *revision) step() string {
 	return stepPreHooks
 }
 
-func (r *releaser) hookRun(op operation, event release.HookEvent) (*hookRun, error) {
-	hooks, err := hooksFor(op.hooksOf, event)
-	return &hookRun{objects: r.objects, history: r.history, record: op.record, event: event, hooks: hooks, outdated: r.outdated}, err
-}
-
 // perform takes op on from its stored step. A step is stored only next to
 // hooks: with none, the objects step is simply repeated.
 func (r *releaser) perform(ctx context.Context, op operation) error {
 	runHooks := func(event release.HookEvent) error {
-		run, err := r.hookRun(op, event)
-		if err == nil {
+		hooks, err := hooksFor(op.hooksOf, event)
+		if err != nil || len(hooks) == 0 {
+			return err
+		}
+		run := &hookRun{objects: r.objects, history: r.history, record: op.record, event: event, hooks: hooks}
+		if run.before, err = r.objects.index(everythingOf(op.deployed)); err == nil {
 			err = run.advance(ctx)
 		}
+		r.hookFailed = r.hookFailed || errors.Is(err, errHookFailed)
 		return err
 	}
 	for _, step := range []struct {

@@ -56,6 +56,17 @@ func expand(value string) (string, error) {
 	return out.String(), err
 }
 
+// unsetVariables returns the environment variables that value names and that are not set.
+func unsetVariables(value string) (names []string) {
+	os.Expand(value, func(name string) string {
+		if _, set := os.LookupEnv(name); !set && !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+		return ""
+	})
+	return names
+}
+
 // over returns spec with the overrides laid over it. It shares nothing with either.
 func (o overrides) over(spec map[string]any) map[string]any {
 	return runtime.DeepCopyJSON(loader.MergeMaps(spec, o.values))

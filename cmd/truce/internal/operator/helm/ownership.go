@@ -4,12 +4,12 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	release "helm.sh/helm/v4/pkg/release/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/truce-k8s/truce/cmd/truce/internal/operator"
@@ -21,6 +21,10 @@ const (
 	releaseNameAnnotation      = "meta.helm.sh/release-name"
 	releaseNamespaceAnnotation = "meta.helm.sh/release-namespace"
 	policyAnnotation           = "helm.sh/resource-policy"
+
+	// sharedAnnotation is on a hook's object. It is "true" once a second release has run a hook of that name,
+	// and "false" until then. It is absent if the first such object was made by a program that did not record this.
+	sharedAnnotation = operator.Prefix + "shared"
 )
 
 // owner is the resource that a release is for.
@@ -32,6 +36,21 @@ type owner struct {
 }
 
 func (w *owner) isDeleted() bool { return w.cr.GetDeletionTimestamp() != nil }
+
+// settings digests what, besides the chart and its values, decides the outcome of an attempt.
+func (w *owner) settings() string {
+	parts, annotations := []string{strconv.FormatBool(w.isDeleted())}, w.cr.GetAnnotations()
+	for _, name := range slices.Sorted(maps.Keys(annotations)) {
+		if name != pinAnnotation && (strings.HasPrefix(name, sdkPrefix) || strings.HasPrefix(name, operator.Prefix)) {
+			parts = append(parts, name, annotations[name])
+		}
+	}
+	return digestOf(parts...)
+}
+
+// holds reports whether a revision's Secret names the resource as its owner. Until
+// the deployed one does, the resource has not taken the release over.
+func (w *owner) holds(stored *revision) bool { return metav1.IsControlledBy(stored.secret, w.cr) }
 
 func (w *owner) reference() []metav1.OwnerReference {
 	return []metav1.OwnerReference{*metav1.NewControllerRef(w.cr, w.cr.GroupVersionKind())}
@@ -70,16 +89,13 @@ func isKept(obj metav1.Object) bool {
 	return strings.EqualFold(strings.TrimSpace(obj.GetAnnotations()[policyAnnotation]), "keep")
 }
 
-var dataKinds = []schema.GroupKind{crdKind, {Kind: "Namespace"}, {Kind: "PersistentVolume"}, {Kind: "PersistentVolumeClaim"}}
+func isHook(obj metav1.Object) bool { return obj.GetAnnotations()[release.HookAnnotation] != "" }
 
-// holdsData reports whether deleting an object of a kind would take users' data along.
-func holdsData(kind schema.GroupVersionKind) bool {
-	return slices.Contains(dataKinds, kind.GroupKind())
-}
+func isShared(obj metav1.Object) bool { return obj.GetAnnotations()[sharedAnnotation] == "true" }
 
 // outlivesRelease reports whether obj is a hook's object that is not deleted with its release.
 func outlivesRelease(obj *unstructured.Unstructured) bool {
-	return holdsData(obj.GroupVersionKind()) && obj.GetAnnotations()[release.HookAnnotation] != ""
+	return isHook(obj) && (isShared(obj) || isStorage(obj.GroupVersionKind().GroupKind()))
 }
 
 // owns reports whether obj names the resource as its owner.
@@ -94,6 +110,11 @@ func (w *owner) inRelease(live metav1.Object) bool {
 		return name == w.cr.GetName() && annotations[releaseNamespaceAnnotation] == w.namespace
 	}
 	return w.owns(live)
+}
+
+// isAnothers reports whether a live object is marked as another release's.
+func (w *owner) isAnothers(live metav1.Object) bool {
+	return !w.inRelease(live) && (live.GetAnnotations()[releaseNameAnnotation] != "" || len(w.controller.Owners(live)) > 0)
 }
 
 // mayWrite refuses a live object that is someone else's. One with no marks is

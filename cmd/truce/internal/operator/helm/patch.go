@@ -2,25 +2,21 @@ package helm
 
 import (
 	"encoding/base64"
-	"slices"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
 	"k8s.io/client-go/kubernetes/scheme"
-
-	"github.com/truce-k8s/truce/cmd/truce/internal/operator"
 )
 
 // helmPatch returns what Helm 3 sends in an upgrade: for a built-in kind a three-way
 // strategic merge patch, and for any other a merge patch between the two manifests.
 func helmPatch(previous, wanted, live *unstructured.Unstructured) (types.PatchType, []byte, error) {
-	if wasApplied(live) {
+	if isHook(wanted) { // Helm would create it anew, without the keys that it has dropped.
 		foldStringData(previous)
 		foldStringData(wanted)
 	}
@@ -31,14 +27,6 @@ func helmPatch(previous, wanted, live *unstructured.Unstructured) (types.PatchTy
 	}
 	patch, err := strategicpatch.CreateThreeWayMergePatch(toJSON(previous.Object), toJSON(wanted.Object), toJSON(live.Object), patchSchema(typed), true)
 	return types.StrategicMergePatchType, patch, err
-}
-
-// wasApplied reports whether this operator once wrote live by server-side apply. Such a
-// Secret keeps losing the keys that its stringData drops, which Helm's patch would leave.
-func wasApplied(live metav1.Object) bool {
-	return slices.ContainsFunc(live.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
-		return entry.Manager == operator.FieldManager && entry.Operation == metav1.ManagedFieldsOperationApply
-	})
 }
 
 // foldStringData turns the texts of a Secret's stringData into data, as the server does. It ignores anything else.

@@ -1,9 +1,9 @@
 package helm
 
 import (
-	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -22,15 +22,18 @@ import (
 // planner makes a releaser's decisions, and records the writes in place of sending them.
 type planner struct {
 	*releaser
-	plan operator.ResourcePlan
+	plan        operator.ResourcePlan
+	lookupsNeed operator.Need
 }
 
 // Plan implements [operator.Planner].
 func (h *handler) Plan(ctx context.Context, cr *unstructured.Unstructured) operator.ResourcePlan {
-	p := &planner{releaser: h.newReleaser(cr)}
+	p := &planner{releaser: h.newReleaser(cr), lookupsNeed: operator.Now}
+	p.renderer.lookups.pastRefusals = true // The plan reports them, with all else that the role lacks.
 	if err := p.decide(ctx); err != nil {
 		p.plan = operator.ResourcePlan{Action: operator.Fail, Reason: err.Error(), Uses: p.plan.Uses}
 	}
+	p.useLookups()
 	p.plan.Reason = p.secrets.hide(p.plan.Reason)
 	return p.plan
 }
@@ -44,10 +47,14 @@ func (p *planner) decide(ctx context.Context) error {
 	p.use(operator.Now, storage, "list", "update")
 	p.use(operator.Later, storage, "create", "delete")
 	p.useWatch(storage)
-	deployed, attempts, err := p.load(ctx)
 	if p.isDeleted() {
-		return p.planUninstall(ctx, deployed, attempts, err)
-	} else if err != nil {
+		return p.planUninstall(ctx)
+	}
+	if !p.controller.Namespaced {
+		p.use(operator.Optional, target{resource: corev1.SchemeGroupVersion.WithResource("namespaces")}, "create")
+	}
+	deployed, attempts, err := p.load(ctx)
+	if err != nil {
 		return err
 	}
 	p.useAll(deployed)
@@ -58,7 +65,15 @@ func (p *planner) decide(ctx context.Context) error {
 			return err
 		} else if current {
 			p.plan.Action, p.plan.Reason = operator.Adopt, fmt.Sprintf("revision %d is up to date", deployed.Version)
-			return p.planObjects(ctx, deployed, deployed, objectsOf(attempts...))
+			p.lookupsNeed = operator.Later
+			_, _ = p.renderer.render(ctx, deployed.Version+1, false, nil) // Only the next upgrade's lookups matter.
+			return p.planObjects(ctx, deployed, deployed, attempts)
+		}
+	}
+	if last := lastOf(attempts); last != nil && last.annotation(inputsAnnotation) == p.renderer.inputs() {
+		if err := p.checkAttempts(last); err != nil {
+			p.useAll(last)
+			return err
 		}
 	}
 	p.use(operator.Now, storage, "create")
@@ -83,7 +98,7 @@ func (p *planner) planRevision(ctx context.Context, deployed *revision, attempts
 	if err != nil {
 		return err
 	}
-	p.useAll(next)
+	p.useAll(next, crds...)
 	p.plan.Action, p.plan.Reason = operator.Install, "it has no deployed release"
 	if deployed != nil {
 		p.plan.Action, p.plan.Reason = operator.Upgrade, fmt.Sprintf("%s since revision %d", difference(deployed, next), deployed.Version)
@@ -94,18 +109,19 @@ func (p *planner) planRevision(ctx context.Context, deployed *revision, attempts
 		if err != nil {
 			return err
 		}
+		p.use(operator.Optional, at, "get")
 		if live, _ := p.objects.get(ctx, at); live == nil { // One that may not be read is created too.
 			p.record("create", at, nil, nil)
 		}
 	}
-	if err := p.check(ctx, next, deployed, crds, false); err != nil {
+	if err := p.check(ctx, next, deployed, attempts, crds, false); err != nil {
 		return err
 	}
 	op := deployOperation(next, deployed)
-	if err := p.planHooks(next, op.pre, op.post); err != nil {
+	if err := p.planHooks(ctx, next, deployed, op.pre, op.post); err != nil {
 		return err
 	}
-	return p.planObjects(ctx, next, deployed, slices.Concat(objectsOf(deployed), objectsOf(attempts...)))
+	return p.planObjects(ctx, next, deployed, attempts)
 }
 
 // difference says why next follows deployed.
@@ -119,20 +135,29 @@ func difference(deployed, next *revision) string {
 	return "a subchart, the server or what lookup finds has changed"
 }
 
-func (p *planner) planUninstall(ctx context.Context, deployed *revision, attempts []*revision, loadErr error) error {
+func (p *planner) planUninstall(ctx context.Context) error {
 	p.plan.Action, p.plan.Reason = operator.Uninstall, "it is being deleted"
-	if loadErr != nil {
-		return ignoreNotOurs(loadErr)
+	live, err := p.loadForUninstall(ctx)
+	if errors.Is(err, errNotOurs) || err == nil && len(live) > 0 && !p.holds(live[0]) {
+		p.plan.Action, p.plan.Reason = operator.Skip, "it is being deleted, and holds no release"
+		return nil
+	} else if err != nil {
+		return err
 	}
-	if record := cmp.Or(deployed, lastOf(attempts)); record != nil {
-		if err := p.planHooks(record, release.HookPreDelete, release.HookPostDelete); err != nil {
+	if len(live) > 0 {
+		if err := p.planHooks(ctx, live[0], live[0], release.HookPreDelete, release.HookPostDelete); err != nil {
 			return err
 		}
 	}
-	return p.planDeletions(ctx, inUninstallOrder(objectsOf(append(attempts, deployed)...)), nil, operator.Now)
+	return p.planDeletions(ctx, p.toUninstall(ctx, live), nil, operator.Now)
 }
 
-func (p *planner) planHooks(r *revision, events ...release.HookEvent) error {
+// planHooks lists the hooks of r that would run, and records a change for each that deployed, which can be nil, has in no form or another.
+func (p *planner) planHooks(ctx context.Context, r, deployed *revision, events ...release.HookEvent) error {
+	previous, err := p.objects.index(everythingOf(deployed))
+	if err != nil {
+		return err
+	}
 	for _, event := range events {
 		hooks, err := hooksFor(r.Release, event)
 		if err != nil {
@@ -140,15 +165,43 @@ func (p *planner) planHooks(r *revision, events ...release.HookEvent) error {
 		}
 		for _, h := range hooks {
 			at, _ := p.objects.locate(h.object) // An earlier step may define its kind.
-			p.use(operator.Now, at, "get", "create")
 			p.plan.Hooks = append(p.plan.Hooks, fmt.Sprintf("%s %s", event, at))
+			verb := p.planHookWrite(ctx, h, at)
+			if before := previous[at.ref]; verb != "" && !before.equal(h.object) {
+				previous[at.ref] = h.object
+				p.plan.Changes = append(p.plan.Changes, operator.Change{
+					Verb: verb, Kind: at.kind.Kind, Namespace: at.namespace, Name: at.name, Hook: string(event), Diff: publicDiff(before.content(), h.content(), p.secrets),
+				})
+			}
 		}
 	}
 	return nil
 }
 
-// planObjects records what takes the objects from deployed, which can be nil, to next, and deletes the rest of earlier.
-func (p *planner) planObjects(ctx context.Context, next, deployed *revision, earlier []object) error {
+// planHookWrite notes the verbs that running a hook takes, and returns the one that writes its object, or "".
+func (p *planner) planHookWrite(ctx context.Context, h hook, at target) string {
+	p.use(operator.Now, at, "get")
+	if h.has(release.HookSucceeded) {
+		p.use(operator.Now, at, "delete")
+	}
+	verb := "create"
+	if earlier, _ := p.objects.get(ctx, at); earlier != nil { // One that may not be read is reported as lacking.
+		switch how, err := p.objects.judgeEarlier(ctx, h, at, earlier); {
+		case err != nil:
+		case how == keepEarlier:
+			return ""
+		case how == patchEarlier:
+			verb = "patch"
+		default:
+			p.use(operator.Now, at, "delete")
+		}
+	}
+	p.use(operator.Now, at, verb)
+	return verb
+}
+
+// planObjects records what takes the objects from deployed, which can be nil, to next, and deletes the rest of deployed and attempts.
+func (p *planner) planObjects(ctx context.Context, next, deployed *revision, attempts []*revision) error {
 	previous, err := p.objects.index(p.objects.lastForms(objectsOf(deployed)))
 	if err != nil {
 		return err
@@ -160,7 +213,7 @@ func (p *planner) planObjects(ctx context.Context, next, deployed *revision, ear
 		} else if err != nil {
 			return err
 		}
-		changed := !bytes.Equal(o.json, ch.previous.json)
+		changed := !o.equal(ch.previous)
 		if _, err := decodeBuiltIn(o.content()); changed && err != nil {
 			return fmt.Errorf("the server would reject %s: %w", ch.at, err)
 		}
@@ -177,45 +230,28 @@ func (p *planner) planObjects(ctx context.Context, next, deployed *revision, ear
 			}
 		}
 	}
+	earlier := retired(objectsOf(deployed))
+	for _, attempt := range attempts {
+		earlier = append(earlier, undone(attempt, attempt.objects)...)
+	}
 	return p.planDeletions(ctx, earlier, everythingOf(next), operator.Later)
 }
 
-func (p *planner) planDeletions(ctx context.Context, objects, spare []object, need operator.Need) error {
-	return cmp.Or(p.objects.eachPrunable(ctx, objects, spare, func(at target, _ *unstructured.Unstructured) error {
-		p.use(need, at, "delete")
-		p.plan.Changes = append(p.plan.Changes, operator.Change{Verb: "delete", Kind: at.kind.Kind, Namespace: at.namespace, Name: at.name})
+func (p *planner) planDeletions(ctx context.Context, candidates []candidate, spare []object, need operator.Need) error {
+	failures := p.objects.eachCandidate(ctx, candidates, spare, func(_ candidate, at target, _ *unstructured.Unstructured, v verdict) error {
+		if v.delete {
+			p.use(need, at, "delete")
+			p.plan.Changes = append(p.plan.Changes, operator.Change{Verb: "delete", Kind: at.kind.Kind, Namespace: at.namespace, Name: at.name})
+		}
 		return nil
-	})...)
+	})
+	return cmp.Or(failures...)
 }
 
 // record adds a write to the plan. before and after can be nil, and are changed.
 func (p *planner) record(verb string, at target, before, after *unstructured.Unstructured) {
 	p.use(operator.Now, at, verb)
 	p.plan.Changes = append(p.plan.Changes, operator.Change{Verb: verb, Kind: at.kind.Kind, Namespace: at.namespace, Name: at.name, Diff: publicDiff(before, after, p.secrets)})
-}
-
-// use notes verbs that are used on an object. It ignores one whose kind the server lacks.
-func (p *planner) use(need operator.Need, at target, verbs ...string) {
-	if !at.resource.Empty() {
-		p.plan.Uses = append(p.plan.Uses, operator.Permissions(need, at.resource.GroupResource(), at.namespace, at.name, verbs...)...)
-	}
-}
-
-func (p *planner) useWatch(at target) {
-	at.name, at.namespace = "", p.watch.informers.scope(at.resource, at.namespace, "").namespace
-	p.use(operator.Optional, at, "list", "watch")
-}
-
-// useAll notes what it takes to keep a revision, which can be nil, through its life.
-func (p *planner) useAll(r *revision) {
-	for i, o := range everythingOf(r) {
-		at, _ := p.objects.locate(o)
-		p.use(operator.Later, at, "get", "create", "delete")
-		if i < len(r.objects) {
-			p.use(operator.Later, at, "patch")
-			p.useWatch(at)
-		}
-	}
 }
 
 // publicDiff returns a unified diff of two forms of an object, with secrets hidden.

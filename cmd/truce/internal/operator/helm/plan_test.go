@@ -105,8 +105,59 @@ func TestPlanNamesWhatStandsInTheWay(t *testing.T) {
 	for _, p := range s.plan().Lacking {
 		lacking = append(lacking, fmt.Sprint(p.Verb, " ", p.Resource, " ", p.Need))
 	}
-	equal(t, "what the role lacks", lacking, []string{"patch configmaps later", "create deployments now", "watch deployments optional"})
+	equal(t, "what the role lacks", lacking, []string{"patch configmaps later", "create deployments now", "watch deployments optional", "update sites/finalizers optional"})
 
 	s.Create(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "web"}})
 	s.wantPlan(operator.Fail, "exists and is not part of this release")
+}
+
+var demandingChart = plus(webChart, files{"templates/hook.yaml": jobHook("migrate", `helm.sh/hook: "pre-install,pre-upgrade"`), "templates/more.yaml": `
+apiVersion: v1
+kind: Secret
+metadata: {name: settings, annotations: {helm.sh/hook: "pre-upgrade,post-upgrade,pre-install"}}
+stringData: {word: "{{ .Values.color }}-word", limits: "{{ len (lookup "v1" "LimitRange" .Release.Namespace "") }}"}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: settings, annotations: {helm.sh/hook: "pre-upgrade,pre-install"}}
+data: {color: {{ .Values.color }}, url: "db://{{ .Values.color }}-word@db", account: "{{ len (lookup "v1" "ServiceAccount" .Release.Namespace "app") }}"}
+---
+{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: web}, rules: [{apiGroups: [""], resources: [endpoints], resourceNames: [web], verbs: [get]}]}
+---
+{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: web}, roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: view}}`})
+
+func TestAReleaseRunsUnderTheRoleThatItsPlanPrints(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, demandingChart)
+	s.create(nil)
+	roles := s.plan().Roles
+	if len(roles) != 1 || roles[0].Kind != "Role" || roles[0].Metadata.Namespace != s.Namespace {
+		t.Fatalf("the roles are %+v", roles)
+	}
+	admin := s.Env
+	s.Env = admin.AsRole(rbacv1.PolicyRule{APIGroups: []string{sites.Group, ""}, Resources: []string{"sites", "secrets"}, Verbs: []string{"list"}})
+	equal(t, "the role, as planned with hardly any rights", s.plan().Roles, roles)
+
+	s.Env = admin.AsRole(roles[0].Rules...)
+	s.start()
+	s.finishJob("migrate", true)
+	s.awaitRevision(1)
+	s.Stop()
+	equal(t, "what is lacking", s.plan().Lacking, []operator.Permission{})
+	equal(t, "the role, as planned for a deployed release", s.plan().Roles, roles)
+
+	s.setSpec(values{"color": "red"})
+	changes := s.wantPlan(operator.Upgrade, "values", "create Secret", "create ConfigMap", "patch ConfigMap").Changes
+	equal(t, "the event", changes[0].Hook, "pre-upgrade")
+	shown := changes[0].Diff + changes[1].Diff
+	if !strings.Contains(shown, "-  color: blue\n") || !strings.Contains(shown, "+  color: red\n") || !strings.Contains(shown, "+  word: (hidden) (changed)") || strings.Contains(shown, "-word") {
+		t.Errorf("the hooks' diffs are:\n%s", shown)
+	}
+	s.start()
+	s.awaitCondition(ready, "pre-upgrade hook")
+	s.finishJob("migrate", true)
+	s.awaitRevision(2)
+	s.uninstall()
+	s.NoErrors()
+	equal(t, "refusals", s.Logged("forbidden"), []string{})
 }

@@ -6,13 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"slices"
-	"strings"
 	"time"
 
 	kstatus "github.com/fluxcd/cli-utils/pkg/kstatus/status"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/truce-k8s/truce/cmd/truce/internal/operator"
@@ -43,7 +42,7 @@ func (h *handler) Sync(ctx context.Context, cr *unstructured.Unstructured) (oper
 	rc.setAttemptKey(inputs, inputErr)
 
 	var r report
-	if !rc.state.attempts.holds(rc.attemptKey) {
+	if rc.attemptIsDue(ctx) {
 		err := inputErr
 		// historyMoved comes first, as it starts an informer.
 		if err == nil && (rc.historyMoved(ctx) || rc.state.settled != inputs+rc.facts.digest || h.lookupsExpire && period > 0 && time.Since(rc.state.loadedAt) >= period) {
@@ -72,7 +71,7 @@ func (h *handler) Finalize(ctx context.Context, cr *unstructured.Unstructured) (
 	_ = rc.readChart() // An uninstall can do without it.
 	rc.setAttemptKey("", nil)
 	var r report
-	if !rc.state.attempts.holds(rc.attemptKey) {
+	if rc.attemptIsDue(ctx) {
 		err := h.memory.run(ctx, rc.renderer.chart, rc.uninstall)
 		if errors.As(err, &storageError{}) && (apierrors.IsConflict(err) || apierrors.IsNotFound(err)) {
 			return operator.Result{After: firstRetry}, nil // The release is being deleted from under us.
@@ -86,17 +85,23 @@ func (h *handler) Finalize(ctx context.Context, cr *unstructured.Unstructured) (
 }
 
 func (rc *reconcile) setAttemptKey(inputs string, inputErr error) {
-	parts := []string{inputs, fmt.Sprint(inputErr, rc.isDeleted())}
+	parts := []string{inputs, fmt.Sprint(inputErr), rc.settings()}
 	if rc.facts != nil {
 		parts = append(parts, rc.facts.digest)
 	}
-	annotations := rc.cr.GetAnnotations()
-	for _, name := range slices.Sorted(maps.Keys(annotations)) {
-		if name != pinAnnotation && (strings.HasPrefix(name, sdkPrefix) || strings.HasPrefix(name, operator.Prefix)) {
-			parts = append(parts, name, annotations[name])
-		}
-	}
 	rc.attemptKey = digestOf(parts...)
+}
+
+// attemptIsDue reports whether the last failure, if any, is no reason to wait any longer.
+func (rc *reconcile) attemptIsDue(ctx context.Context) bool {
+	last := rc.state.attempts
+	if !last.holds(rc.attemptKey) {
+		return true
+	} else if last.blocker == nil {
+		return false
+	}
+	live, err := rc.objects.get(ctx, *last.blocker)
+	return live == nil && err == nil
 }
 
 // historyMoved reports whether someone else may have written the release since it was loaded.
@@ -111,7 +116,7 @@ func (rc *reconcile) historyMoved(ctx context.Context) bool {
 		}
 	}
 	shown := map[string]string{}
-	for _, secret := range informer.indexed(rc.namespace + "/" + rc.cr.GetName()) {
+	for _, secret := range informer.revisionsOf(rc.namespace, rc.cr.GetName()) {
 		shown[secret.Name] = secret.ResourceVersion
 	}
 	return !maps.Equal(shown, rc.state.stored)
@@ -120,7 +125,7 @@ func (rc *reconcile) historyMoved(ctx context.Context) bool {
 // repairDrift repairs each deployed object, with a backoff of its own, and returns those that are not ready.
 func (rc *reconcile) repairDrift(ctx context.Context) (unready []unreadiness, err error) {
 	deployed, seen := rc.state.deployed, rc.state.seen
-	rc.chartName, rc.objects.absent = deployed.chartName, nil
+	rc.namespace, rc.chartName, rc.objects.absent = deployed.namespace, deployed.chartName, nil
 	var failures []error
 	for _, o := range deployed.objects {
 		at, err := rc.objects.locate(o)
@@ -153,7 +158,7 @@ func (rc *reconcile) repairDrift(ctx context.Context) (unready []unreadiness, er
 // record enters the outcome of an attempt in b. It returns what is being waited for, or nil.
 func (rc *reconcile) record(ctx context.Context, b *backoff, err error) *waiting {
 	if w, ok := errors.AsType[waiting](err); ok {
-		b.until = time.Time{} // The delay is kept: the same attempt may fail again after the wait.
+		b.until, b.final = time.Time{}, false // The delay is kept: the same attempt may fail again after the wait.
 		if b.key != rc.attemptKey {
 			*b = backoff{}
 		}
@@ -168,7 +173,15 @@ func (rc *reconcile) record(ctx context.Context, b *backoff, err error) *waiting
 	}
 	failure, _ := errors.AsType[releaseError](err)
 	failure.error = errors.New(rc.secrets.hide(err.Error())) // The cause would still hold the secrets.
-	b.fail(rc.attemptKey, failure)
+	least := firstRetry
+	if rc.hookFailed {
+		least = hookRetry
+	}
+	b.fail(rc.attemptKey, failure, least)
+	b.final, b.blocker = errors.As(err, &finalError{}), nil
+	if blocked, ok := errors.AsType[blockedError](err); ok {
+		b.blocker = &blocked.by
+	}
 	// The resource's own deletion is about to follow its namespace's.
 	if ctx.Err() == nil && !apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
 		rc.failures = append(rc.failures, failure)
@@ -178,7 +191,9 @@ func (rc *reconcile) record(ctx context.Context, b *backoff, err error) *waiting
 }
 
 func (rc *reconcile) retryAt(b backoff) {
-	if b.err != nil && !b.until.IsZero() {
+	if b.final {
+		rc.retryIn(lastRetry) // Asking for none would tell the controller to remove the finalizer.
+	} else if b.err != nil && !b.until.IsZero() {
 		rc.retryIn(max(time.Until(b.until), time.Millisecond))
 	}
 }
@@ -194,7 +209,12 @@ func (rc *reconcile) end(ctx context.Context, r report, write func(operator.Stat
 	if err := ctx.Err(); err != nil {
 		return operator.Result{}, err
 	}
-	r.failure = rc.state.attempts.err
+	// While a retry is under way, the last error is no verdict on it. The metric keeps it, so that an alert does not flap.
+	if r.waiting == nil {
+		r.failure = rc.state.attempts.err
+		rc.state.failing = r.failure != nil
+	}
+	recordRelease(rc.cr, readiness(r).Status == metav1.ConditionTrue && !rc.isDeleted(), rc.state.failing || r.driftErr != nil)
 	rc.retryAt(rc.state.attempts)
 	err := rc.controller.WriteStatus(ctx, rc.cr, func(s operator.Status) { write(s, r) })
 	return operator.Result{After: rc.retry}, errors.Join(append(rc.failures, err)...)

@@ -4,12 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	chartutil "helm.sh/helm/v4/pkg/chart/v2/util"
 	"helm.sh/helm/v4/pkg/release/common"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 )
@@ -28,6 +26,8 @@ type releaser struct {
 	facts    *facts
 	// outdated means that the pending attempt is for inputs that have changed since.
 	outdated bool
+	// hookFailed means that this reconcile has seen a hook fail.
+	hookFailed bool
 }
 
 func (h *handler) newReleaser(cr *unstructured.Unstructured) *releaser {
@@ -105,6 +105,13 @@ func (r *releaser) load(ctx context.Context) (deployed *revision, attempts []*re
 
 // sync makes the deployed revision the render of the inputs.
 func (r *releaser) sync(ctx context.Context) error {
+	// A first install is tried without reading the history, which saves a request. Should there
+	// be one after all, the check finds its objects, or the server refuses a second revision 1.
+	if r.seemsNew(ctx) {
+		if next, err := r.storeNext(ctx, nil, nil); err == nil {
+			return r.rollOut(ctx, next, nil)
+		}
+	}
 	deployed, attempts, err := r.load(ctx)
 	if err != nil {
 		if errors.Is(err, errNotOurs) {
@@ -113,9 +120,6 @@ func (r *releaser) sync(ctx context.Context) error {
 		return err
 	}
 	r.setDeployed(deployed)
-	if err := r.history.forgetApplyMethod(ctx); err != nil {
-		return err
-	}
 	last := lastOf(attempts)
 	if r.state.midway = last != nil && last.ours() && last.status().IsPending(); r.state.midway {
 		if r.outdated = last.annotation(inputsAnnotation) != r.renderer.inputs(); !r.outdated {
@@ -134,6 +138,11 @@ func (r *releaser) sync(ctx context.Context) error {
 			return r.settle(ctx, deployed, attempts)
 		}
 	}
+	if last = lastOf(attempts); last != nil && last.annotation(inputsAnnotation) == r.renderer.inputs() {
+		if err := r.checkAttempts(last); err != nil {
+			return releaseFailure(deployed, err)
+		}
+	}
 	next, err := r.storeNext(ctx, deployed, attempts)
 	if err != nil {
 		return releaseFailure(deployed, err)
@@ -141,10 +150,21 @@ func (r *releaser) sync(ctx context.Context) error {
 	return r.rollOut(ctx, next, deployed)
 }
 
-// setDeployed keeps what later reconciles need of deployed, which can be nil.
+// seemsNew reports whether nothing that is cached tells of a release.
+func (r *releaser) seemsNew(ctx context.Context) bool {
+	if !r.state.loadedAt.IsZero() || r.cr.Object["status"] != nil {
+		return false
+	}
+	informer := r.watch.informers.ofReleases(ctx, r.namespace)
+	return informer != nil && len(informer.revisionsOf(r.namespace, r.cr.GetName())) == 0
+}
+
+// setDeployed keeps what later reconciles need of deployed, which can be nil. A release that the resource does not
+// hold is neither reported nor repaired: a repair would give its objects to the garbage collector with the resource.
 func (r *releaser) setDeployed(deployed *revision) {
-	if r.state.deployed = nil; deployed != nil {
+	if r.state.deployed = nil; deployed != nil && r.holds(deployed) {
 		r.state.deployed = summarize(deployed, r.objects.lastForms(deployed.objects), r.secrets)
+		r.state.deployed.namespace = r.namespace
 	}
 }
 
@@ -177,22 +197,11 @@ func (r *releaser) isCurrent(ctx context.Context, deployed *revision) (bool, err
 
 // settle removes all trace of attempts, and adopts deployed if it is another's.
 func (r *releaser) settle(ctx context.Context, deployed *revision, attempts []*revision) error {
-	for _, attempt := range slices.Backward(attempts) {
-		// Our own have changed no object or have been rolled back, unless that failed too.
-		if step := attempt.step(); !attempt.ours() || attempt.status() == common.StatusFailed && (step == stepPreHooks || step == stepObjects) {
-			if err := r.revert(ctx, attempt, deployed); err != nil {
-				return err
-			}
-		}
-	}
-	if err := r.discard(ctx, attempts, deployed); err != nil {
-		return err
-	}
-	if err := r.history.drop(ctx, attempts...); err != nil {
+	if err := r.undo(ctx, attempts, deployed); err != nil {
 		return err
 	}
 	r.state.midway = false
-	if deployed.status() != common.StatusDeployed || deployed.server() == nil || !deployed.ours() || !metav1.IsControlledBy(deployed.secret, r.cr) {
+	if deployed.status() != common.StatusDeployed || deployed.server() == nil || !deployed.ours() || !r.holds(deployed) {
 		if err := r.adopt(ctx, deployed); err != nil {
 			return err
 		}
@@ -229,12 +238,4 @@ func (r *releaser) stamp(stored *revision) {
 			stored.secret.Data[hiddenKey] = toJSON(shown)
 		}
 	}
-}
-
-// discard deletes the objects and hooks that only attempts have. Any of keep can be nil.
-func (r *releaser) discard(ctx context.Context, attempts []*revision, keep ...*revision) error {
-	if len(attempts) == 0 {
-		return nil
-	}
-	return r.objects.prune(ctx, inUninstallOrder(everythingOf(attempts...)), everythingOf(keep...))
 }

@@ -361,12 +361,12 @@ func TestBackoffDoublesUntilTheInputsChange(t *testing.T) {
 	var b backoff
 	var delays []time.Duration
 	for range 12 {
-		b.fail("a", errNotOurs)
+		b.fail("a", errNotOurs, firstRetry)
 		delays = append(delays, b.delay)
 	}
 	equal(t, "delays", []time.Duration{delays[0], delays[1], delays[2], delays[11]}, []time.Duration{500 * time.Millisecond, time.Second, 2 * time.Second, 5 * time.Minute})
 	equal(t, "holds", []bool{b.holds("a"), b.holds("b")}, []bool{true, false})
-	b.fail("b", errNotOurs)
+	b.fail("b", errNotOurs, firstRetry)
 	equal(t, "the delay for new inputs", b.delay, firstRetry)
 }
 
@@ -433,7 +433,6 @@ apiVersion: v1
 kind: PersistentVolumeClaim
 metadata: {name: data, labels: {"port-{{ .Values.port }}": open}}
 spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}`})
-	claims := corev1.SchemeGroupVersion.WithKind("PersistentVolumeClaim")
 	s.start()
 	s.create(values{"port": int64(99999)})
 	s.awaitCondition(releaseFailed, "InstallError")
@@ -562,16 +561,13 @@ func TestMistakesInAResourceAreShownAndDoNotBlockItsDeletion(t *testing.T) {
 
 func TestClusterScopedResource(t *testing.T) {
 	t.Parallel()
-	s := newSiteOf(t, cluster.Env(t), "ClusterSite", webChart)
-	s.writeWatches("chart", "selector: {matchLabels: {test: "+s.Namespace+"}}")
-	s.cr.SetNamespace("")
-	s.cr.SetName(s.Namespace)
-	s.cr.SetLabels(files{"test": s.Namespace})
+	s := newClusterSite(t)
+	target := s.Namespace + "-new"
+	s.options.Namespaces = append(s.options.Namespaces, target)
 	s.start()
 	s.create(nil)
 	s.awaitCondition(irreconcilable, "needs a namespace")
 
-	target := s.Namespace + "-new"
 	object := target + "/" + s.cr.GetName()
 	s.annotate(targetAnnotation, target)
 	s.awaitRevision(1)

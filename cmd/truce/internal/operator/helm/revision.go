@@ -24,19 +24,20 @@ import (
 // What the operator adds to Helm's Secret. docs/helm.md describes each. Helm
 // drops them all when it writes, and the revision then counts as another's.
 const (
-	inputsAnnotation  = operator.Prefix + "inputs"
-	serverAnnotation  = operator.Prefix + "server"
-	attemptAnnotation = operator.Prefix + "attempt"
-	stepAnnotation    = operator.Prefix + "step"
-	hookAnnotation    = operator.Prefix + "hook"
-	hiddenKey         = "hidden"
-	serverKey         = "server"
+	inputsAnnotation   = operator.Prefix + "inputs"
+	serverAnnotation   = operator.Prefix + "server"
+	attemptAnnotation  = operator.Prefix + "attempt"
+	stepAnnotation     = operator.Prefix + "step"
+	hookAnnotation     = operator.Prefix + "hook"
+	failuresAnnotation = operator.Prefix + "failures"
+	createdKey         = "created"
+	generatedKey       = "generated"
+	hiddenKey          = "hidden"
+	serverKey          = "server"
 )
 
 const (
 	releaseKey = "release"
-	// serverUnknown is under serverKey if what the revision was rendered for was not recorded.
-	serverUnknown = "unknown"
 	// maxRelease bounds what a Secret of at most 1 MiB may unpack to.
 	maxRelease = 64 << 20
 )
@@ -70,6 +71,12 @@ func (r *revision) annotate(key, value string) {
 
 // ours reports whether this operator made or has adopted r.
 func (r *revision) ours() bool { return r.annotation(inputsAnnotation) != "" }
+
+// wasDeployed reports whether r is more than an attempt.
+func (r *revision) wasDeployed() bool {
+	status := r.status()
+	return status == common.StatusDeployed || status == common.StatusSuperseded || status == common.StatusUninstalling && r.secret.Data[createdKey] == nil
+}
 
 // server returns what r was rendered for, or nil if that is not known.
 func (r *revision) server() (capabilities *chartcommon.Capabilities) {

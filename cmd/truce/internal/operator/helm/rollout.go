@@ -1,6 +1,7 @@
 package helm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,7 +21,7 @@ func deployOperation(next, deployed *revision) operation {
 	if deployed == nil {
 		return operation{record: next, hooksOf: next.Release, pre: release.HookPreInstall, post: release.HookPostInstall}
 	}
-	return operation{record: next, hooksOf: next.Release, pre: release.HookPreUpgrade, post: release.HookPostUpgrade}
+	return operation{record: next, deployed: deployed, hooksOf: next.Release, pre: release.HookPreUpgrade, post: release.HookPostUpgrade}
 }
 
 // rollOut takes a pending revision to its end, as deployed or failed. It stays pending while
@@ -41,23 +42,24 @@ func (r *releaser) rollOut(ctx context.Context, next, deployed *revision) error 
 		return releaseFailure(deployed, err)
 	}
 
-	done := "Install complete"
+	done, reason := "Install complete", installSuccessful
 	if deployed != nil {
-		done = "Upgrade complete"
+		done, reason = "Upgrade complete", upgradeSuccessful
 	}
 	for _, h := range next.Hooks {
 		if slices.Contains(h.Events, op.pre) || slices.Contains(h.Events, op.post) {
 			h.LastRun = release.HookExecution{StartedAt: next.Info.LastDeployed, CompletedAt: time.Now(), Phase: release.HookPhaseSucceeded}
 		}
 	}
-	next.annotate(attemptAnnotation, "")
-	next.moveTo("")
+	next.endAttempt()
 	if err := r.history.setStatus(ctx, next, common.StatusDeployed, done); err != nil {
 		return err
 	}
 	r.state.midway = false
 	r.setDeployed(next)
-	log.FromContext(ctx).Info(done, "revision", next.Version, "chart", next.Chart.Name()+"-"+next.Chart.Metadata.Version)
+	chart := next.Chart.Name() + "-" + next.Chart.Metadata.Version
+	log.FromContext(ctx).Info(done, "revision", next.Version, "chart", chart)
+	r.controller.Inform(r.cr, reason, fmt.Sprintf("Deployed revision %d, of the chart %s", next.Version, chart))
 	return r.history.tidy(ctx, next, r.watch.maxHistory)
 }
 
@@ -72,8 +74,7 @@ func (r *releaser) endOutdated(ctx context.Context, attempt, deployed *revision)
 	op := deployOperation(attempt, deployed)
 	untouched := attempt.step() == stepPreHooks && hasHooks(attempt.Release, op.pre) && attempt.status() != common.StatusPendingRollback
 	if untouched || deployed == nil && attempt.step() != stepPostHooks {
-		run, _ := r.hookRun(op, op.pre) // Hooks that do not parse are not running.
-		return run.awaitRunning(ctx)
+		return r.objects.awaitHooks(ctx, attempt, false)
 	}
 	err := r.rollOut(ctx, attempt, deployed)
 	if err != nil && attempt.status() == common.StatusFailed && !errors.As(err, &storageError{}) {
@@ -89,14 +90,7 @@ func (r *releaser) deploy(ctx context.Context, next, deployed *revision) error {
 		return err
 	}
 	for _, o := range next.objects {
-		ch, err := r.objects.prepare(ctx, o, previous)
-		if err != nil {
-			return err
-		}
-		if deployed == nil && ch.live != nil && ch.live.GetDeletionTimestamp() != nil {
-			return waiting{what: fmt.Sprintf("an earlier %s to be deleted", ch.at), unwatched: true}
-		}
-		if err := r.objects.write(ctx, ch, deployed != nil && r.forcesUpgrade()); err != nil {
+		if err := r.deployObject(ctx, o, previous, next, deployed == nil); err != nil {
 			return err
 		}
 	}
@@ -104,14 +98,36 @@ func (r *releaser) deploy(ctx context.Context, next, deployed *revision) error {
 		return nil
 	}
 	// An object that has become a hook is the hook's from now on.
-	return r.objects.prune(ctx, deployed.objects, everythingOf(next))
+	return r.objects.prune(ctx, retired(deployed.objects), everythingOf(next))
+}
+
+func (r *releaser) deployObject(ctx context.Context, o object, previous map[ref]object, next *revision, install bool) error {
+	ch, err := r.objects.prepare(ctx, o, previous)
+	switch {
+	case err != nil:
+		return err
+	case ch.live == nil:
+	case install && ch.live.GetDeletionTimestamp() != nil:
+		return waiting{what: fmt.Sprintf("an earlier %s to be deleted", ch.at), unwatched: true}
+	case !writtenByUs(ch.live) && next.dropCreation(o):
+		// A user or a hook has made it since the check.
+		if err := r.history.save(ctx, next); err != nil {
+			return err
+		}
+	}
+	unread := r.objects.absent[ch.at.ref]
+	delete(r.objects.absent, ch.at.ref)
+	if err = r.objects.write(ctx, ch, !install && r.forcesUpgrade()); unread && apierrors.IsAlreadyExists(err) {
+		return r.deployObject(ctx, o, previous, next, install)
+	}
+	return err
 }
 
 // giveUp ends an attempt that cause has stopped. A failed install keeps its
 // objects, which may hold data by now; a failed upgrade is rolled back.
 func (r *releaser) giveUp(ctx context.Context, attempt, deployed *revision, cause error) error {
 	if deployed == nil {
-		return r.markFailed(ctx, attempt, cause)
+		return r.markFailed(ctx, attempt, nil, cause)
 	}
 	attempt.begin(stepPreHooks)
 	if err := r.history.setStatus(ctx, attempt, common.StatusPendingRollback, cause.Error()); err != nil {
@@ -120,12 +136,16 @@ func (r *releaser) giveUp(ctx context.Context, attempt, deployed *revision, caus
 	return r.rollBack(ctx, attempt, deployed)
 }
 
-func (r *releaser) markFailed(ctx context.Context, attempt *revision, cause error) error {
+func (r *releaser) markFailed(ctx context.Context, attempt, deployed *revision, cause error) error {
+	if err := r.disownTakenIn(ctx, attempt, deployed); err != nil {
+		return errors.Join(cause, err)
+	}
+	r.countFailure(attempt)
 	if err := r.history.setStatus(ctx, attempt, common.StatusFailed, cause.Error()); err != nil {
 		return errors.Join(cause, err)
 	}
 	r.state.midway = false
-	return cause
+	return cmp.Or(r.checkAttempts(attempt), cause)
 }
 
 // rollBack brings back the deployed revision's objects, with no new revision.
@@ -133,12 +153,12 @@ func (r *releaser) markFailed(ctx context.Context, attempt *revision, cause erro
 func (r *releaser) rollBack(ctx context.Context, attempt, deployed *revision) error {
 	cause := errors.New(attempt.Info.Description)
 	err := r.perform(ctx, operation{
-		record: attempt, hooksOf: deployed.Release, pre: release.HookPreRollback, post: release.HookPostRollback,
+		record: attempt, deployed: deployed, hooksOf: deployed.Release, pre: release.HookPreRollback, post: release.HookPostRollback,
 		objects: func() error {
 			if err := r.revert(ctx, attempt, deployed); err != nil {
 				return err
 			}
-			return r.objects.prune(ctx, attempt.objects, everythingOf(deployed)) // Hooks stay, for their logs.
+			return r.objects.prune(ctx, undone(attempt, attempt.objects), everythingOf(deployed)) // Hooks stay, for their logs.
 		},
 	})
 	if errors.As(err, &waiting{}) {
@@ -149,7 +169,7 @@ func (r *releaser) rollBack(ctx context.Context, attempt, deployed *revision) er
 			return cause
 		}
 	}
-	return r.markFailed(ctx, attempt, cause)
+	return r.markFailed(ctx, attempt, deployed, cause)
 }
 
 // revert takes objects from their form in attempt back to that in deployed. Replacing

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"runtime/debug"
+	"slices"
 	"sync"
 	"time"
 
@@ -25,6 +27,9 @@ const (
 	rollbackForceAnnotation = sdkPrefix + "rollback-force"
 	uninstallWaitAnnotation = sdkPrefix + "uninstall-wait"
 	periodAnnotation        = sdkPrefix + "reconcile-period"
+
+	// retryAnnotation has no meaning of its own: a change of any of our annotations brings a new attempt.
+	retryAnnotation = operator.Prefix + "retry"
 )
 
 // Options are the settings of all Helm watches.
@@ -53,6 +58,7 @@ type handler struct {
 	overrides       overrides
 	lookupsExpire   bool
 	maxHistory      int
+	maxAttempts     int // Zero is no limit.
 	targetNamespace string
 
 	controller *operator.Controller
@@ -78,6 +84,8 @@ type state struct {
 	loadedAt time.Time
 	seen     map[ref]*observation
 	attempts backoff
+	// failing means that an attempt has failed, and none has succeeded since.
+	failing bool
 }
 
 func load(e *operator.Entry, options Options, memory *memoryBudget) (*handler, error) {
@@ -91,6 +99,7 @@ func load(e *operator.Entry, options Options, memory *memoryBudget) (*handler, e
 	operator.Key(e, "overrideValues", &given)
 	operator.Key(e, "dryRunOption", &dryRun)
 	operator.Key(e, "maxHistory", &h.maxHistory)
+	operator.Key(e, "maxAttempts", &h.maxAttempts)
 	operator.Key(e, "targetNamespace", &h.targetNamespace)
 
 	switch dryRun {
@@ -105,11 +114,18 @@ func load(e *operator.Entry, options Options, memory *memoryBudget) (*handler, e
 		return nil, errors.New("chart: give the path of a chart's folder or .tgz file")
 	case h.maxHistory < 1:
 		return nil, errors.New("maxHistory must be at least 1")
+	case h.maxAttempts < 0:
+		return nil, errors.New("maxAttempts must be at least 1, or 0 for no limit")
 	case h.targetNamespace != "" && len(validation.IsDNS1123Label(h.targetNamespace)) > 0:
 		return nil, fmt.Errorf("targetNamespace: %q is not a namespace's name", h.targetNamespace)
 	}
 	if h.overrides, err = newOverrides(given); err != nil {
 		return nil, fmt.Errorf("overrideValues: %w", err)
+	}
+	for _, key := range slices.Sorted(maps.Keys(given)) {
+		for _, name := range unsetVariables(given[key]) {
+			e.Warnf("overrideValues: %s: the variable %s is not set, so it is replaced by nothing", key, name)
+		}
 	}
 	h.chart = &chartSource{path: e.Path(path)}
 	chart, err := h.chart.current()
@@ -126,6 +142,36 @@ func load(e *operator.Entry, options Options, memory *memoryBudget) (*handler, e
 	return h, nil
 }
 
+// Describe implements [operator.Describer].
+func (h *handler) Describe() []string {
+	var lines []string
+	if c, err := h.chart.current(); err == nil { // It has been loaded before.
+		lines = append(lines, fmt.Sprintf("chart: %s %s, from %s", c.name, c.version, h.chart.path))
+	}
+	attempts := "no limit"
+	if h.maxAttempts > 0 {
+		attempts = fmt.Sprint(h.maxAttempts)
+	}
+	lines = append(lines, fmt.Sprintf("revisions kept: %d", h.maxHistory), "attempts: "+attempts)
+	if h.targetNamespace != "" {
+		lines = append(lines, "target namespace: "+h.targetNamespace)
+	}
+	var s secrets
+	s.addOverridden(h.overrides.values, h.overrides.values)
+	for _, key := range slices.Sorted(maps.Keys(h.overrides.expanded)) {
+		lines = append(lines, fmt.Sprintf("override: %s=%q", key, h.publicOverride(key, &s)))
+	}
+	return lines
+}
+
+// publicOverride returns an override's value, fit to be shown.
+func (h *handler) publicOverride(key string, s *secrets) string {
+	if h.SuppressOverrideValues {
+		return "****" // As operator-sdk has it.
+	}
+	return s.hide(h.overrides.expanded[key])
+}
+
 // Setup implements [operator.Handler].
 func (h *handler) Setup(ctx context.Context, c *operator.Controller) (operator.Policy, error) {
 	if c.Namespaced && h.targetNamespace != "" {
@@ -134,7 +180,10 @@ func (h *handler) Setup(ctx context.Context, c *operator.Controller) (operator.P
 	h.controller, h.server = c, &serverFacts{client: c.Discovery}
 	// A new version of the server ends every watch, so no polling is needed to learn of it.
 	reconnected := func() { go h.server.recheck(ctx, h.enqueueAll) }
-	var err error
+	err := operator.RegisterMetrics(releaseReady, releaseFailing)
+	if err != nil {
+		return operator.Policy{}, err
+	}
 	if h.informers, err = newInformers(ctx, c, reconnected); err != nil {
 		return operator.Policy{}, err
 	}
@@ -146,6 +195,7 @@ func (h *handler) Forget(key types.NamespacedName) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	delete(h.states, key)
+	forgetRelease(h.controller.Kind, key)
 }
 
 func (h *handler) stateOf(cr *unstructured.Unstructured) *state {

@@ -19,8 +19,12 @@ const (
 	irreconcilable = "Irreconcilable"
 	ready          = "Ready"
 
-	reconcileError = "ReconcileError"
-	uninstallError = "UninstallError"
+	installSuccessful   = "InstallSuccessful"
+	upgradeSuccessful   = "UpgradeSuccessful"
+	uninstallSuccessful = "UninstallSuccessful"
+	objectKept          = "ObjectKept"
+	reconcileError      = "ReconcileError"
+	uninstallError      = "UninstallError"
 
 	// maxUnready is how many objects the Ready condition names.
 	maxUnready = 5
@@ -53,9 +57,9 @@ func releaseFailure(deployed *revision, err error) error {
 
 // summary is what reconciles need of the deployed revision.
 type summary struct {
-	number    int
-	install   bool
-	chartName string
+	number               int
+	install              bool
+	namespace, chartName string
 	// objects has each once, in its last form.
 	objects []object
 	// notes and manifest have their secrets hidden.
@@ -90,10 +94,10 @@ func (rc *reconcile) writeSynced(s operator.Status, r report) {
 	s.SetCondition(operator.Condition{Type: initialized, Status: metav1.ConditionTrue})
 	// With none, what status has stays: it names what to delete if the release's Secrets are lost.
 	if d := rc.state.deployed; d != nil {
-		s.Fields["deployedRelease"] = map[string]any{"name": rc.cr.GetName(), "namespace": rc.namespace, "revision": int64(d.number), "manifest": d.manifest}
-		reason := "UpgradeSuccessful"
+		s.Fields["deployedRelease"] = map[string]any{"name": rc.cr.GetName(), "namespace": d.namespace, "revision": int64(d.number), "manifest": d.manifest}
+		reason := upgradeSuccessful
 		if d.install {
-			reason = "InstallSuccessful"
+			reason = installSuccessful
 		}
 		// While the spec is not what is deployed, this is no verdict on its generation.
 		if r.failure == nil && r.waiting == nil || s.Condition(deployedType) == nil {
@@ -113,7 +117,7 @@ func (rc *reconcile) writeFinalized(s operator.Status, r report) {
 		condition = operator.Condition{Type: ready, Status: metav1.ConditionFalse, Reason: "Uninstalled"}
 	}
 	if r.failure == nil && (r.waiting == nil || r.waiting.removal) {
-		s.SetCondition(operator.Condition{Type: deployedType, Status: metav1.ConditionFalse, Reason: "UninstallSuccessful", Message: condition.Message})
+		s.SetCondition(operator.Condition{Type: deployedType, Status: metav1.ConditionFalse, Reason: uninstallSuccessful, Message: condition.Message})
 	}
 	s.SetCondition(condition)
 }

@@ -264,7 +264,7 @@ func TestHelm4RollsBackToARevisionThatWasStoredByApply(t *testing.T) {
 	s.awaitPass()
 	s.annotate(operator.Prefix+"paused", "true")
 	s.awaitCondition("Paused", "True")
-	s.run("helm4", "rollback", "web", "1")
+	s.run("helm4", "rollback", "web", "1", "--server-side=false")
 	equal(t, "the color", field(s.find(configMaps, "web"), "data.color"), "blue")
 }
 
@@ -377,6 +377,56 @@ func TestAReleaseOfAnotherChartIsLeftAlone(t *testing.T) {
 	equal(t, "writes", s.Count(writes)-s.Count(trucetest.Match{Verbs: trucetest.Writes, Resource: "sites"})-s.Count(trucetest.Match{Resource: "events"}), 0)
 	color, _, _ := unstructured.NestedString(s.find(configMaps, "web").Object, "data", "color")
 	equal(t, "the color", color, "blue")
+}
+
+func TestDeletingAResourceThatNeverTookOverLeavesTheRelease(t *testing.T) {
+	t.Parallel()
+	for name, test := range map[string]struct {
+		spec      values
+		condition string
+	}{
+		"it does not render":         {values{"replicas": "["}, irreconcilable},
+		"its dry run fails":          {values{"replicas": int64(-1)}, releaseFailed},
+		"its upgrade is rolled back": {values{"color": "red", "port": int64(99999)}, releaseFailed},
+		"its upgrade is under way":   {values{"color": "red", "verify": true}, ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := newSite(t, plus(webChart, files{
+				"templates/service.yaml": badService,
+				"templates/hook.yaml":    `{{ if .Values.verify }}` + jobHook("verify", "helm.sh/hook: post-upgrade") + `{{ end }}`,
+			}), "maxAttempts: 1")
+			s.helm3("install", "web", "./chart")
+			objects := []*untyped{s.find(configMaps, "web"), s.find(deployments, "web"), s.find(secretKind, firstRevision)}
+			s.start()
+			s.create(test.spec)
+			if test.condition != "" {
+				s.awaitCondition(test.condition, "True")
+				s.awaitPass()
+				s.wantIntact(objects...) // A deletion in the foreground would not wait for the operator.
+				s.uninstall()
+			} else {
+				s.await(jobs, "verify")
+				must(t, s.Client.Delete(t.Context(), s.cr))
+				s.awaitCondition(ready, "of an earlier attempt")
+				s.finishJob("verify", true)
+				s.awaitGone(s.cr.GroupVersionKind(), "web")
+			}
+			s.wantIntact(objects...)
+			s.wantRevisions("1 deployed")
+			equal(t, "the color", field(s.find(configMaps, "web"), "data.color"), "blue")
+		})
+	}
+}
+
+func TestAnUninstallLeavesAHookThatAReleaseOfHelmsShares(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, files{"templates/hook.yaml": `{apiVersion: v1, kind: Secret, metadata: {name: pull, annotations: {helm.sh/hook: pre-install}}}`})
+	s.helm3("install", "other", "./chart")
+	s.install(nil)
+	shared := s.find(secretKind, "pull")
+	s.uninstall()
+	s.wantIntact(shared)
 }
 
 func TestAKeptHistoryOutlastsAResourceThatNeverInstalled(t *testing.T) {

@@ -1,6 +1,7 @@
 package helm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -16,100 +17,160 @@ import (
 	"github.com/truce-k8s/truce/cmd/truce/internal/operator"
 )
 
-// uninstall deletes the release and all that it has made. It needs no working chart.
-func (r *releaser) uninstall(ctx context.Context) error {
-	if len(validation.IsDNS1123Label(r.namespace)) > 0 || chartutil.ValidateReleaseName(r.cr.GetName()) != nil {
-		return nil //nolint:nilerr // No release can have been stored under such a name.
+// loadForUninstall returns the revisions whose objects may exist. The first is the one to uninstall.
+// If the release cannot be the resource's, it returns errNotOurs.
+func (r *releaser) loadForUninstall(ctx context.Context) ([]*revision, error) {
+	if len(validation.IsDNS1123Label(r.namespace)) > 0 || chartutil.ValidateReleaseName(r.cr.GetName()) != nil || r.checkReach(r.namespace) != nil ||
+		// kubectl delete --cascade=orphan: the garbage collector is taking the resource's name from the release's Secrets.
+		slices.Contains(r.cr.GetFinalizers(), metav1.FinalizerOrphanDependents) {
+		return nil, errNotOurs
 	}
 	if err := r.history.load(ctx); err != nil {
-		return ignoreNotOurs(err)
+		return nil, err
 	}
-	deployed, attempts := r.history.split()
-	live := slices.DeleteFunc(append([]*revision{deployed}, attempts...), func(r *revision) bool { return r == nil })
-	if len(live) == 0 {
-		return r.uninstallWithoutRecord(ctx)
+	deployed, live := r.history.split()
+	if deployed != nil {
+		live = append([]*revision{deployed}, live...)
 	}
-	// It is marked as uninstalling below, and so stays the first that is live.
-	record := live[0]
-	if at := slices.IndexFunc(live, func(r *revision) bool { return r.status() == common.StatusUninstalling }); at >= 0 {
-		record, live = live[at], live[at:]
+	// Once it is marked as uninstalling, it counts as an attempt, and those before it are history.
+	live = live[max(0, slices.IndexFunc(live, func(r *revision) bool { return r.status() == common.StatusUninstalling })):]
+	err := r.history.open(live...)
+	if err != nil && !slices.ContainsFunc(live, r.holds) {
+		return nil, errNotOurs
+	} else if err == nil && len(live) > 0 {
+		r.chartName = live[0].Chart.Name()
 	}
-	if err := r.history.open(live...); err != nil {
-		return err
-	}
-	if !metav1.IsControlledBy(record.secret, r.cr) && r.history.checkChart(record) != nil {
-		return nil //nolint:nilerr // Another chart's release is left alone.
-	}
-	r.chartName = record.Chart.Name()
+	return live, err
+}
 
-	if record.status() != common.StatusUninstalling || record.annotation(stepAnnotation) == "" {
-		// Delete hooks may rest on objects that a broken install never made, and so never end.
-		if step := record.step(); record != deployed && record.ours() && step != stepPostHooks && step != stepCleanup {
-			for _, h := range record.Hooks {
-				h.Events = slices.DeleteFunc(h.Events, func(e release.HookEvent) bool { return e == release.HookPreDelete || e == release.HookPostDelete })
-			}
-		}
-		record.begin(stepPreHooks)
-		if err := r.history.setStatus(ctx, record, common.StatusUninstalling, "Uninstall under way"); err != nil {
+// uninstall deletes the release and all that it has made, if the resource holds it. It needs no working chart.
+func (r *releaser) uninstall(ctx context.Context) error {
+	live, err := r.loadForUninstall(ctx)
+	switch {
+	case err != nil:
+		return ignoreNotOurs(err)
+	case len(live) == 0:
+		// Deleting a namespace, or the resource in the foreground, can take the release's Secrets first.
+		if err := r.remove(ctx, r.toUninstall(ctx, nil)); err != nil {
 			return err
 		}
+		return r.dropRecords(ctx, nil)
+	case !r.holds(live[0]):
+		return r.withdraw(ctx, live[0], live[1:])
 	}
-	objects := objectsOf(live...)
-	err := r.perform(ctx, operation{
-		record: record, hooksOf: record.Release, pre: release.HookPreDelete, post: release.HookPostDelete,
-		objects: func() error { return r.remove(ctx, objects) },
+	record := live[0]
+	if err := r.beginUninstall(ctx, live); err != nil {
+		return err
+	}
+	if err := r.checkAttempts(record); err != nil {
+		return err
+	}
+	err = r.perform(ctx, operation{
+		record: record, deployed: record, hooksOf: record.Release, pre: release.HookPreDelete, post: release.HookPostDelete,
+		objects: func() error { return r.remove(ctx, r.toUninstall(ctx, live)) },
 	})
 	switch {
 	case isRejection(err) && record.step() == stepPostHooks:
 		r.controller.Warn(r.cr, uninstallError, r.secrets.hide(err.Error())) // As in Helm, the release goes all the same.
 	case isRejection(err):
 		record.begin(record.step())
-		return errors.Join(err, r.history.save(ctx, record))
+		r.countFailure(record)
+		if saveErr := r.history.setStatus(ctx, record, common.StatusUninstalling, err.Error()); saveErr != nil {
+			return errors.Join(err, saveErr)
+		}
+		return cmp.Or(r.checkAttempts(record), err)
 	case err != nil:
 		return err
 	}
-	if err := r.removeLeftovers(ctx, objects); err != nil {
-		return err
-	}
-	others := slices.DeleteFunc(slices.Clone(r.history.revisions), func(other *revision) bool { return other == record })
-	if err := r.history.drop(ctx, append(others, record)...); err != nil {
+	if err := r.dropRecords(ctx, live); err != nil {
 		return err
 	}
 	log.FromContext(ctx).Info("Uninstall complete")
+	r.controller.Inform(r.cr, uninstallSuccessful, "Uninstalled the release")
 	return nil
 }
 
-// uninstallWithoutRecord goes by the manifest in status. Deleting a namespace, or
-// the resource in the foreground, can take the release's Secrets first.
-func (r *releaser) uninstallWithoutRecord(ctx context.Context) error {
-	manifest, _, _ := unstructured.NestedString(r.cr.Object, "status", "deployedRelease", "manifest")
-	number, _, _ := unstructured.NestedInt64(r.cr.Object, "status", "deployedRelease", "revision")
-	// Anyone may have written there, but only objects marked as the release's are deleted.
-	objects, err := parseManifest(manifest, int(number))
-	if err != nil {
-		log.FromContext(ctx).Info("Warning: status.deployedRelease.manifest cannot be read, so objects in other namespaces may be left")
+// beginUninstall marks the first of live as uninstalling, unless that has been done.
+func (r *releaser) beginUninstall(ctx context.Context, live []*revision) error {
+	record := live[0]
+	if record.status() == common.StatusUninstalling && record.annotation(stepAnnotation) != "" {
+		return nil
 	}
-	if r.state.deployed != nil {
-		objects = append(objects, r.state.deployed.objects...)
+	for _, attempt := range live {
+		if attempt.wasDeployed() {
+			continue
+		}
+		// An install is often deleted because its hook cannot start, and operator-sdk would not wait for that.
+		if err := r.objects.awaitHooks(ctx, attempt, !record.wasDeployed()); err != nil {
+			return err
+		}
 	}
-	if err := r.remove(ctx, objects); err != nil {
+	if record.wasDeployed() {
+		delete(record.secret.Data, createdKey)
+	} else {
+		record.setCreations(record.creations()) // Even an empty record tells that it was an attempt.
+		// Delete hooks may rest on objects that a broken install never made, and so never end.
+		if step := record.step(); record.ours() && step != stepPostHooks && step != stepCleanup {
+			for _, h := range record.Hooks {
+				h.Events = slices.DeleteFunc(h.Events, func(e release.HookEvent) bool { return e == release.HookPreDelete || e == release.HookPostDelete })
+			}
+		}
+	}
+	record.begin(stepPreHooks)
+	return r.history.setStatus(ctx, record, common.StatusUninstalling, "Uninstall under way")
+}
+
+// toUninstall returns the objects of live, in Helm's order. If the deployed revision's Secret is lost, status names its objects.
+func (r *releaser) toUninstall(ctx context.Context, live []*revision) (all []candidate) {
+	if len(live) == 0 || !live[0].wasDeployed() {
+		manifest, _, _ := unstructured.NestedString(r.cr.Object, "status", "deployedRelease", "manifest")
+		number, _, _ := unstructured.NestedInt64(r.cr.Object, "status", "deployedRelease", "revision")
+		// Anyone may have written there, but only objects marked as the release's are deleted.
+		objects, err := parseManifest(manifest, int(number))
+		if err != nil {
+			log.FromContext(ctx).Info("Warning: status.deployedRelease.manifest cannot be read, so objects in other namespaces may be left")
+		}
+		if r.state.deployed != nil {
+			objects = append(objects, r.state.deployed.objects...)
+		}
+		all = retired(objects)
+	}
+	for i, stored := range live {
+		if i == 0 && stored.wasDeployed() {
+			all = retired(stored.objects)
+		} else {
+			all = append(all, abandoned(stored, stored.objects)...)
+		}
+	}
+	return inUninstallOrder(all)
+}
+
+// withdraw leaves a release that the resource never took over as it found it, and apart from the resource.
+func (r *releaser) withdraw(ctx context.Context, found *revision, attempts []*revision) error {
+	log.FromContext(ctx).Info("Leaving the release, as its Secret does not name the resource", "secret", found.secret.Name)
+	attempts = slices.DeleteFunc(attempts, func(attempt *revision) bool { return !r.holds(attempt) })
+	if len(attempts) == 0 && operator.StatusOf(r.cr).Fields["deployedRelease"] == nil {
+		return nil // None of its objects has been written to.
+	}
+	for _, attempt := range attempts {
+		if err := r.objects.awaitHooks(ctx, attempt, false); err != nil {
+			return err
+		}
+	}
+	if err := r.objects.ignoreRejections(ctx, r.undo(ctx, attempts, found)); err != nil {
 		return err
 	}
-	if err := r.removeLeftovers(ctx, objects); err != nil {
-		return err
-	}
-	// What "helm uninstall --keep-history" left under this name is someone else's.
-	return r.history.drop(ctx, slices.DeleteFunc(slices.Clone(r.history.revisions), func(stored *revision) bool {
-		return !metav1.IsControlledBy(stored.secret, r.cr) && !stored.ours()
-	})...)
+	return r.objects.disownAll(ctx, everythingOf(found))
 }
 
 // remove deletes objects and, if the resource asks for that, waits until they are gone.
-func (r *releaser) remove(ctx context.Context, objects []object) error {
+func (r *releaser) remove(ctx context.Context, objects []candidate) error {
 	var deleted []target
-	err := errors.Join(r.objects.eachPrunable(ctx, inUninstallOrder(objects), nil, func(at target, live *unstructured.Unstructured) error {
-		deleted = append(deleted, at)
-		return r.objects.delete(ctx, at, live)
+	err := errors.Join(r.objects.eachCandidate(ctx, objects, nil, func(o candidate, at target, live *unstructured.Unstructured, v verdict) error {
+		if v.delete {
+			deleted = append(deleted, at)
+		}
+		return r.objects.carryOut(ctx, o, at, live, v)
 	})...)
 	if err != nil || !operator.BoolAnnotation(r.cr, uninstallWaitAnnotation, false) {
 		return err
@@ -125,17 +186,29 @@ func (r *releaser) remove(ctx context.Context, objects []object) error {
 	return nil
 }
 
-// removeLeftovers deletes the objects of every revision's hooks, which Helm would
-// leave, and whatever else is known to be marked for the resource.
-func (r *releaser) removeLeftovers(ctx context.Context, removed []object) error {
-	leftovers := r.watch.informers.annotatedFor(r.cr.GetNamespace() + "/" + r.cr.GetName())
-	for _, stored := range r.history.revisions {
+// dropRecords deletes the release's revisions, the first of live last, and before them the objects of their
+// hooks, which Helm would leave. With no live revision, a history that is not the resource's stays.
+func (r *releaser) dropRecords(ctx context.Context, live []*revision) error {
+	records := slices.DeleteFunc(slices.Clone(r.history.revisions), func(stored *revision) bool {
+		return len(live) == 0 && !r.holds(stored) || len(live) > 0 && stored == live[0]
+	})
+	records = append(records, live[:min(1, len(live))]...)
+	var hooks []object
+	for _, stored := range records {
 		// A damaged old revision must not hold up the deletion.
 		if unopened := stored.Release == nil; r.history.open(stored) == nil {
-			if leftovers = append(leftovers, hookObjects(stored.Release)...); unopened {
+			if hooks = append(hooks, hookObjects(stored.Release)...); unopened {
 				stored.close()
 			}
 		}
 	}
-	return r.objects.prune(ctx, leftovers, removed)
+	for _, o := range hooks {
+		if o.kind.GroupKind() == jobKind {
+			hooks = append(hooks, r.lastFailedHook(o.namespace))
+		}
+	}
+	if err := r.objects.prune(ctx, retired(hooks), objectsOf(live...)); err != nil {
+		return err
+	}
+	return r.history.drop(ctx, records...)
 }
