@@ -65,6 +65,7 @@ func TestAdviceFollowsFromWhoWrote(t *testing.T) {
 
 		{`Operation cannot be fulfilled on namespaces "shop": The system is ensuring all content is removed`, "", "status.conditions"},
 		{`E0304 10:15:01.120034 1 framework.go:9] "Plugin Failed" err=` + strconv.Quote(web), Kubernetes, "harmless"},
+		{"a.b.ClientException: no Pod db-0 in StatefulSet db: " + web, OtherLanguage, "truce run"},
 		{`E0304 10:15:01.120034 1 status_manager.go:9] ` + web, Kubernetes, "harmless"},
 		{fmt.Sprintf(`{"ts":1772619301.1,"caller":"disruption/disruption.go:9","err":%q}`, web), Kubernetes, "harmless"},
 		{`E0304 10:15:01.120034 1 controller.go:9] logger="resourceclaim-controller" err=` + strconv.Quote(web), Kubernetes, "harmless"},

@@ -1,11 +1,8 @@
 package diagnose
 
 import (
-	"hash/maphash"
-	"regexp"
 	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/truce-k8s/truce/cmd/truce/internal/diagnose/logscan"
 )
@@ -61,88 +58,22 @@ var writers = []struct {
 		"Pod creation failed"}},
 }
 
-const (
-	// reconcilerError is what controller-runtime logs for a failed reconcile.
-	reconcilerError = "Reconciler error"
-	// These are the library's.
-	requeueMessage = "Requeueing after a"
-	observeMessage = "would have been merged"
-)
-
-// signs are what records show of a failed write, beyond the server's message.
-type signs uint16
-
-const (
-	serverMessage      signs = 1 << iota // the log has a message, not only a status
-	pinned                               // kubectl sent a manifest that has a resourceVersion
-	creating                             // the record speaks of creating something
-	inOperator                           // controller-runtime's logger wrote the record
-	byElector                            // client-go's leader election did
-	returned                             // the error ended a reconcile
-	requeued                             // truce.Reconciler took it
-	loggedByReconciler                   // the reconciler's own code logged it
-	byProxy                              // `truce run` did
-	besideTruce                          // other records of the process are Truce's
-	lasting                              // it went on for longer than a cache lags
-)
-
-func (s signs) has(sign signs) bool { return s&sign != 0 }
-
-// origin is what a record shows of the write that failed.
-type origin struct {
-	writer Writer
-	signs
-	// call is the same for the records of one log call in one reconcile.
-	call uint64
-}
-
-var createWords = regexp.MustCompile(`(?i)creat(?:e|ing)|installation|post at`)
-
-func originOf(c logscan.Conflict) origin {
-	var o origin
-	set := func(sign signs, shown bool) {
-		if shown {
-			o.signs |= sign
-		}
-	}
-	set(pinned, strings.Contains(c.Text, "error when applying patch") && strings.Contains(c.Text, `"resourceVersion":"`))
-	set(creating, strings.Contains(c.Text, "resourcequotas") && createWords.MatchString(c.Text))
-	set(byElector, c.Caller == "leaderelection.go" || strings.Contains(c.Text, "leaderelection/"))
-	set(byProxy, strings.Contains(c.Text, "truce: 409 on"))
-	set(returned, strings.Contains(c.Text, reconcilerError))
-	set(inOperator, o.has(returned) || c.Controller.Kind != "" || c.ReconcileID != "")
-	set(requeued, strings.Contains(c.Text, requeueMessage))
-	if c.ReconcileID != "" {
-		set(loggedByReconciler, !o.has(returned|requeued) && !strings.Contains(c.Text, observeMessage))
-		o.call = maphash.String(seed, strings.Map(withoutDigits, c.Text))
-	}
-	o.writer = writerOf(c, o.has(inOperator))
-	return o
-}
-
-// withoutDigits drops what differs between two records of one call: the time, and the number of the try.
-func withoutDigits(r rune) rune {
-	if unicode.IsDigit(r) {
-		return -1
-	}
-	return r
-}
-
-func writerOf(c logscan.Conflict, isOperator bool) Writer {
-	program, text := c.Source, c.Text
+func writerOf(c logscan.Conflict, shown signs) Writer {
+	program := c.Source
 	if c.Request != nil {
-		program, text = strings.ToLower(c.Request.Agent), c.Request.Agent
+		program = strings.ToLower(c.Request.Agent)
 	}
-	// An operator may give its controller a built-in one's name, or log one's words.
-	if !isOperator && isComponent(c, program) {
+	// An operator may give its controller a built-in one's name, and any program may log one's words.
+	isOperator := shown.has(inOperator)
+	if !isOperator && (isComponent(c, program) || shown.has(saysComponent) && !shown.has(saysOtherThanGo)) {
 		return Kubernetes
 	}
-	for _, w := range writers {
+	for i, w := range writers {
 		// Only these run inside an operator.
 		if isOperator && w.writer != GitOps && w.writer != Helm && w.writer != Ansible {
 			continue
 		}
-		if hasPrefixIn(program, w.programs) || containsAny(text, w.phrases) {
+		if shown.has(saysWriter<<i) || hasPrefixIn(program, w.programs) {
 			return w.writer
 		}
 	}
@@ -154,8 +85,4 @@ func writerOf(c logscan.Conflict, isOperator bool) Writer {
 
 func hasPrefixIn(text string, prefixes []string) bool {
 	return slices.ContainsFunc(prefixes, func(p string) bool { return strings.HasPrefix(text, p) })
-}
-
-func containsAny(text string, phrases []string) bool {
-	return slices.ContainsFunc(phrases, func(p string) bool { return strings.Contains(text, p) })
 }

@@ -48,7 +48,7 @@ func (a *assembler) add(u unit) {
 	s := a.free[len(a.free)-1]
 	a.free = a.free[:len(a.free)-1]
 	s.text, s.line, s.table = append(s.text[:0], u.text...), u.line, u.table
-	s.peeled, s.hot, s.spent = nil, hasAnchor(u.text), false
+	s.peeled, s.hot, s.spent = nil, hasAnchor(u.text) && !isAuditedRead(u.text), false
 	a.window = append(a.window, s)
 	a.ahead += len(u.text) + slotOverhead
 }

@@ -1,6 +1,7 @@
 package logscan
 
 import (
+	"bytes"
 	"cmp"
 	"net/http"
 	"net/url"
@@ -39,6 +40,41 @@ type Request struct {
 // auditStart is how the API server begins each audit event.
 const auditStart = `{"kind":"Event","apiVersion":"audit.k8s.io/`
 
+// isAuditedRead spares parsing most events of an audit log. The server writes the verb before any body.
+func isAuditedRead(text []byte) bool {
+	if !bytes.HasPrefix(text, []byte(auditStart)) {
+		return false
+	}
+	_, rest, _ := bytes.Cut(text, []byte(`"verb":"`))
+	verb, _, _ := bytes.Cut(rest, []byte(`"`))
+	return string(verb) == "get" || string(verb) == "list" || string(verb) == "watch"
+}
+
+// fields are the members of a small JSON object. A search of them is faster than building a map.
+type fields []field
+
+type field struct {
+	key   string
+	value gjson.Result
+}
+
+func fieldsOf(object gjson.Result, into fields) fields {
+	object.ForEach(func(key, value gjson.Result) bool {
+		into = append(into, field{key.Str, value})
+		return true
+	})
+	return into
+}
+
+func (fs fields) get(key string) gjson.Result {
+	for i := range fs {
+		if fs[i].key == key {
+			return fs[i].value
+		}
+	}
+	return gjson.Result{}
+}
+
 // peelToAudit takes off whatever surrounds an audit event. Read as plain text,
 // the event would pair with nothing, and its bodies could pass for conflicts.
 func (l *line) peelToAudit() bool {
@@ -56,66 +92,66 @@ func parseAudit(text string) *Request {
 	if !hasShape(text, "{") || !strings.Contains(text, `"auditID"`) && !strings.Contains(text, `"protoPayload"`) {
 		return nil
 	}
-	event := gjson.Parse(text).Map()
+	event := fieldsOf(gjson.Parse(text), make(fields, 0, 20))
 	for _, key := range []string{"_source", "jsonPayload"} { // Elasticsearch's and Cloud Logging's
-		if inner := event[key]; inner.Get("auditID").Exists() {
-			event = inner.Map()
+		if inner := event.get(key); inner.Get("auditID").Exists() {
+			event = fieldsOf(inner, nil)
 		}
 	}
-	if payload := event["protoPayload"]; payload.IsObject() {
-		return parseCloudAudit(event, payload.Map())
+	if payload := event.get("protoPayload"); payload.IsObject() {
+		return parseCloudAudit(event, fieldsOf(payload, nil))
 	}
-	if !event["auditID"].Exists() || !event["verb"].Exists() {
+	if !event.get("auditID").Exists() || !event.get("verb").Exists() {
 		return nil
 	}
-	r := &Request{Verb: wire.Verb(strings.Clone(event["verb"].Str))}
-	if stage := event["stage"].Str; !r.Verb.IsWrite() || stage != "ResponseComplete" && stage != "" {
+	r := &Request{Verb: wire.Verb(strings.Clone(event.get("verb").Str))}
+	if stage := event.get("stage").Str; !r.Verb.IsWrite() || stage != "ResponseComplete" && stage != "" {
 		return r
 	}
-	ref, status := event["objectRef"].Map(), event["responseStatus"].Map()
-	r.ID, r.User, r.Agent, r.Address = own(event["auditID"]), own(event["user"].Get("username")), own(event["userAgent"]), own(event["sourceIPs"].Get("0"))
-	r.Object = Object{strings.Clone(qualified(ref["resource"].Str, ref["apiGroup"].Str)), own(ref["namespace"]), own(ref["name"])}
-	r.Subresource, r.Version = own(ref["subresource"]), own(ref["resourceVersion"])
-	r.Received, r.Completed = timeOf(event["requestReceivedTimestamp"]), timeOf(event["stageTimestamp"])
-	r.code, r.reason = int(status["code"].Int()), own(status["reason"])
-	r.message = cmp.Or(own(status["message"]), own(event["responseObject"].Get("message")))
-	if uri, err := url.ParseRequestURI(event["requestURI"].Str); err == nil {
+	ref, status := fieldsOf(event.get("objectRef"), make(fields, 0, 8)), fieldsOf(event.get("responseStatus"), make(fields, 0, 8))
+	r.ID, r.User, r.Agent, r.Address = own(event.get("auditID")), own(event.get("user").Get("username")), own(event.get("userAgent")), own(event.get("sourceIPs").Get("0"))
+	r.Object = Object{strings.Clone(qualified(ref.get("resource").Str, ref.get("apiGroup").Str)), own(ref.get("namespace")), own(ref.get("name"))}
+	r.Subresource, r.Version = own(ref.get("subresource")), own(ref.get("resourceVersion"))
+	r.Received, r.Completed = timeOf(event.get("requestReceivedTimestamp")), timeOf(event.get("stageTimestamp"))
+	r.code, r.reason = int(status.get("code").Int()), own(status.get("reason"))
+	r.message = cmp.Or(own(status.get("message")), own(event.get("responseObject").Get("message")))
+	if uri, err := url.ParseRequestURI(event.get("requestURI").Str); err == nil {
 		query := uri.Query()
 		r.Manager, r.dryRun = strings.Clone(query.Get("fieldManager")), query.Has("dryRun")
 		if r.Object.Resource == "" {
 			r.Object, r.Subresource = objectAt(uri.Path)
 		}
 	}
-	return r.withBodies(event["requestObject"], event["responseObject"])
+	return r.withBodies(event.get("requestObject"), event.get("responseObject"))
 }
 
-func parseCloudAudit(entry, payload map[string]gjson.Result) *Request {
-	method := payload["methodName"].Str
-	if !strings.HasPrefix(method, "io.k8s.") && payload["serviceName"].Str != "k8s.io" {
+func parseCloudAudit(entry, payload fields) *Request {
+	method := payload.get("methodName").Str
+	if !strings.HasPrefix(method, "io.k8s.") && payload.get("serviceName").Str != "k8s.io" {
 		return nil
 	}
 	r := &Request{Verb: wire.Verb(strings.Clone(method[strings.LastIndexByte(method, '.')+1:]))}
 	if !r.Verb.IsWrite() {
 		return r
 	}
-	path := "/apis/" + payload["resourceName"].Str
+	path := "/apis/" + payload.get("resourceName").Str
 	r.Object, r.Subresource = objectAt(strings.Replace(path, "/apis/core/", "/api/", 1))
-	r.ID, r.User = own(entry["insertId"]), own(payload["authenticationInfo"].Get("principalEmail"))
-	r.Agent, r.Address = own(payload["requestMetadata"].Get("callerSuppliedUserAgent")), own(payload["requestMetadata"].Get("callerIp"))
-	r.Received = timeOf(entry["timestamp"])
+	r.ID, r.User = own(entry.get("insertId")), own(payload.get("authenticationInfo").Get("principalEmail"))
+	r.Agent, r.Address = own(payload.get("requestMetadata").Get("callerSuppliedUserAgent")), own(payload.get("requestMetadata").Get("callerIp"))
+	r.Received = timeOf(entry.get("timestamp"))
 	r.Completed = r.Received
-	r.message = cmp.Or(own(payload["response"].Get("message")), own(payload["status"].Get("message")))
+	r.message = cmp.Or(own(payload.get("response").Get("message")), own(payload.get("status").Get("message")))
 	// The codes are gRPC's.
 	const ok, alreadyExists, aborted = 0, 6, 10
-	switch payload["status"].Get("code").Int() {
+	switch payload.get("status").Get("code").Int() {
 	case ok:
 		r.code = http.StatusOK
 	case alreadyExists, aborted:
-		r.code, r.reason = http.StatusConflict, own(payload["response"].Get("reason"))
+		r.code, r.reason = http.StatusConflict, own(payload.get("response").Get("reason"))
 	default:
 		r.code = http.StatusBadRequest // only the message tells whether it lost a race
 	}
-	return r.withBodies(payload["request"], payload["response"])
+	return r.withBodies(payload.get("request"), payload.get("response"))
 }
 
 func (r *Request) withBodies(sent, answer gjson.Result) *Request {

@@ -55,8 +55,7 @@ type Object struct {
 	Name      string `json:"name"`
 }
 
-// maxClueText is how much of a record is searched for each message in it, so
-// that a record with many takes linear time.
+// maxClueText is how much of a record is searched for each message in it.
 const maxClueText = 8 << 10
 
 func startedController(text string) (Controller, bool) {
@@ -140,6 +139,10 @@ func (k *knownKeys) note(key, rest string, clues *Clues) {
 		first = &k.reconcileID
 	case "kind", "Kind":
 		if kind := leadingValue(rest); kind != "" && isCapital(kind[0]) && !notKinds[kind] {
+			first = &k.kind
+		}
+	case "resource":
+		if isResource(leadingValue(rest)) {
 			first = &k.kind
 		}
 	case "count":
@@ -256,22 +259,36 @@ func keys(text string) iter.Seq2[string, string] {
 				start--
 			}
 			// A bare word before a colon is prose, unless it starts a line or an item.
-			lead := strings.TrimRight(text[:start], " -")
-			isProse := text[end] == ':' && lead != "" && strings.IndexByte("\n,{", lead[len(lead)-1]) < 0
-			if !isProse && !yield(text[start:end], strings.TrimPrefix(text[at+1:], " ")) {
+			if start == end || text[end] == ':' && !endsItem(text[:start]) {
+				continue
+			}
+			if !yield(text[start:end], strings.TrimPrefix(text[at+1:], " ")) {
 				return
 			}
 		}
 	}
 }
 
+// endsItem reports whether a line or an item of a list or map begins after text.
+func endsItem(text string) bool {
+	for i := len(text) - 1; i >= 0; i-- {
+		if c := text[i]; c != ' ' && c != '-' {
+			return c == '\n' || c == ',' || c == '{'
+		}
+	}
+	return true
+}
+
 // leadingValue returns the first word of a value, which may be in quotes.
 func leadingValue(s string) string {
 	if s = s[:min(len(s), maxName)]; !hasAnyPrefix(s, `"",`, `"" `) {
-		s = strings.TrimLeft(s, `"`)
+		s = strings.TrimLeft(strings.TrimPrefix(s, "'"), `"`)
 	}
-	if end := strings.IndexAny(s, "\"', \t\r\n{}[]()"); end >= 0 {
-		return s[:end]
+	for i := range len(s) {
+		switch s[i] {
+		case '"', '\'', ',', ' ', '\t', '\r', '\n', '{', '}', '[', ']', '(', ')':
+			return s[:i]
+		}
 	}
 	return s
 }

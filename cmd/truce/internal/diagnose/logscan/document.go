@@ -49,7 +49,7 @@ func (d *document) open(piece []byte, more bool) {
 	if len(piece) == 0 || piece[0] != '{' && piece[0] != '[' {
 		return
 	}
-	if !more && (bytes.HasPrefix(piece, []byte(`{"level"`)) || bytes.HasPrefix(piece, []byte(`{"log"`))) {
+	if !more && (bytes.HasPrefix(piece, []byte(`{"level"`)) || bytes.HasPrefix(piece, []byte(`{"log"`)) || bytes.HasPrefix(piece, []byte(auditStart))) {
 		return // by far the commonest lines, spared the lookups below
 	}
 	rest := bytes.TrimSpace(piece[1:])

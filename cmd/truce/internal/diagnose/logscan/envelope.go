@@ -31,6 +31,9 @@ func (l *line) openJSON() bool {
 	if l.partial || !hasShape(s, "{") || !strings.HasSuffix(s, "}") || !hasShape(strings.TrimLeft(s[1:], " \t\r\n"), `"`) {
 		return false
 	}
+	if l.whole = isNoEnvelope(s); l.whole {
+		return false
+	}
 	members := appendMembers(make([]member, 0, 16), gjson.Parse(s), 0)
 	if l.openMembers(members, false) {
 		return true
@@ -43,6 +46,13 @@ func (l *line) openJSON() bool {
 		l.whole = l.whole || entryKeys[m.key]
 	}
 	return false
+}
+
+// isNoEnvelope spares parsing the commonest entries: an audit event, and a line of
+// controller-runtime to which no collector has added its keys.
+func isNoEnvelope(entry string) bool {
+	return strings.HasPrefix(entry, auditStart) ||
+		strings.HasPrefix(entry, `{"level":`) && strings.Contains(entry, `reconcileID":"`) && !strings.Contains(entry, `kubernetes":`)
 }
 
 func appendMembers(members []member, object gjson.Result, depth int) []member {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"iter"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -14,10 +15,13 @@ func isCapital(c byte) bool { return 'A' <= c && c <= 'Z' }
 // Stem is the same for a kind and its plural, with or without group or version:
 // for "Ingress" and "ingresses.networking.k8s.io".
 func Stem(resource string) string {
-	if end := strings.IndexAny(resource, "./"); end >= 0 {
-		resource = resource[:end]
+	resource, _, _ = strings.Cut(resource, ".")
+	resource, _, _ = strings.Cut(resource, "/")
+	stem := strings.ToLower(resource)
+	for len(stem) > 1 && strings.IndexByte("siey", stem[len(stem)-1]) >= 0 {
+		stem = stem[:len(stem)-1]
 	}
-	return strings.TrimRight(strings.ToLower(resource), "siey")
+	return stem
 }
 
 // commonKinds are the stems that are taken for a kind, not a namespace, in "word/name".
@@ -93,54 +97,88 @@ func (s slashed) object(stem string) Object {
 
 // isValue reports whether the path stands alone in quotes or brackets, or after a key.
 func (s slashed) isValue() bool {
-	return s.before != "" && strings.IndexByte(`"'=[(`, s.before[len(s.before)-1]) >= 0
+	return s.before != "" && strings.IndexByte(`"'=[(`, s.before[len(s.before)-1]) >= 0 && (s.after == "" || strings.IndexByte("\"'])\n ", s.after[0]) >= 0)
 }
 
-// namespaceInPaths returns the namespace from a path in text that names the object
-// itself, and from one that names its likely owner.
-func namespaceInPaths(text, resource, name string) (own, owners string) {
+// namespaceInPath returns the namespace from a path in text that names the object.
+func namespaceInPath(text, resource, name string) string {
 	stem := Stem(resource)
 	for s := range slashedIn(text) {
+		if !strings.Contains(s.path, name) && !strings.Contains(s.path, "/namespaces/") {
+			continue
+		}
 		o := s.object(stem)
-		sameKind := Stem(o.Resource) == stem
 		// Flux's Events and kube-rs write Kind/name.namespace.
 		if namespace, ok := strings.CutPrefix(o.Name, name+"."); ok && o.Namespace == "" && o.Resource != "" && isNamespace(namespace) {
-			return namespace, ""
+			return namespace
 		}
-		switch {
-		case !isNamespace(o.Namespace):
-		case sameKind && (o.Name == name || o.Name == ""), o.Resource == "" && o.Name == name:
-			return o.Namespace, ""
-		case owners == "" && isName(o.Name) && (o.Resource != "" || s.isValue()) && (isNamedAfter(name, o.Name) || isQueueKey(s.before)):
-			owners = o.Namespace
+		if isNamespace(o.Namespace) && (Stem(o.Resource) == stem && (o.Name == name || o.Name == "") || o.Resource == "" && o.Name == name) {
+			return o.Namespace
 		}
 	}
-	return "", owners
+	return ""
 }
 
-// isNamedAfter reports whether a child's name has its owner's in it, between dashes.
-func isNamedAfter(child, owner string) bool {
-	return strings.Contains("-"+child+"-", "-"+owner+"-")
+// otherSpellings are the ways without a slash in which tools write a namespace and a name.
+var otherSpellings = regexp.MustCompile(strings.NewReplacer("NS", `(?P<namespace>[a-z0-9-]+)`, "NAME", `(?P<name>[a-z0-9.-]+)`).Replace(
+	`\bNS_NAME_[a-z0-9.]*_[A-Z]` + // the inventory of Flux and kpt
+		`|\bNAME_NS\(` + // the kubelet
+		`|\{NS NAME\}` + // a Go struct
+		`|\b[A-Z]\w+(?:  +NS  +| NS:)NAME` + // Argo CD's table, and Kind namespace:name
+		`|"NAME" in "NS"`))
+
+// namespaceBeside returns the namespace from one of otherSpellings of name.
+func namespaceBeside(text, name string) string {
+	if name == "" || !containsAny(text, name+"_", name+"}", "  "+name, ":"+name, name+`" in`) {
+		return ""
+	}
+	for _, m := range otherSpellings.FindAllStringSubmatch(text, -1) {
+		parts := map[string]string{}
+		for i, part := range otherSpellings.SubexpNames() {
+			parts[part] += m[i]
+		}
+		if parts["name"] == name && isNamespace(parts["namespace"]) {
+			return parts["namespace"]
+		}
+	}
+	return ""
 }
 
-// isQueueKey reports whether text ends where a controller's log gives the key of its work queue.
-func isQueueKey(text string) bool {
-	text = strings.TrimRight(text, `"'=: `)
-	return queueKeys[strings.ToLower(text[len(strings.TrimRight(text, nameBytes+capitals)):])]
+// ownersNamespace returns the namespace of the first object in text that is likely
+// the one being reconciled: one that stands alone as a value, or after "sync".
+func ownersNamespace(text string) string {
+	for s := range slashedIn(text) {
+		o := s.object("")
+		if !isNamespace(o.Namespace) || !isName(o.Name) || strings.HasSuffix(o.Name, ".go") {
+			continue
+		}
+		key := strings.ToLower(strings.TrimRight(s.before, `"'=: [(`))
+		key = key[len(strings.TrimRight(key, nameBytes)):]
+		if o.Resource != "" || strings.HasPrefix(key, "sync") || s.isValue() && isNamespace(o.Name) && !otherValues.MatchString(key) {
+			return o.Namespace
+		}
+	}
+	return ""
 }
 
-var queueKeys = set("key", "request", "req", "object", "namespacedname", "sync", "syncing")
+// otherValues matches the keys whose values have a slash, but are no objects.
+var otherValues = regexp.MustCompile(`image|repo|chart|controller|logger|component|caller|file|path|dir|type|accept|version|branch|agent|manager|url|platform|user|reason|msg|message`)
 
 // namespacePhrase finds a namespace in a sentence, a command line or the first column of `kubectl get events -A`.
 var namespacePhrase = regexp.MustCompile(`\b(?:in|from|on) (?:the )?[Nn]amespace:? ["'\[]?([a-z0-9-]+)|\bin (?:the )?["']?([a-z0-9-]+)["']? namespace\b|` +
 	`\b[Nn]amespace(?:: ?["'\[]?| ["'\[])([a-z0-9-]+)| (?:-n|--namespace)[ =]([a-z0-9-]+)|^([a-z0-9-]+)  +\d\w*[smhd] (?:\(x.*?\))? +(?:Warning|Normal) `)
 
 func namespaceInWords(text string) string {
-	if !strings.Contains(text, "amespace") && !strings.Contains(text, " -n ") && !strings.Contains(text, "  Warning ") && !strings.Contains(text, "  Normal ") {
+	if !containsAny(text, "amespace ", "amespace:", " namespace", "-namespace", " -n ", "  Warning ", "  Normal ") {
 		return ""
 	}
 	if m := namespacePhrase.FindStringSubmatch(text); m != nil && isNamespace(cmp.Or(m[1:]...)) {
 		return cmp.Or(m[1:]...)
 	}
 	return ""
+}
+
+// containsAny spares running a pattern where none of its cues is there.
+func containsAny(text string, cues ...string) bool {
+	return slices.ContainsFunc(cues, func(cue string) bool { return strings.Contains(text, cue) })
 }

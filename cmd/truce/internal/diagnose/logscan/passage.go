@@ -163,8 +163,9 @@ func (p *passage) report(now time.Time, sink Sink) {
 		if n > 0 {
 			clues := readClues(text, r)
 			clues.Stamp = clues.Stamp.withYear(now)
-			for _, m := range distinct(matches[:n]) {
-				c := Conflict{Message: m.Message, Clues: clues.about(m, m.offset-start), Line: r.line}
+			messages := distinct(matches[:n])
+			for _, m := range messages {
+				c := Conflict{Message: m.Message, Clues: clues.about(m, m.offset-start, len(messages)), Line: r.line}
 				c.namespaces = nil // Its keys are parts of the text.
 				sink.Conflict(c)
 			}

@@ -13,14 +13,17 @@ var clusterScoped = []string{"apiservices", "certificatesigningrequests", "clust
 	"csinodes", "customresourcedefinitions", "gatewayclasses", "ingressclasses", "mutatingwebhookconfigurations", "namespaces", "nodes",
 	"persistentvolumes", "priorityclasses", "runtimeclasses", "storageclasses", "validatingwebhookconfigurations", "volumeattachments", "volumesnapshotcontents"}
 
-// about narrows a record's clues to the message at offset at of its text.
-func (c Clues) about(m match, at int) Clues {
-	text := rejoin(c.Text[max(0, at-maxClueText):min(len(c.Text), at+maxClueText)])
+// about narrows a record's clues to the message at offset at of its text, which is one of total.
+func (c Clues) about(m match, at, total int) Clues {
+	within := func(reach int) string {
+		reach = min(reach, 2*len(c.Text)/total) // so that a record with many takes linear time
+		return rejoin(c.Text[max(0, at-reach):min(len(c.Text), at+reach)])
+	}
 	plural, group, _ := strings.Cut(m.Resource, ".")
 	plural, _, _ = strings.Cut(plural, "/")
 	o := Object{qualified(plural, group), m.namespace, m.Name}
 	if m.Name == "" && m.Refusal != "" {
-		m.object = cmp.Or(loggedObject(text), m.object)
+		m.object = cmp.Or(loggedObject(within(maxLead)), m.object)
 	}
 	switch {
 	case m.Name != "":
@@ -37,20 +40,21 @@ func (c Clues) about(m match, at int) Clues {
 	case isClusterScoped(o.Resource):
 		o.Namespace = ""
 	case o.Namespace == "":
-		o.Namespace = strings.Clone(c.namespaceOf(o, text))
+		o.Namespace = strings.Clone(c.namespaceOf(o, within))
 	}
 	c.Object = o
 	return c
 }
 
 // namespaceOf takes what the record says of the object itself before what it says
-// of the reconciled one, which need not lie in the same namespace.
-func (c Clues) namespaceOf(o Object, text string) string {
-	own, owners := namespaceInPaths(text, o.Resource, o.Name)
-	if namespace := cmp.Or(own, c.namespaces[o.Name], c.Object.Namespace); namespace != "" {
+// of the reconciled one, which need not lie in the same namespace. within gives
+// the text up to so many bytes from the message.
+func (c Clues) namespaceOf(o Object, within func(reach int) string) string {
+	if namespace := cmp.Or(namespaceInPath(within(maxClueText), o.Resource, o.Name), c.namespaces[o.Name], c.Object.Namespace); namespace != "" {
 		return namespace
 	}
-	return cmp.Or(namespaceInWords(text), owners)
+	text := within(maxName)
+	return cmp.Or(namespaceBeside(text, o.Name), namespaceInWords(text), ownersNamespace(within(maxLead)))
 }
 
 func isClusterScoped(resource string) bool {
@@ -68,12 +72,14 @@ func qualified(resource, group string) string {
 
 const objectKey = `(?:(?P<namespace>[a-z0-9-]*)/)?(?P<name>[\w.:-]*\w)`
 
-// namings are how tools name the object before a message that names none. Each
-// fills in the parts that it has. The cue spares running the pattern.
-var namings = []struct {
+type naming struct {
 	cue     string
 	pattern *regexp.Regexp
-}{
+}
+
+// namings are how tools name the object before a message that names none. Each
+// fills in the parts that it has. The cue spares running the pattern.
+var namings = []naming{
 	// Helm
 	{"Kind=", regexp.MustCompile(`object\s+` + objectKey + `\s+(?P<group>[\w.-]*)/\w+,\s+Kind=(?P<kind>\w+)`)},
 	// OpenShift's operators
@@ -90,12 +96,17 @@ var namings = []struct {
 	{"run", regexp.MustCompile(objectKey + `\s+failed\s+to\s+run\s+apply`)},
 	// kapp
 	{"namespace:", regexp.MustCompile(`(?P<kind>\w+)/(?P<name>\S+)\s+\((?:(?P<group>[\w.-]+)/)?v\w+\)\s+namespace:\s+(?P<namespace>[a-z0-9-]+)`)},
-	// A sentence
-	{"/", regexp.MustCompile(`\b(?P<kind>[A-Z][a-z]+(?:[A-Z][a-z]*)*)(?:/|\s+["']?)(?P<namespace>[a-z0-9-]+)/(?P<name>[a-z0-9.-]*[a-z0-9])["']?(?::|\s+failed)[^"]*$`)},
-	{"in namespace", regexp.MustCompile(`\b(?P<kind>[A-Z]\w+)\s+["']?(?P<name>[a-z0-9.-]+)["']?\s+in\s+namespace\s+["']?(?P<namespace>[a-z0-9-]+)`)},
 	// truce run
 	{"409 on", regexp.MustCompile(`409 on \w+ of (?P<kind>[\w.-]+)\S*\s+` + objectKey)},
 }
+
+// sentences name an object in any program's words, so they count only just before the message.
+var sentences = []naming{
+	{"/", regexp.MustCompile(`\b(?P<kind>[A-Z][a-z]+(?:[A-Z][a-z]*)*|deployment|statefulset|daemonset|service|configmap|secret|pod|job|ingress)(?:/|\s+["']?)(?P<namespace>[a-z0-9-]+)/(?P<name>[a-z0-9.-]*[a-z0-9])["']?(?::|\s+failed)[^"]*$`)},
+	{" namespace", regexp.MustCompile(`\b(?P<kind>[A-Z]\w+)(?:\.(?P<group>[a-z0-9.-]+))?\s+["']?(?P<name>[a-z0-9.-]+)(?:["']|["']?\s+in)\s+namespace\s+["']?(?P<namespace>[a-z0-9-]+)`)},
+}
+
+const maxSentence = 160
 
 // The library logs these keys after the controller's own. A logger writes the
 // object as "namespace/name", or as a pair of keys.
@@ -121,15 +132,20 @@ var requestPath = regexp.MustCompile(`/api(?:s|/v1)/[^\s?"'\x60]+`)
 func namedObject(text string) Object {
 	text = rejoin(text)
 	parts := map[string]string{}
-	for _, n := range namings {
-		if !strings.Contains(text, n.cue) {
-			continue
-		}
-		if all := n.pattern.FindAllStringSubmatch(text, -1); all != nil {
-			for i, part := range n.pattern.SubexpNames() {
-				parts[part] = cmp.Or(parts[part], strings.Clone(all[len(all)-1][i]))
+	fill := func(namings []naming, text string) {
+		for _, n := range namings {
+			if !strings.Contains(text, n.cue) {
+				continue
+			}
+			if all := n.pattern.FindAllStringSubmatch(text, -1); all != nil {
+				for i, part := range n.pattern.SubexpNames() {
+					parts[part] = cmp.Or(parts[part], strings.Clone(all[len(all)-1][i]))
+				}
 			}
 		}
+	}
+	if fill(namings, text); parts["name"] == "" {
+		fill(sentences, text[max(0, len(text)-maxSentence):])
 	}
 	if paths := requestPath.FindAllString(text, -1); parts["name"] == "" && paths != nil {
 		o, _ := objectAt(strings.TrimRight(paths[len(paths)-1], ".:,)"))

@@ -41,12 +41,15 @@ var openings = []struct {
 	{unconfirmedStart, (*match).readRefusal},
 }
 
-// opens has the first letters of openings. A sentence can begin with the first few.
-var opens = func() (table [256]bool) {
+// opens has the first two letters of openings. A sentence can begin with the first
+// few, and a line can be broken after any letter.
+var opens = func() (table [256][256]bool) {
 	for _, o := range openings {
-		table[o.phrase[0]] = true
+		for _, second := range []byte{o.phrase[1], o.phrase[1] &^ lowerCase, '\n', hardBreak} {
+			table[o.phrase[0]][second] = true
+		}
 	}
-	table['O'], table['T'], table['A'] = true, true, true
+	table['O'], table['T'], table['A'] = table['o'], table['t'], table['a']
 	return table
 }()
 
@@ -58,9 +61,9 @@ func findMessages(text string) []match {
 	var matches []match
 	var m match
 	c := cursor{text: text}
-	for at, end := 0, 0; at < len(text); at++ {
+	for at, end := 0, 0; at+1 < len(text); at++ {
 		// A message begins a word, though a capital may follow the remains of a colour code.
-		if !opens[text[at]] || at > 0 && isLetter(text[at-1]) && text[at] >= 'a' {
+		if !opens[text[at]][text[at+1]] || at > 0 && isLetter(text[at-1]) && text[at] >= 'a' {
 			continue
 		}
 		for i := range openings {
