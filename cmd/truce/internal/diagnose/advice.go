@@ -108,6 +108,8 @@ func (g *Group) alreadyWithTruce() string {
 		return inUse + ", and leaves this conflict for the program to retry."
 	case g.Type == logscan.StaleVersion && g.Cause != Quota && g.Rule == "" && !g.has(requeued):
 		return inUse + ", but this error names none of its rules, so the write most likely went through another client. Use the manager's, or give that clientset to a truce.Tracker."
+	case g.variant == logscan.Condition:
+		return inUse + ", so the other write was most likely another program's."
 	case g.has(returned) && g.has(requeued):
 		text = append(text, returnsIt)
 	case g.has(returned):

@@ -168,6 +168,11 @@ var curesByWording = map[wording]cure{
 		library: reruns,
 		check:   checkEarly,
 	},
+	{logscan.Other, logscan.Recreated}: {
+		summary: "A patch or apply had the UID of an earlier object of this name.",
+		fix:     cures[Recreated].fix,
+		check:   checkRecreate,
+	},
 	{logscan.Other, logscan.Condition}: {
 		summary: "A client's helper found that another writer had changed the same condition since the read.",
 		fix:     retry + " If the condition is yours alone, the other write was your own, and the cache had not shown it yet.",
@@ -193,7 +198,7 @@ var (
 		fix: "Either the program creates without reading first, or its read cannot see the object. Check that the read has the same namespace and name, " +
 			"and that the object matches the label selector and namespaces of the cache. If the object is another's, choose another name.",
 		inGo:    "In Go, look at the manager's cache.Options, or read with GetAPIReader.",
-		library: "The same: a fresher cache still lacks what its selector leaves out.",
+		library: "The error stays, as a fresher cache still lacks what its selector leaves out. Truce's outside-cache report names the read that missed the object.",
 		check:   "restarts the program after each create",
 	}
 )
