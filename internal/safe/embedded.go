@@ -7,8 +7,9 @@ import (
 )
 
 var (
-	secretKind    = regexp.MustCompile(`kind["']?\s*:\s*["']?Secret\b`)
-	documentStart = regexp.MustCompile(`\n *---`)
+	secretKind = regexp.MustCompile(`kind["']?\s*:\s*["']?Secret\b`)
+	// documentStart also matches where the output of an Ansible task begins.
+	documentStart = regexp.MustCompile(`\n *---|\nTASK \[`)
 	// dataKey ends with the bracket that opens the values or, if they are an indented block, with the line.
 	dataKey = regexp.MustCompile(`\b(data|stringData)["']?\s*:(?:\s*(\{|map\[)|[ \t\r]*(?:[#&!].*)?\n)`)
 )
@@ -58,7 +59,7 @@ func dataFields(text string, from int) (fields []embeddedField) {
 			line := text[strings.LastIndexByte(text[:key], '\n')+1:]
 			field.span = span{after, after + blockEnd(text[after:], len(line)-len(strings.TrimLeft(line, " -")))}
 		}
-		if from = field.end; field.end > field.start {
+		if from = field.end; field.end > field.start && !strings.HasSuffix(text[:key], `"f:`) { // That is managedFields' list of keys.
 			fields = append(fields, field)
 		}
 	}

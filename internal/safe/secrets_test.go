@@ -171,7 +171,7 @@ func TestASecretThatIsWrittenOutIsHidden(t *testing.T) {
 			}
 		}
 	}
-	const reference = "ref:\n  kind: Secret\nmetadata:\n  name: kept\n"
+	const reference = "ref:\n  kind: Secret\nmetadata:\n  name: kept\n" + `{"f:data": {"f:a": {}}}` + "\nTASK [Next]\n" + `{"data": {"a": "kept"}}`
 	equal(t, hiding().Hide(reference), reference)
 }
 
