@@ -14,16 +14,17 @@ const (
 )
 
 // anchors are the words that make a unit worth reading. Each wording has two
-// that do not overlap, so one survives wherever a line is broken.
+// that do not overlap, so one survives wherever a line is broken, and one has no
+// space, which may have become a no-break one.
 var anchors = [][]byte{
 	[]byte("Operation cannot"), []byte("fulfilled"),
 	[]byte("already"), []byte("exists"),
 	[]byte("Apply failed"), []byte("onflict"),
 	[]byte("been modified"), []byte("please apply"),
 	[]byte("server reported"), []byte(": (409)"), []byte("ode: 409"),
-	[]byte("create new"), []byte("new content"), []byte("being terminated"),
-	[]byte("create not"), []byte("is terminating"),
-	[]byte("no new fin"), []byte("can be added"),
+	[]byte("create new"), []byte("new content"), []byte("terminated"),
+	[]byte("create not"), []byte("terminating"),
+	[]byte("finalizers"), []byte("can be added"),
 	[]byte("metadata.uid"), []byte("is immutable"),
 	[]byte("patching cond"),
 	[]byte("auditID"), []byte("methodName"),

@@ -94,6 +94,7 @@ func TestWordingsUnderAnyQuoting(t *testing.T) {
 		check("<td>"+html.EscapeString(w.text)+"</td>", " HTML", w.want, 0)
 		check(strings.ReplaceAll(w.text, "\n", "#012"), " rsyslog", w.want, 0)
 		check(strings.ReplaceAll(w.text, "\n", " "), " one line", w.want, 0)
+		check(strings.ReplaceAll(w.text, " ", "\u00a0"), " no-break spaces", w.want, 0)
 		deep := w.text
 		for range 8 {
 			deep = strconv.Quote(deep)
