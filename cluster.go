@@ -7,6 +7,7 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	runtimecluster "sigs.k8s.io/controller-runtime/pkg/cluster"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	adapter "github.com/truce-k8s/truce/internal/client"
 )
@@ -31,5 +32,9 @@ func NewClusterWith(config *rest.Config, clusterOptions []runtimecluster.Option,
 	if config == nil {
 		return nil, errors.New("truce: NewCluster needs a rest.Config")
 	}
-	return adapter.NewCluster(config, options, settings.forAdapter())
+	made, err := adapter.NewCluster(config, options, settings.forAdapter())
+	if err == nil {
+		settings.announce(cmp.Or(options.Logger, log.Log))
+	}
+	return made, err
 }

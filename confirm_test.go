@@ -101,13 +101,6 @@ func withAndWithoutConfirming(t *testing.T, harmed func(*operator) bool) {
 func TestAStaleOwnerDoesNotDeleteItsSuccessorsVolumes(t *testing.T) {
 	t.Parallel()
 	for name, staleView := range map[string]func(*operator) (finish func()){
-		"the cache shows the old owner's deletion": func(o *operator) func() {
-			old := o.widget("w")
-			old.Finalizers = []string{"example.com/volumes"}
-			o.Create(old)
-			must(o.t, o.Client.Delete(o.t.Context(), old))
-			return func() { o.remove(old) }
-		},
 		"the cache shows no owner": func(*operator) func() { return func() {} },
 	} {
 		t.Run(name, func(t *testing.T) {

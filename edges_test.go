@@ -57,7 +57,7 @@ func exercise(o *operator, edits ...func(*widget)) {
 
 func TestARoleWithOnlyListWatchAndUpdate(t *testing.T) {
 	t.Parallel()
-	o := startOn(t, cluster.Env(t).AsRole(rbacv1.PolicyRule{APIGroups: []string{widgetKind.Group}, Resources: []string{"widgets"}, Verbs: []string{"list", "watch", "update"}}), nil)
+	o := startOn(t, cluster.Env(t).AsRole(rbacv1.PolicyRule{APIGroups: []string{widgetKind.Group}, Resources: []string{"widgets"}, Verbs: []string{"list", "watch", "update"}}), nil, merging)
 	exercise(o)
 	equal(t, "the gets", o.Requests(trucetest.Match{Verbs: trucetest.Get}), []string{"get widgets w: 403"})
 }
@@ -65,9 +65,9 @@ func TestARoleWithOnlyListWatchAndUpdate(t *testing.T) {
 func TestACacheThatStripsManagedFields(t *testing.T) {
 	t.Parallel()
 	strip := func(options *manager.Options) { options.Cache.DefaultTransform = cache.TransformStripManagedFields() }
-	exercise(startWith(t, strip))
+	exercise(startWith(t, strip, merging))
 
-	o := startWith(t, strip)
+	o := startWith(t, strip, merging)
 	w := o.frozenWidget()
 	o.rivalAs(ourManager, w, addCondition("A"))
 	refused(t, o.update(w.DeepCopy(), addCondition("B")), "own-manager")
@@ -82,7 +82,7 @@ func TestAKindThatIsReadLive(t *testing.T) {
 		options.Client.Cache = &client.CacheOptions{DisableFor: []client.Object{&widget{}}}
 		// An informer that only triggers reconciles must not supply their bases.
 		cacheBy(&widget{}, cache.ByObject{Transform: dropPayload})(options)
-	})
+	}, merging)
 	w := o.frozenWidget(func(w *widget) { w.Spec.Payload = "large" })
 	o.rival(w, label("a", "b"))
 	must(t, o.update(w, func(w *widget) { w.Spec.Payload = "" }))
@@ -92,7 +92,7 @@ func TestAKindThatIsReadLive(t *testing.T) {
 
 func TestAnObjectOfOneMebibyte(t *testing.T) {
 	t.Parallel()
-	exercise(start(t), func(w *widget) { w.Spec.Payload = strings.Repeat("x", 1<<20) })
+	exercise(start(t, merging), func(w *widget) { w.Spec.Payload = strings.Repeat("x", 1<<20) })
 }
 
 func TestWithoutTheStoresWatermark(t *testing.T) {
@@ -102,7 +102,7 @@ func TestWithoutTheStoresWatermark(t *testing.T) {
 			clientfeaturestesting.SetFeatureDuringTest(t, gate, false)
 		}
 	}
-	o, store := startWithStore(t)
+	o, store := startWithStore(t, merging)
 	exercise(o)
 	if store, ok := store().(reporter); ok {
 		equal(t, "the store's watermark", store.LastStoreSyncResourceVersion(), "")
@@ -122,7 +122,7 @@ func TestUpstreamsOptionIsSuperseded(t *testing.T) {
 		options.Client.Cache = &client.CacheOptions{}
 		// Decoding sets the field only in the versions of controller-runtime that have it.
 		must(t, json.Unmarshal([]byte(`{"EnableReadYourWritesConsistency": true}`), options.Client.Cache))
-	}))
+	}, merging))
 }
 
 type countingClient struct {
@@ -151,9 +151,9 @@ func TestTheCallersOwnConstructors(t *testing.T) {
 				c, err := client.New(config, options)
 				return countingClient{c, &updates}, err
 			}
-		})
+		}, merging)
 		exercise(o)
-		equal(t, "the updates that the caller's client saw, typed", int(updates.Load()), o.Count(writes))
+		equal(t, "the updates that the caller's client saw, typed", int(updates.Load()), o.Count(trucetest.Match{Verbs: trucetest.Update}))
 	})
 	t.Run("may write by a connection of their own", func(t *testing.T) {
 		env := cluster.Env(t)
@@ -161,7 +161,7 @@ func TestTheCallersOwnConstructors(t *testing.T) {
 			options.NewClient = func(_ *rest.Config, options client.Options) (client.Client, error) {
 				return client.New(env.Config, client.Options{Scheme: options.Scheme, Cache: options.Cache})
 			}
-		}))
+		}, merging))
 	})
 	t.Run("may choose what is cached", func(t *testing.T) {
 		withCache := func(choose func(*client.Options)) (*operator, *widget) {
@@ -171,7 +171,7 @@ func TestTheCallersOwnConstructors(t *testing.T) {
 					choose(&options)
 					return client.New(config, options)
 				}
-			})
+			}, merging)
 			return o, o.frozenWidget(func(w *widget) { w.Spec.Payload = "large" })
 		}
 		o, w := withCache(func(options *client.Options) { options.Cache = nil })
@@ -194,7 +194,7 @@ func TestTheCallersOwnConstructors(t *testing.T) {
 				options.NewInformer = nil
 				return cache.New(config, options)
 			}
-		})
+		}, merging)
 		var lines []string
 		ctx := log.IntoContext(t.Context(), funcr.New(func(_, line string) { lines = append(lines, line) }, funcr.Options{}))
 		o.Create(o.widget("w"))
@@ -225,7 +225,7 @@ func TestARemovedInformer(t *testing.T) {
 
 func TestAKindWithTwoServedVersions(t *testing.T) {
 	t.Parallel()
-	o := start(t)
+	o := start(t, merging)
 	v1, v2 := o.frozenWidget(), &untyped{}
 	v2.SetGroupVersionKind(schema.GroupVersionKind{Group: widgetKind.Group, Version: "v2", Kind: widgetKind.Kind})
 	must(t, o.c.Get(t.Context(), o.key("w"), v2))
@@ -248,7 +248,7 @@ func (sizeDefaulter) Default(_ context.Context, w *widget) error {
 
 func TestAMutatingWebhook(t *testing.T) {
 	t.Parallel()
-	o := start(t)
+	o := start(t, merging)
 	o.admit(admission.WithDefaulter[*widget](cluster.Scheme, sizeDefaulter{}), o.widget("probe"), func(probe *widget, err error) error {
 		return errors.Join(err, is(probe.Spec.Size, 3))
 	})

@@ -61,7 +61,7 @@ func TestBytesThatAreNotUTF8Survive(t *testing.T) {
 	}
 	for name, tt := range tests {
 		t.Run(name, func(t *testing.T) {
-			o := startWith(t, func(options *manager.Options) { options.Client.Cache = &client.CacheOptions{Unstructured: true} }, tt.options...)
+			o := startWith(t, func(options *manager.Options) { options.Client.Cache = &client.CacheOptions{Unstructured: true} }, append(tt.options, merging)...)
 			cm, view := &corev1.ConfigMap{ObjectMeta: o.meta("m"), Data: map[string]string{"old": latin1}}, &unstructured.Unstructured{}
 			view.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("ConfigMap"))
 			o.Create(cm)
@@ -121,6 +121,12 @@ func TestARivalsLabelIsTheOnlyDifferenceInEveryBuiltInKind(t *testing.T) {
 		}
 	}
 	slices.SortFunc(kinds, func(a, b schema.GroupVersionKind) int { return strings.Compare(a.String(), b.String()) })
+	var objs []client.Object
+	for _, kind := range kinds {
+		obj := &untyped{}
+		obj.SetGroupVersionKind(kind)
+		objs = append(objs, obj)
+	}
 	equal(t, "there are many kinds", len(kinds) > 100, true)
 
 	for _, mediaType := range []string{runtime.ContentTypeProtobuf, runtime.ContentTypeJSON} {
@@ -139,7 +145,7 @@ func TestARivalsLabelIsTheOnlyDifferenceInEveryBuiltInKind(t *testing.T) {
 		mgr, err := truce.NewManager(&rest.Config{Host: "http://127.0.0.1:1", Transport: server, QPS: -1, ContentConfig: rest.ContentConfig{ContentType: mediaType}}, manager.Options{
 			Metrics:        metricsserver.Options{BindAddress: "0"},
 			MapperProvider: func(*rest.Config, *http.Client) (meta.RESTMapper, error) { return mapper, nil },
-		})
+		}, truce.MergeFor(objs...))
 		must(t, err)
 		for i, kind := range slices.Repeat(kinds, 2) {
 			blank := func() client.Object { obj, _ := builtin.Scheme.New(kind); return obj.(client.Object) }
@@ -176,7 +182,7 @@ func TestTypesThatEmbedUnstructured(t *testing.T) {
 	t.Parallel()
 	for name, obj := range map[string]client.Object{"by value": &embedsValue{*untypedWidget()}, "by pointer": &embedsPointer{untypedWidget()}} {
 		t.Run(name, func(t *testing.T) {
-			o := start(t)
+			o := start(t, merging)
 			o.Create(o.widget("w"))
 			must(t, o.c.Get(t.Context(), o.key("w"), obj))
 			o.rival(o.widget("w"), label("a", "b"))
@@ -196,7 +202,7 @@ func TestTypesThatEmbedUnstructured(t *testing.T) {
 
 func TestACopyThatSharesMemoryWithTheCacheIsNoBase(t *testing.T) {
 	t.Parallel()
-	o := startWith(t, func(options *manager.Options) { options.Cache.DefaultUnsafeDisableDeepCopy = ptr.To(true) })
+	o := startWith(t, func(options *manager.Options) { options.Cache.DefaultUnsafeDisableDeepCopy = ptr.To(true) }, merging)
 	w := o.frozenWidget(label("tier", "old"))
 	o.rivalStatus(w, increment)
 	w.Labels["tier"] = "new"

@@ -57,8 +57,8 @@ func Example() {
 }
 
 // A status write meets a newer version in which only a label differs. Both are stored.
-func Example_merge() {
-	ctx, c, stop := managerClient()
+func ExampleMergeFor() {
+	ctx, c, stop := managerClient(truce.MergeFor(&v1.Widget{}))
 	defer stop()
 	w := &v1.Widget{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "merged"}, Spec: v1.Spec{Color: "red"}}
 	check(c.Create(ctx, w))
@@ -104,7 +104,7 @@ func ExampleConflictError() {
 
 // The size depends on a label, so it must not pass a change of labels.
 func Example_strict() {
-	ctx, c, stop := managerClient()
+	ctx, c, stop := managerClient(truce.MergeFor(&v1.Widget{}))
 	defer stop()
 	w := &v1.Widget{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "sized", Labels: map[string]string{"tier": "gold"}}}
 	check(c.Create(ctx, w))
@@ -122,7 +122,7 @@ func Example_strict() {
 
 // No update of a Widget is merged past a change of its tier.
 func ExampleDependsOn() {
-	ctx, c, stop := managerClient(truce.DependsOn(&v1.Widget{}, "metadata.labels[tier]"))
+	ctx, c, stop := managerClient(truce.MergeFor(&v1.Widget{}), truce.DependsOn(&v1.Widget{}, "metadata.labels[tier]"))
 	defer stop()
 	w := &v1.Widget{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "tiered", Labels: map[string]string{"tier": "gold"}}}
 	check(c.Create(ctx, w))

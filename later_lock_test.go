@@ -35,7 +35,7 @@ func mergePast(ctx context.Context, o *operator) (*widget, error) {
 }
 
 func startOvertaken(t *testing.T) *operator {
-	o := start(t)
+	o := start(t, merging)
 	o.rivalAs("rival", o.frozenWidget(), func(w *widget) { label("a", "b")(w); addCondition("Theirs")(w) })
 	return o
 }

@@ -10,6 +10,9 @@ import (
 	"github.com/go-logr/logr"
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
+	appsv1 "k8s.io/api/apps/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -36,6 +39,9 @@ const (
 var (
 	cluster    = &trucetest.Cluster{Scheme: testapi.NewScheme(), CRDs: testapi.CRDs()}
 	widgetKind = testapi.GroupVersion.WithKind("Widget")
+
+	// merging turns the table on for the kinds that the tests of merging use.
+	merging = truce.MergeFor(&widget{}, &testapi.Gadget{}, &appsv1.Deployment{}, &corev1.ConfigMap{}, &corev1.Secret{}, &coordinationv1.Lease{})
 
 	reads  = trucetest.Match{Verbs: trucetest.Reads}
 	writes = trucetest.Match{Verbs: trucetest.Writes}

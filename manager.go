@@ -12,7 +12,7 @@ import (
 )
 
 // NewManager is ctrl.NewManager with a client whose reads show its own writes,
-// and whose patches keep other writers' list items.
+// and whose patches do not erase what their author never saw.
 //
 // With leader election, no reconcile reads anything from before the election, and
 // leader-only work stops writing once the Lease has lapsed: see [ErrLeaseLapsed].
@@ -29,5 +29,9 @@ func NewManager(config *rest.Config, options manager.Options, opts ...Option) (m
 	if config == nil {
 		return nil, errors.New("truce: NewManager needs a rest.Config")
 	}
-	return adapter.NewManager(config, options, settings.forAdapter())
+	mgr, err := adapter.NewManager(config, options, settings.forAdapter())
+	if err == nil {
+		settings.announce(mgr.GetLogger())
+	}
+	return mgr, err
 }

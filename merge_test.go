@@ -1,7 +1,6 @@
 package truce_test
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -14,6 +13,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
@@ -93,7 +93,7 @@ func TestRulesBesideTheTable(t *testing.T) {
 	}
 	for _, tt := range tests {
 		t.Run(tt.name, func(t *testing.T) {
-			o := start(t)
+			o := start(t, merging)
 			w := o.frozenWidget(label("old", "yes"), finalizers("example.com/old"))
 			if tt.manager == "" {
 				tt.manager = "rival"
@@ -119,7 +119,7 @@ func TestRulesBesideTheTable(t *testing.T) {
 func TestLifecycleChangesRefuse(t *testing.T) {
 	t.Parallel()
 	t.Run("recreated", func(t *testing.T) {
-		o := start(t)
+		o := start(t, merging)
 		w := o.frozenWidget()
 		must(t, o.Client.Delete(t.Context(), o.widget("w")))
 		o.Create(o.widget("w"))
@@ -130,13 +130,13 @@ func TestLifecycleChangesRefuse(t *testing.T) {
 		equal(t, "the UID that is read next", o.get("w").UID, o.stored("w").UID)
 	})
 	t.Run("being deleted", func(t *testing.T) {
-		o := start(t)
+		o := start(t, merging)
 		w := o.frozenWidget(finalizers("example.com/a"))
 		must(t, o.Client.Delete(t.Context(), o.widget("w")))
 		refused(t, o.update(w, increment), "deleting")
 	})
 	t.Run("deleted between the conflict and the read", func(t *testing.T) {
-		o := start(t)
+		o := start(t, merging)
 		w := o.frozenWidget()
 		o.rival(w, label("a", "b"))
 		o.After(writes, func() error { return o.Client.Delete(t.Context(), o.widget("w")) })
@@ -148,21 +148,21 @@ func TestLifecycleChangesRefuse(t *testing.T) {
 func TestChangesThatCannotBeSeenRefuse(t *testing.T) {
 	t.Parallel()
 	t.Run("a spec that was changed and changed back", func(t *testing.T) {
-		o := start(t)
+		o := start(t, merging)
 		w := o.frozenWidget()
 		o.rival(w, color("blue"))
 		o.rival(w, color("red"))
 		equal(t, "their fields", refused(t, o.update(w, increment), "spec-changed").Theirs, []string{"metadata.generation"})
 	})
 	t.Run("a lock that was taken and given back", func(t *testing.T) {
-		o := start(t)
+		o := start(t, merging)
 		w := o.frozenWidget()
 		o.rival(w, label("lock", "theirs"))
 		o.rival(w, func(w *widget) { w.Labels = nil })
 		refused(t, o.update(w, label("lock", "ours")), "writes-labels")
 	})
 	t.Run("a field of spec that the Go type lacks", func(t *testing.T) {
-		o := start(t)
+		o := start(t, merging)
 		w := o.frozenWidget()
 		must(t, o.Client.Patch(t.Context(), o.widget("w"), mergePatch(`{"spec":{"extra":"x"}}`)))
 		refused(t, o.update(w, color("blue")), "spec-changed")
@@ -171,7 +171,7 @@ func TestChangesThatCannotBeSeenRefuse(t *testing.T) {
 
 func TestKindsWithoutASpecField(t *testing.T) {
 	t.Parallel()
-	o := start(t)
+	o := start(t, merging)
 	ctx := t.Context()
 	secret := &corev1.Secret{ObjectMeta: o.meta("s"), StringData: map[string]string{"password": "first-value"}}
 	lease := &coordinationv1.Lease{ObjectMeta: o.meta("l")}
@@ -194,7 +194,7 @@ func TestKindsWithoutASpecField(t *testing.T) {
 
 func TestStatusOnTheMainResource(t *testing.T) {
 	t.Parallel()
-	o := start(t)
+	o := start(t, merging)
 	t.Run("is written where it has no subresource", func(t *testing.T) {
 		g := &testapi.Gadget{ObjectMeta: o.meta("g")}
 		must(t, o.c.Create(t.Context(), g))
@@ -215,7 +215,7 @@ func TestStatusOnTheMainResource(t *testing.T) {
 
 func TestAMergeKeepsWhatTheCallerCannotSee(t *testing.T) {
 	t.Parallel()
-	o := startWith(t, cacheBy(&widget{}, cache.ByObject{Transform: dropPayload}))
+	o := startWith(t, cacheBy(&widget{}, cache.ByObject{Transform: dropPayload}), merging)
 	w := o.frozenWidget(func(w *widget) {
 		w.Spec.Payload, w.Spec.Size, w.Annotations = "large", math.MaxInt64-1, map[string]string{"bulky": "x"}
 	})
@@ -241,7 +241,7 @@ func TestAMergeKeepsWhatTheCallerCannotSee(t *testing.T) {
 
 func TestAStoredZeroIsNotHidden(t *testing.T) {
 	t.Parallel()
-	o := start(t)
+	o := start(t, merging)
 	o.Create(o.widget("w"))
 	must(t, o.Client.Patch(t.Context(), o.widget("w"), mergePatch(`{"spec":{"size":0}}`)))
 	w := o.get("w")
@@ -275,7 +275,7 @@ func TestOwnWritesAreNoFormerLeaders(t *testing.T) {
 	}
 	for name, sibling := range siblings {
 		t.Run(name, func(t *testing.T) {
-			o := start(t)
+			o := start(t, merging)
 			w := o.frozenWidget(label("old", "yes"))
 			first := o.get("w")
 			must(t, sibling(o, first))
@@ -285,7 +285,7 @@ func TestOwnWritesAreNoFormerLeaders(t *testing.T) {
 		})
 	}
 	t.Run("a sibling whose answer is still on its way", func(t *testing.T) {
-		o := start(t)
+		o := start(t, merging)
 		w := o.frozenWidget()
 		gate := o.PauseResponse(writes)
 		var sibling sync.WaitGroup
@@ -297,7 +297,7 @@ func TestOwnWritesAreNoFormerLeaders(t *testing.T) {
 		equal(t, "the conditions", conditionTypes(o.stored("w")), []string{"A", "B"})
 	})
 	t.Run("the manager is the one that a wrapper chose", func(t *testing.T) {
-		o := start(t)
+		o := start(t, merging)
 		w := o.frozenWidget()
 		o.rivalAs("wrapped", w, addCondition("A"))
 		addCondition("B")(w)
@@ -307,7 +307,7 @@ func TestOwnWritesAreNoFormerLeaders(t *testing.T) {
 
 func TestMergingIsBounded(t *testing.T) {
 	t.Parallel()
-	o := start(t)
+	o := start(t, merging)
 	w, round := o.frozenWidget(), 0
 	o.Before(trucetest.Match{Verbs: trucetest.Update, Times: trucetest.Forever}, func() error {
 		round++
@@ -320,24 +320,24 @@ func TestMergingIsBounded(t *testing.T) {
 func TestFailuresDuringAMerge(t *testing.T) {
 	t.Parallel()
 	t.Run("their version cannot be read", func(t *testing.T) {
-		o := start(t)
+		o := start(t, merging)
 		w := o.frozenWidget()
 		o.rival(w, label("a", "b"))
 		o.FailRequest(reads, http.StatusServiceUnavailable)
 		refused(t, o.update(w, increment), "unreadable")
 	})
 	t.Run("the merged write is rejected", func(t *testing.T) {
-		o := start(t)
+		o := start(t, merging)
 		w := o.frozenWidget()
 		o.rival(w, label("a", "b"))
 		version := w.ResourceVersion
 		err := o.update(w, func(w *widget) { w.Status.Count = testapi.MaxCount + 1 })
-		if errors.As(err, new(*truce.ConflictError)) || !strings.Contains(fmt.Sprint(err), "should be less than") || w.ResourceVersion != version {
-			t.Errorf("got %v at version %s, want the server's rejection at %s", err, w.ResourceVersion, version)
-		}
+		refused(t, err, "rejected")
+		equal(t, "the caller's version", w.ResourceVersion, version)
+		equal(t, "the rerun meets the server's own answer", apierrors.IsInvalid(o.update(o.get("w"), func(w *widget) { w.Status.Count = testapi.MaxCount + 1 })), true)
 	})
 	t.Run("a dry run is merged, and stores nothing", func(t *testing.T) {
-		o := start(t)
+		o := start(t, merging)
 		w := o.frozenWidget()
 		o.rival(w, label("a", "b"))
 		w.Spec.Color = "blue"
@@ -381,7 +381,7 @@ func TestBases(t *testing.T) {
 	}
 	for name, read := range readers {
 		t.Run("come from "+name, func(t *testing.T) {
-			o := start(t)
+			o := start(t, merging)
 			w := o.widget("w")
 			label("find", "me")(w)
 			o.Create(w)
@@ -395,7 +395,7 @@ func TestBases(t *testing.T) {
 		})
 	}
 	t.Run("come from the server's history otherwise", func(t *testing.T) {
-		o := start(t, truce.NoBaseMemory())
+		o := start(t, truce.NoBaseMemory(), merging)
 		w := o.widget("w")
 		must(t, o.c.Create(t.Context(), w))
 		o.rival(w, label("a", "b"))
@@ -403,7 +403,7 @@ func TestBases(t *testing.T) {
 		equal(t, "the reads", o.Requests(reads), []string{"get widgets w: 200", "list widgets: 200"})
 	})
 	t.Run("are never guessed", func(t *testing.T) {
-		o := start(t)
+		o := start(t, merging)
 		w, other := o.widget("w"), o.widget("other")
 		o.Create(w, other)
 		o.rival(w, label("a", "b"))
@@ -444,7 +444,7 @@ func TestStrictness(t *testing.T) {
 	}
 	for name, tt := range tests {
 		t.Run(name, func(t *testing.T) {
-			o := start(t, tt.options...)
+			o := start(t, append(tt.options, merging)...)
 			w := o.frozenWidget()
 			o.rival(w, label("a", "b"))
 			err := tt.write(o, w)

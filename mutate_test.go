@@ -344,11 +344,11 @@ func TestAnUnknownOutcomeIsNotRetried(t *testing.T) {
 
 type retrying struct{ client.Client }
 
-func (c retrying) Update(ctx context.Context, obj client.Object, opts ...client.UpdateOption) error {
-	if c.Client.Update(ctx, obj, opts...) == nil {
+func (c retrying) Patch(ctx context.Context, obj client.Object, patch client.Patch, opts ...client.PatchOption) error {
+	if c.Client.Patch(ctx, obj, patch, opts...) == nil {
 		return nil
 	}
-	return c.Client.Update(ctx, obj, opts...)
+	return c.Client.Patch(ctx, obj, patch, opts...)
 }
 
 func TestMutateOfStatusAndTheRest(t *testing.T) {
@@ -360,13 +360,13 @@ func TestMutateOfStatusAndTheRest(t *testing.T) {
 		o.frozenWidget()
 		must(t, errors.Join(o.batched(func() {}, o.call(always(increment)), o.call(always(both)), o.call(always(color("blue"))))...))
 		equal(t, "size and count", sizeAndCount(o.stored("w")), [2]int64{1, 2})
-		const main, status = "update widgets w: 200", "update widgets/status w: 200"
+		const main, status = "patch widgets w: 200", "patch widgets/status w: 200"
 		equal(t, "the requests", o.Requests(traffic), []string{status, status, main, status, main})
 	})
 	t.Run("reports a failure between them", func(t *testing.T) {
 		o := start(t)
 		w := o.frozenWidget()
-		o.Before(trucetest.Match{Verbs: trucetest.Update, Subresource: "status"}, func() error { return trucetest.Edit(o.Env, o.widget("w"), label("a", "b")) })
+		o.Before(trucetest.Match{Verbs: trucetest.Patch, Subresource: "status"}, func() error { return trucetest.Edit(o.Env, o.widget("w"), label("a", "b")) })
 		err := o.mutate(w, both)
 		if partial := new(truce.PartialCommitError); !errors.As(err, &partial) || partial.StatusStored || apierrors.IsConflict(err) {
 			t.Fatalf("got %v, want a partial commit that is no conflict", err)
@@ -477,7 +477,7 @@ func TestADryRunIsNoInputOfALaterMutate(t *testing.T) {
 
 func TestAnUpdateAfterMutateStartsFromTheWholeObject(t *testing.T) {
 	t.Parallel()
-	o := startWith(t, cacheBy(&widget{}, cache.ByObject{Transform: dropPayload}))
+	o := startWith(t, cacheBy(&widget{}, cache.ByObject{Transform: dropPayload}), merging)
 	w := o.frozenWidget(func(w *widget) { w.Spec.Payload = "large" })
 	must(t, o.mutate(w, color("red")))
 	o.rival(w, label("a", "b"))

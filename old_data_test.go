@@ -104,26 +104,40 @@ func TestOldDataUnderANewVersion(t *testing.T) {
 		must(t, err)
 		equal(t, "requeued, and the observed generation", fmt.Sprint(result.RequeueAfter > 0, o.stored("w").Status.ObservedGeneration), "true 0")
 	})
-	t.Run("includes any write to an object that was recreated", func(t *testing.T) {
+	t.Run("is stored in the end, if each rerun brings it back", func(t *testing.T) {
 		o := start(t)
 		o.frozenWidget()
-		_, _ = reconcileOnce(t.Context(), func(ctx context.Context) error {
+		runs := o.settle(func(ctx context.Context) error {
 			w := o.read(ctx)
-			must(t, o.Client.Delete(ctx, o.widget("w")))
-			o.Create(o.widget("w"))
-			increment(w)
-			refused(t, o.c.Status().Update(ctx, w), "recreated")
-			w = o.read(ctx)
-			increment(w)
-			refused(t, o.c.Status().Update(ctx, w), "recreated")
-			refused(t, o.c.Patch(ctx, w, mergePatch(`{"spec":{"size":1}}`)), "recreated")
-			refused(t, o.c.Delete(ctx, w), "recreated")
-			equal(t, "Mutate finds it gone", apierrors.IsNotFound(truce.Mutate(ctx, o.c, w, always(increment))), true)
-			return nil
+			o.rival(w, func(w *widget) { w.Spec.Size++ })
+			refused(t, o.c.Update(ctx, w), "no-change")
+			w.ResourceVersion = o.read(ctx).ResourceVersion
+			return o.c.Update(ctx, w)
 		})
-		equal(t, "the generation and count", fmt.Sprint(o.stored("w").Generation, o.stored("w").Status.Count), "1 0")
-		must(t, o.update(o.get("w"), increment))
+		equal(t, "the runs, and the rival's increments that are left", fmt.Sprint(runs, o.stored("w").Spec.Size), "3 2")
 	})
+}
+
+func TestARefusalForAReplacedObjectEndsWithAFreshRead(t *testing.T) {
+	t.Parallel()
+	o := start(t)
+	o.frozenWidget()
+	reconciling(t, func(ctx context.Context) {
+		old := o.read(ctx)
+		must(t, o.Client.Delete(ctx, o.widget("w")))
+		o.Create(o.widget("w"))
+		increment(old)
+		refused(t, o.c.Status().Update(ctx, old), "recreated")
+		refused(t, o.c.Patch(ctx, old, mergePatch(`{"spec":{"size":1}}`)), "recreated")
+		refused(t, o.c.Delete(ctx, old), "recreated")
+		equal(t, "Mutate finds it gone", apierrors.IsNotFound(truce.Mutate(ctx, o.c, old, always(increment))), true)
+
+		fresh := o.read(ctx)
+		increment(fresh)
+		must(t, o.c.Status().Update(ctx, fresh))
+		must(t, truce.Mutate(ctx, o.c, fresh, always(increment)))
+	})
+	equal(t, "the generation and count", fmt.Sprint(o.stored("w").Generation, o.stored("w").Status.Count), "1 2")
 }
 
 func TestARolloutIsNotMergedPastLostReadiness(t *testing.T) {
@@ -131,7 +145,7 @@ func TestARolloutIsNotMergedPastLostReadiness(t *testing.T) {
 	ready := func(n int32) func(*appsv1.Deployment) {
 		return func(d *appsv1.Deployment) { d.Status = appsv1.DeploymentStatus{Replicas: 3, ReadyReplicas: n} }
 	}
-	o := start(t)
+	o := start(t, merging)
 	for _, left := range []int32{1, 0} {
 		d, _ := subjects()[2].valid(o, fmt.Sprint("d", left)).(*appsv1.Deployment)
 		o.Create(d)
@@ -164,7 +178,7 @@ func TestDependsOn(t *testing.T) {
 	}
 	for name, tt := range tests {
 		t.Run(name, func(t *testing.T) {
-			o := start(t, truce.DependsOn(&widget{}, "metadata.labels[paused]", "status.conditions[Synced].status", "status.nodes"))
+			o := start(t, truce.DependsOn(&widget{}, "metadata.labels[paused]", "status.conditions[Synced].status", "status.nodes"), merging)
 			w := o.frozenWidget()
 			o.rivalAs("rival", w, tt.theirs)
 			if err := o.update(w, color("blue")); tt.rule != "" {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/go-logr/logr"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -32,20 +33,27 @@ type Option struct {
 }
 
 type settings struct {
-	scheme                     *runtime.Scheme
-	strictAll                  bool
-	strict                     sets.Set[schema.GroupKind]
+	scheme    *runtime.Scheme
+	strictAll bool
+	// merged has the kinds of MergeFor, and implied those of Independent.
+	strict, merged, implied    sets.Set[schema.GroupKind]
 	independent                map[schema.GroupVersionKind][]object.Path
 	dependsOn                  map[schema.GroupVersionKind][]object.Path
 	observeOnly, skipUnchanged bool
 	confirmBeforeActing        bool
 	mergeClientsets            bool
-	baseMemory                 int
+	// clientsetsOnly means that there is no manager.
+	clientsetsOnly bool
+	baseMemory     int
+	// names are those of the options that were given.
+	names []string
 }
 
 func newSettings(scheme *runtime.Scheme, opts []Option) (*settings, error) {
 	s := &settings{
 		scheme:      scheme,
+		merged:      sets.Set[schema.GroupKind]{},
+		implied:     sets.Set[schema.GroupKind]{},
 		strict:      sets.Set[schema.GroupKind]{},
 		independent: map[schema.GroupVersionKind][]object.Path{},
 		dependsOn:   map[schema.GroupVersionKind][]object.Path{},
@@ -58,8 +66,12 @@ func newSettings(scheme *runtime.Scheme, opts []Option) (*settings, error) {
 		if err := opt.apply(s); err != nil {
 			return nil, fmt.Errorf("truce: option %s: %w", opt.name, err)
 		}
+		if !slices.Contains(s.names, opt.name) {
+			s.names = append(s.names, opt.name)
+		}
 	}
 	for kind := range s.independent {
+		s.implied.Insert(kind.GroupKind())
 		if s.isStrict(kind) {
 			return nil, fmt.Errorf("truce: option Independent: %s is never merged, by StrictFor or StrictForAll", kind.Kind)
 		}
@@ -73,15 +85,44 @@ func newSettings(scheme *runtime.Scheme, opts []Option) (*settings, error) {
 }
 
 func (s *settings) forAdapter() adapter.Settings {
+	// A merge must explain every own write since its base, which can be long ago.
+	answerMemory := s.baseMemory / 12
+	if s.mergeClientsets || len(s.mergedKinds()) > 0 {
+		answerMemory = s.baseMemory / 2
+	}
 	return adapter.Settings{
-		MergeClientsets: s.mergeClientsets,
-		Policy:          s.policy, SkipUnchanged: s.skipUnchanged, BaseMemory: s.baseMemory, Refused: newConflictError,
+		MergesClientsets: s.mergesClientsets, AnswerMemory: answerMemory,
+		Policy: s.policy, SkipUnchanged: s.skipUnchanged, BaseMemory: s.baseMemory, Refused: newConflictError,
 		ConfirmBeforeActing: s.confirmBeforeActing, Unconfirmed: newUnconfirmedError,
 	}
 }
 
 func (s *settings) policy(kind schema.GroupVersionKind) resolve.Policy {
-	return resolve.Policy{Strict: s.isStrict(kind), ObserveOnly: s.observeOnly, Independent: s.independent[kind], DependsOn: s.dependsOn[kind]}
+	return resolve.Policy{
+		Merge: s.merged.Has(kind.GroupKind()) || s.implied.Has(kind.GroupKind()), Strict: s.isStrict(kind), ObserveOnly: s.observeOnly,
+		Independent: s.independent[kind], DependsOn: s.dependsOn[kind],
+	}
+}
+
+func (s *settings) mergesClientsets(kind schema.GroupKind) bool {
+	return s.mergeClientsets && (len(s.merged) == 0 || s.merged.Has(kind) || s.implied.Has(kind)) ||
+		s.clientsetsOnly && (s.merged.Has(kind) || s.implied.Has(kind))
+}
+
+func (s *settings) mergedKinds() []string { return kindNames(s.merged.Union(s.implied)) }
+
+func kindNames(kinds sets.Set[schema.GroupKind]) []string {
+	names := []string{}
+	for kind := range kinds {
+		names = append(names, kind.String())
+	}
+	slices.Sort(names)
+	return names
+}
+
+// announce says what is on.
+func (s *settings) announce(logger logr.Logger) {
+	logger.Info("Truce is on: reads show own writes, and patches and deletes are guarded", "mergedKinds", s.mergedKinds(), "options", s.names)
 }
 
 func (s *settings) isStrict(kind schema.GroupVersionKind) bool {
@@ -95,18 +136,46 @@ func (s *settings) kindOf(obj client.Object) (schema.GroupVersionKind, error) {
 	return apiutil.GVKForObject(obj, s.scheme)
 }
 
-// StrictFor sends the writes of the kinds of objs, in all their versions, as they are. See [Strict].
+// MergeFor merges a conflicting Update or Status().Update of the kinds of objs, in all their
+// versions, with the write that it met, where this table allows every pair of changes:
+//
+//	ours \ theirs        labels,      finalizers,  conditions  other   spec
+//	                     annotations  owners                   status
+//	spec                 merge        merge        merge       merge   refuse
+//	adds finalizer/owner merge        as a set     merge       merge   refuse
+//	conditions           merge        merge        by type     refuse  refuse
+//	other status         merge        merge        refuse      refuse  refuse
+//	labels, annotations  refuse       refuse       refuse      refuse  refuse
+//	removes fin./owner   refuse       refuse       refuse      refuse  refuse
+//
+// That saves a rerun, which matters where a reconcile is slow. Truce cannot see why you
+// write, so you vouch that no update rests on what the table lets others change: an update
+// can pass a pause annotation, and Approved can land beside Denied. [DependsOn] and [Strict]
+// name the exceptions.
+//
+// Nothing is merged into an object that has left the cache's selectors, and no new controller
+// owner past a change of labels. A merged write that the server rejects is the original conflict.
+// Later writes from a merged object are judged against the other write too, until it is read again.
+func MergeFor(objs ...client.Object) Option {
+	return kindsOption("MergeFor", "no kind is given", objs, func(s *settings) sets.Set[schema.GroupKind] { return s.merged })
+}
+
+// StrictFor sends the updates and patches of the kinds of objs, in all their versions, as they are. See [Strict].
 func StrictFor(objs ...client.Object) Option {
-	return Option{"StrictFor", func(s *settings) error {
+	return kindsOption("StrictFor", "no kind is given; StrictForAll covers all", objs, func(s *settings) sets.Set[schema.GroupKind] { return s.strict })
+}
+
+func kindsOption(name, ifNone string, objs []client.Object, kinds func(*settings) sets.Set[schema.GroupKind]) Option {
+	return Option{name, func(s *settings) error {
 		if len(objs) == 0 {
-			return errors.New("no kind is given; StrictForAll covers all")
+			return errors.New(ifNone)
 		}
 		for _, obj := range objs {
 			kind, err := s.kindOf(obj)
 			if err != nil {
 				return err
 			}
-			s.strict.Insert(kind.GroupKind())
+			kinds(s).Insert(kind.GroupKind())
 		}
 		return nil
 	}}
@@ -120,7 +189,7 @@ func StrictForAll() Option {
 	}}
 }
 
-// ObserveOnly merges nothing, and reports what would have been merged: in the
+// ObserveOnly merges nothing, and reports what [MergeFor] would have merged: in the
 // log, in the conflict's text, and as refusals by the rule "observe-only". A patch
 // that erases another writer's list items is reported, and stored as it is.
 func ObserveOnly() Option {
@@ -132,7 +201,7 @@ func ObserveOnly() Option {
 
 // Independent declares that, in obj's kind and version, each of paths has no
 // bearing on the rest of the object, nor the rest on it. A change to such a path
-// then meets only another change to the same path.
+// then meets only another change to the same path. It implies [MergeFor] for that kind.
 //
 //	truce.Independent(&appsv1.Deployment{}, "spec.replicas")
 //	truce.Independent(&v1.Widget{}, "metadata.annotations[example.com/seen]", "status.nodes[*]")
@@ -144,8 +213,8 @@ func Independent(obj client.Object, paths ...string) Option {
 	return pathsOption("Independent", obj, paths, merge.ParseIndependent, func(s *settings) map[schema.GroupVersionKind][]object.Path { return s.independent })
 }
 
-// DependsOn declares that writes of obj's kind and version rest on each of paths. No
-// write is merged past another writer's change at, above or below one of them.
+// DependsOn declares that writes of obj's kind and version rest on each of paths. Under
+// [MergeFor], no write is merged past another writer's change at, above or below one of them.
 //
 //	truce.DependsOn(&v1.Widget{}, "metadata.annotations[example.com/paused]", "status.conditions[Synced]")
 //

@@ -39,7 +39,7 @@ func TestAnInvalidOptionNamesItself(t *testing.T) {
 
 func TestMetrics(t *testing.T) {
 	const kind = "Widget.test.truce.example"
-	o := start(t)
+	o := start(t, merging)
 	w := o.frozenWidget()
 	counters := func() []float64 {
 		return []float64{

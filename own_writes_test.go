@@ -274,14 +274,14 @@ func TestDeletes(t *testing.T) {
 }
 
 // startWithStore also gives the store of the last informer, through a NewInformer of the caller's own.
-func startWithStore(t *testing.T) (*operator, func() toolscache.Store) {
+func startWithStore(t *testing.T, opts ...truce.Option) (*operator, func() toolscache.Store) {
 	var informer toolscache.SharedIndexInformer
 	return startWith(t, func(options *manager.Options) {
 		options.Cache.NewInformer = func(lw toolscache.ListerWatcher, obj runtime.Object, resync time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {
 			informer = toolscache.NewSharedIndexInformer(lw, obj, resync, indexers)
 			return informer
 		}
-	}), func() toolscache.Store { return informer.GetStore() }
+	}, opts...), func() toolscache.Store { return informer.GetStore() }
 }
 
 func (o *operator) pod(name string) *corev1.Pod {

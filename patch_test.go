@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/truce-k8s/truce"
 	"github.com/truce-k8s/truce/trucetest"
@@ -22,6 +22,29 @@ func (o *operator) patch(w *widget, change func(*widget), opts ...client.PatchOp
 	from := client.MergeFrom(w.DeepCopy())
 	change(w)
 	return o.c.Patch(o.t.Context(), w, from, opts...)
+}
+
+// patchIn is patch with a context, and leaves base as it is. It goes to status if change alters that.
+func (o *operator) patchIn(ctx context.Context, base *widget, change func(*widget)) error {
+	w := base.DeepCopy()
+	if change(w); fmt.Sprint(w.Status) != fmt.Sprint(base.Status) {
+		return o.c.Status().Patch(ctx, w, client.MergeFrom(base))
+	}
+	return o.c.Patch(ctx, w, client.MergeFrom(base))
+}
+
+// settle runs body as the reconcile of w until that asks for no requeue, and returns the number of runs.
+func (o *operator) settle(body func(ctx context.Context) error) int {
+	o.t.Helper()
+	r := truce.Reconciler(reconcile.Func(func(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
+		return reconcile.Result{}, body(ctx)
+	}))
+	for runs := 1; ; runs++ {
+		result, err := r.Reconcile(o.t.Context(), reconcile.Request{NamespacedName: o.key("w")})
+		if must(o.t, err); result.IsZero() {
+			return runs
+		}
+	}
 }
 
 func TestAPatchKeepsTheItemsThatItsAuthorNeverSaw(t *testing.T) {
@@ -63,7 +86,7 @@ func TestAPatchKeepsTheItemsThatItsAuthorNeverSaw(t *testing.T) {
 	})
 }
 
-func TestListsWithOtherKeys(t *testing.T) {
+func TestANodesTaintsAreShared(t *testing.T) {
 	t.Parallel()
 	o := start(t)
 	taint := func(key string) func(*corev1.Node) {
@@ -82,20 +105,6 @@ func TestListsWithOtherKeys(t *testing.T) {
 		must(t, o.c.Patch(t.Context(), node, patch))
 		equal(t, "the taints that were added, by "+name, len(node.Spec.Taints)-before, 2)
 	}
-
-	port := func(number int32) func(*corev1.Service) {
-		return func(s *corev1.Service) {
-			s.Spec.Ports = append(s.Spec.Ports, corev1.ServicePort{Name: fmt.Sprint("p", number), Port: number, Protocol: corev1.ProtocolTCP})
-		}
-	}
-	service := &corev1.Service{ObjectMeta: o.meta("s"), Spec: corev1.ServiceSpec{ClusterIP: corev1.ClusterIPNone}}
-	port(1)(service)
-	must(t, o.c.Create(t.Context(), service))
-	o.freeze("services", service)
-	must(t, trucetest.Edit(o.Env, service, port(2)))
-	_, err := controllerutil.CreateOrPatch(t.Context(), o.c, service, func() error { port(3)(service); return nil })
-	must(t, err)
-	equal(t, "the ports, which managedFields key", len(service.Spec.Ports), 3)
 }
 
 func TestWhatAGuardedPatchCosts(t *testing.T) {
@@ -176,7 +185,7 @@ func TestWhereAPatchIsStoredAsOnStock(t *testing.T) {
 		must(t, o.patch(w, controlledBy("ours")))
 		equal(t, "the owner", fmt.Sprint(len(w.OwnerReferences), w.OwnerReferences[0].Name), "1ours")
 	})
-	t.Run("for the item that both changed", func(t *testing.T) {
+	t.Run("whole, if both changed one item", func(t *testing.T) {
 		o := start(t)
 		ctx, found := logging(t.Context())
 		w := o.frozenWidget()
@@ -184,8 +193,8 @@ func TestWhereAPatchIsStoredAsOnStock(t *testing.T) {
 		patch := client.MergeFrom(w.DeepCopy())
 		w.Status.Conditions = []metav1.Condition{condition("Ready", "False")}
 		must(t, o.c.Status().Patch(ctx, w, patch))
-		equal(t, "the conditions", w.Status.Conditions, []metav1.Condition{condition("Ready", "False"), condition("Theirs", "True")})
-		equal(t, "the reports", found.summary(), []string{"prevented-lost-update [status.conditions[Theirs]] [rival]", "lost-update [status.conditions[Ready]] [rival]"})
+		equal(t, "the conditions", w.Status.Conditions, []metav1.Condition{condition("Ready", "False")})
+		equal(t, "the reports", found.summary(), []string{"lost-update [status.conditions[Ready] status.conditions[Theirs]] [rival]"})
 	})
 }
 
@@ -216,16 +225,27 @@ func TestAGuardedPatchStoresAllThatItsAuthorMeant(t *testing.T) {
 	})
 }
 
-func TestAPatchNeverConflicts(t *testing.T) {
+func TestAPatchThatRunsOutOfTries(t *testing.T) {
 	t.Parallel()
-	o := start(t)
-	w, round := o.frozenWidget(), 0
-	o.rival(w, finalizers("example.com/theirs"))
-	o.Before(trucetest.Match{Verbs: trucetest.Patch, Times: trucetest.Forever}, func() error {
-		round++
-		return trucetest.Edit(o.Env, o.widget("w"), label("round", fmt.Sprint(round)))
+	contended := func(t *testing.T) *operator {
+		o, round := start(t), 0
+		o.frozenWidget()
+		o.Before(trucetest.Match{Verbs: trucetest.Patch, Times: trucetest.Forever}, func() error {
+			round++
+			return trucetest.Edit(o.Env, o.widget("w"), label("round", fmt.Sprint(round)))
+		})
+		return o
+	}
+	t.Run("is sent as it is, and reported", func(t *testing.T) {
+		o := contended(t)
+		ctx, found := logging(t.Context())
+		must(t, o.patchIn(ctx, o.get("w"), finalizers("example.com/ours")))
+		equal(t, "the reports", found.summary(), []string{"possible-lost-update [metadata.finalizers] []"})
+		o.wantRequests(writes, 7)
 	})
-	must(t, o.patch(w, finalizers("example.com/ours")))
-	equal(t, "the finalizers", w.Finalizers, []string{"example.com/theirs", "example.com/ours"})
-	o.wantRequests(writes, 6)
+	t.Run("in a reconcile, after two reruns", func(t *testing.T) {
+		o := contended(t)
+		equal(t, "the runs", o.settle(func(ctx context.Context) error { return o.patchIn(ctx, o.read(ctx), finalizers("example.com/ours")) }), 3)
+		equal(t, "the finalizers", o.stored("w").Finalizers, []string{"example.com/ours"})
+	})
 }

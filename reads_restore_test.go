@@ -24,7 +24,7 @@ func TestReadsAfterARestoreOfEtcd(t *testing.T) {
 	}
 	must(t, plane.Backup(t.Context()))
 
-	operators := map[*trucetest.Env]*operator{lags: startOn(t, lags, nil)}
+	operators := map[*trucetest.Env]*operator{lags: startOn(t, lags, nil, merging)}
 	operators[lags].freeze("widgets", &widget{})
 	// Life goes on, for longer than the restored server takes to start.
 	filler := (&operator{Env: own.Env(t)}).widget("filler")
@@ -36,7 +36,7 @@ func TestReadsAfterARestoreOfEtcd(t *testing.T) {
 	var outage []*trucetest.Gate
 	for _, env := range envs {
 		if env != lags {
-			operators[env] = startOn(t, env, nil)
+			operators[env] = startOn(t, env, nil, merging)
 			operators[env].freeze("widgets", &widget{})
 		}
 		o := operators[env]

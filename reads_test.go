@@ -35,7 +35,7 @@ func TestAServerURLWhosePrefixLooksLikeAResource(t *testing.T) {
 	t.Cleanup(gateway.Close)
 
 	member := &trucetest.Cluster{Config: &rest.Config{Host: gateway.URL + prefix, QPS: -1}, Scheme: cluster.Scheme}
-	o := startOn(t, member.Env(t), nil)
+	o := startOn(t, member.Env(t), nil, merging)
 	exercise(o)
 	w := o.widget("listed")
 	must(t, o.c.Create(t.Context(), w))

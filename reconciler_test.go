@@ -133,7 +133,7 @@ func TestReconcilerNeverDropsAConflict(t *testing.T) {
 
 func TestASlowReconcileKeepsItsBase(t *testing.T) {
 	t.Parallel()
-	o := start(t, truce.NoBaseMemory())
+	o := start(t, truce.NoBaseMemory(), merging)
 	o.Create(o.widget("w"))
 	reconciling(t, func(ctx context.Context) {
 		u := untypedWidget()

@@ -57,7 +57,7 @@ func nextLine() string {
 }
 
 func TestAReportNamesItsLineOnceAndIsAlwaysCounted(t *testing.T) {
-	o := start(t)
+	o := start(t, merging)
 	ctx, found := logging(t.Context())
 	o.frozenWidget()
 	counted := metric(t, "truce_reports_total", "merge")

@@ -13,6 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"github.com/truce-k8s/truce"
 )
 
 // A subject is a kind, a Go type and an encoding to run the same test on.
@@ -46,7 +48,7 @@ func subjects() []subject {
 }
 
 // eachSubject runs test with a manager of its own, whose cache is frozen.
-func eachSubject(t *testing.T, test func(t *testing.T, o *operator, s subject)) {
+func eachSubject(t *testing.T, test func(t *testing.T, o *operator, s subject), opts ...truce.Option) {
 	t.Parallel()
 	for _, s := range subjects() {
 		t.Run(s.name, func(t *testing.T) {
@@ -55,7 +57,7 @@ func eachSubject(t *testing.T, test func(t *testing.T, o *operator, s subject)) 
 			if s.json {
 				env.Config.ContentType = runtime.ContentTypeJSON
 			}
-			o := startOn(t, env, func(options *manager.Options) { options.Client.Cache = &client.CacheOptions{Unstructured: true} })
+			o := startOn(t, env, func(options *manager.Options) { options.Client.Cache = &client.CacheOptions{Unstructured: true} }, opts...)
 			o.freeze(s.resource, s.empty(t))
 			test(t, o, s)
 		})

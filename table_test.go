@@ -39,7 +39,7 @@ func TestMergeTable(t *testing.T) {
 				})
 			}
 		}
-	})
+	}, merging)
 }
 
 func testCell(o *operator, s subject, name string, ours, theirs edit, rule string) {

@@ -6,6 +6,7 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	toolscache "k8s.io/client-go/tools/cache"
+	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
@@ -22,7 +23,7 @@ import (
 //	lister := appslisters.NewDeploymentLister(tracker.Indexer(informer.Informer()))
 //
 // A client on the tracker's config gets conflicts that name the other writer, and its next
-// read starts from the version that won. Its updates are merged only with
+// read starts from the version that won. Under a manager, its updates are merged only with
 // [MergeClientsetUpdates]. Leases, exec, logs and port-forward pass untouched.
 //
 // The zero Tracker changes nothing, which suits a unit test with a fake clientset.
@@ -41,10 +42,12 @@ func NewTracker(config *rest.Config, opts ...Option) (*Tracker, error) {
 	if settings.skipUnchanged || settings.confirmBeforeActing {
 		return nil, errors.New("truce: SkipUnchanged and ConfirmBeforeActing work inside a Reconciler, and so need NewManager")
 	}
+	settings.clientsetsOnly = true
 	inner, err := adapter.NewTracker(config, settings.forAdapter())
 	if err != nil {
 		return nil, err
 	}
+	settings.announce(klog.Background())
 	return &Tracker{inner}, nil
 }
 
@@ -80,9 +83,9 @@ func (t *Tracker) NewCache(config *rest.Config, options cache.Options) (cache.Ca
 	return t.inner.NewCache(config, options)
 }
 
-// MergeClientsetUpdates merges the updates of clients on a [Tracker]'s config, by the same
-// table as the manager's client. It is an option because such a client cannot mark one call
-// [Strict]: use [StrictFor]. Nothing is merged past another write of those clients.
+// MergeClientsetUpdates extends [MergeFor] to the clients on a [Tracker]'s config. Without
+// MergeFor, it merges their updates of every kind. It is an option of its own because such a
+// client cannot mark one call [Strict]. Nothing is merged past another write of those clients.
 func MergeClientsetUpdates() Option {
 	return Option{"MergeClientsetUpdates", func(s *settings) error {
 		s.mergeClientsets = true

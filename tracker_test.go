@@ -53,7 +53,7 @@ func TestOtherClientsOfAManagerCountAsThisProcess(t *testing.T) {
 	}
 	for name, build := range builders {
 		t.Run(name, func(t *testing.T) {
-			o := start(t)
+			o := start(t, merging)
 			other, err := build(o)
 			must(t, err)
 			stale := o.frozenWidget()
@@ -99,7 +99,7 @@ func TestAMergeDoesNotDefeatALaterLockOfAnotherClient(t *testing.T) {
 	t.Parallel()
 	for _, merger := range []string{"the manager's client", "the other client"} {
 		t.Run("after a merge by "+merger, func(t *testing.T) {
-			o := start(t, truce.MergeClientsetUpdates())
+			o := start(t, truce.MergeClientsetUpdates(), merging)
 			o.rival(o.frozenWidget(), label("a", "b"))
 			other, err := client.New(o.mgr.GetConfig(), client.Options{Scheme: cluster.Scheme})
 			must(t, err)

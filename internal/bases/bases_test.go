@@ -5,7 +5,10 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
@@ -59,20 +62,51 @@ func TestABusyCacheDoesNotPushOutAnAnswer(t *testing.T) {
 	}
 }
 
-func TestAnOldOwnWriteIsKeptOnlyForAReconcileThatMayAsk(t *testing.T) {
-	s := bases.NewStore(0)
-	own := bases.NewOwnWrites(s)
-	s.Begin().Note(bases.Held{ID: named("read"), Version: "1"})
-	for _, name := range []string{"read", "unread"} {
-		own.Record(named(name), bases.OwnWrite{Before: version(1, 1), After: version(2, 1)})
+func TestAForgottenOwnWriteIsOwnedUpTo(t *testing.T) {
+	own, began := bases.NewOwnWrites(0), time.Now()
+	key := func(name string) bases.Key { return bases.Key{NamespacedName: types.NamespacedName{Name: name}} }
+	record := func(name, version string) {
+		own.Record(key(name), bases.OwnWrite{Version: version, Manager: "us", Ended: began.Add(time.Second)})
 	}
-	for n := range 10 {
-		own.Record(named("busy"), bases.OwnWrite{Before: version(n, mebibyte/2), After: version(n+1, mebibyte/2)})
+	for _, version := range []string{"12", "9", "9", "5"} {
+		record("a", version)
 	}
-	all := func(string) bool { return true }
-	if read, unread := own.Fingerprints(named("read"), all), own.Fingerprints(named("unread"), all); len(read) != 1 || len(read[0]) != 2 || len(unread) != 0 {
-		t.Errorf("got %v and %v", read, unread)
+	record("lost", "")
+	var since []string
+	for _, w := range own.Since(key("a"), "5") {
+		since = append(since, w.Version)
 	}
+	got := [][]string{since, own.MayLack(key("a"), "5", began), own.MayLack(key("lost"), "5", began)}
+	for n := range 10_000 {
+		record("busy", strconv.Itoa(100+n))
+	}
+	got = append(got, own.MayLack(key("a"), "5", began), own.MayLack(key("a"), "99999", began), own.MayLack(key("a"), "5", began.Add(time.Hour)))
+	if diff := cmp.Diff([][]string{{"9", "12"}, nil, {"us"}, {"us"}, nil, nil}, got); diff != "" {
+		t.Errorf("(-want +got):\n%s", diff)
+	}
+}
+
+func TestTurnsGoInOrderAndPassOneThatHangs(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var turns bases.Turns[string]
+		hanging, began := turns.Take(t.Context(), "a"), time.Now()
+		turns.Take(t.Context(), "other")()
+		var waited [3]time.Duration
+		var all sync.WaitGroup
+		for i := range waited {
+			all.Go(func() {
+				defer turns.Take(t.Context(), "a")()
+				waited[i] = time.Since(began)
+				time.Sleep(time.Second)
+			})
+			synctest.Wait()
+		}
+		all.Wait()
+		hanging()
+		if diff := cmp.Diff([3]time.Duration{2 * time.Second, 3 * time.Second, 4 * time.Second}, waited); diff != "" {
+			t.Errorf("waits (-want +got):\n%s", diff)
+		}
+	})
 }
 
 // BenchmarkHeld reports the memory that one reconcile's reads and writes of 100 KiB leave held.
@@ -87,15 +121,14 @@ func BenchmarkHeld(b *testing.B) {
 		b.Run(fmt.Sprint(objects), func(b *testing.B) {
 			for b.Loop() {
 				before, s := heap(), bases.NewStore(6*mebibyte)
-				r, own := s.Begin(), bases.NewOwnWrites(s)
+				r := s.Begin()
 				for n := range objects {
 					id, read, written := named(fmt.Sprint(n)), version(2*n, 100<<10), version(2*n+1, 100<<10)
 					readAndReplace(s, r, id, read)
 					s.Keep(r, id, written)
-					own.Record(id, bases.OwnWrite{Before: read, After: written})
 				}
 				b.ReportMetric(heap()-before, "MiB")
-				runtime.KeepAlive(own)
+				runtime.KeepAlive(r)
 			}
 		})
 	}

@@ -12,17 +12,11 @@ type slot[K comparable] struct {
 	size int
 }
 
-// evicted is an item that a fifo has let go of.
-type evicted[K comparable, V any] struct {
-	key   K
-	value V
-}
-
 // push adds value, and returns what has had to go, which can be value itself.
-func (f *fifo[K, V]) push(key K, value V, size int) (gone []evicted[K, V]) {
+func (f *fifo[K, V]) push(key K, value V, size int) (gone []V) {
 	const overhead = 192
 	if size += overhead; size > f.limit {
-		return []evicted[K, V]{{key, value}}
+		return []V{value}
 	}
 	if f.byKey == nil {
 		f.byKey = map[K][]V{}
@@ -31,7 +25,7 @@ func (f *fifo[K, V]) push(key K, value V, size int) (gone []evicted[K, V]) {
 	for f.bytes > f.limit {
 		oldest := f.order[0]
 		values := f.byKey[oldest.key]
-		gone = append(gone, evicted[K, V]{oldest.key, values[0]})
+		gone = append(gone, values[0])
 		clear(values[:1])
 		clear(f.order[:1])
 		f.order, f.byKey[oldest.key], f.bytes = f.order[1:], values[1:], f.bytes-oldest.size

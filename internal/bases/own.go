@@ -3,137 +3,142 @@ package bases
 import (
 	"slices"
 	"sync"
+	"time"
 
-	"github.com/truce-k8s/truce/internal/merge"
-	"github.com/truce-k8s/truce/internal/object"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/truce-k8s/truce/internal/overlay"
 	"github.com/truce-k8s/truce/internal/wire"
 )
 
-const (
-	recentWriteBytes = 3 << 20
-	fingerprintBytes = 1 << 20
-)
+// maxManagers bounds the field managers that are remembered as this process's.
+const maxManagers = 64
 
-// OwnWrite is a write that this process has made. Nothing in it may change.
+// Key names an object as a request does.
+type Key struct {
+	Resource schema.GroupResource
+	types.NamespacedName
+}
+
+// OwnWrite is a write that this process has made, by any verb and any tracked client.
 type OwnWrite struct {
-	// After is the answer. An update has Before, the version that it replaced, and
-	// a patch has Patch, in JSON.
-	Before, After object.Object
-	Patch         []byte
+	// Version is what it was answered with. It is "" if the answer had none, or was lost.
+	Version string
+	// From is the version that it was locked on, or "".
+	From    string
+	Manager string
+	// Patch is in JSON, and is nil for any other verb.
+	Patch []byte
+	// By is the reconcile that made it, or nil.
+	By    *Reconcile
+	Ended time.Time
 }
 
-// OwnWrites remembers this process's latest writes, to tell them from those of
-// another process that has its field manager's name.
+// OwnWrites is the one record of what this process has written. It tells an author's own
+// changes from a rival's, and from those of another process with the same field manager.
 //
-// Few writes are ever asked about, so a write's fingerprint is made only then. One
-// that has to make room is reduced to its fingerprint if a running reconcile has
-// read its object, and otherwise forgotten.
+// The transport adds each write that was or may have been stored, and its answer, still
+// encoded. They are read only after a conflict. The oldest go when the room is used up:
+// a forgotten answer can be had from the server, and [OwnWrites.MayLack] tells of a forgotten write.
 type OwnWrites struct {
-	InFlight[ID]
-	store *Store
+	InFlight[Key]
 
-	mu           sync.Mutex
-	recent       fifo[ID, *ownWrite]
-	fingerprints fifo[ID, *ownWrite]
+	mu       sync.Mutex
+	writes   fifo[Key, OwnWrite]
+	answers  fifo[Key, wire.Body]
+	managers []string
+	// forgotten has the highest version and the latest end of the writes that have gone.
+	forgotten OwnWrite
 }
 
-type ownWrite struct {
-	version     string
-	fingerprint func() merge.Fingerprint
+// NewOwnWrites returns an empty record, whose answers take up to about limit bytes.
+func NewOwnWrites(limit int) *OwnWrites {
+	const leastForWrites = 512 << 10
+	return &OwnWrites{writes: fifo[Key, OwnWrite]{limit: max(leastForWrites, limit/2)}, answers: fifo[Key, wire.Body]{limit: limit}}
 }
 
-// NewOwnWrites returns an empty record, for the reconciles of store.
-func NewOwnWrites(store *Store) *OwnWrites {
-	return &OwnWrites{store: store, recent: fifo[ID, *ownWrite]{limit: recentWriteBytes}, fingerprints: fifo[ID, *ownWrite]{limit: fingerprintBytes}}
-}
-
-// Record notes a write that was stored.
-func (o *OwnWrites) Record(id ID, w OwnWrite) {
-	if w.Before == nil && w.Patch == nil {
-		return
-	}
-	size := object.HeapSize(w.After) + len(w.Patch)
-	if w.Before != nil {
-		size += object.HeapSize(w.Before)
-	}
-	o.add(id, w.After.GetResourceVersion(), size, w.fingerprint)
-}
-
-// EncodedWrite is an [OwnWrite] that is known only from its request and answer.
-type EncodedWrite struct {
-	Before func() object.Map
-	After  wire.Body
-	Patch  []byte
-}
-
-// RecordEncoded is Record for such a write.
-func (o *OwnWrites) RecordEncoded(id ID, w EncodedWrite) {
-	if w.Before == nil && w.Patch == nil {
-		return
-	}
-	// The version before may be a decoded object, which is a few times its encoding.
-	const sizeFactor = 5
-	o.add(id, w.After.Version, sizeFactor*w.After.Size()+len(w.Patch), func() merge.Fingerprint {
-		after, err := w.After.Content()
-		if err != nil {
-			return nil
-		}
-		if w.Before == nil {
-			return merge.FingerprintPatch(w.Patch, after)
-		}
-		if before := w.Before(); before != nil {
-			return merge.FingerprintUpdate(before, after)
-		}
-		return nil
-	})
-}
-
-func (o *OwnWrites) add(id ID, version string, size int, fingerprint func() merge.Fingerprint) {
+// Record notes a write. One that was answered with the version of the write before has changed nothing.
+func (o *OwnWrites) Record(key Key, w OwnWrite) {
+	const size = 192
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	for _, gone := range o.recent.push(id, &ownWrite{version, sync.OnceValue(fingerprint)}, size) {
-		if o.store.inUse(gone.key) {
-			// OnceValue lets go of the objects when it has run.
-			const perDigest = 8
-			o.fingerprints.push(gone.key, gone.value, perDigest*cap(gone.value.fingerprint()))
+	if earlier := o.writes.of(key); w.Version != "" && len(earlier) > 0 && earlier[len(earlier)-1].Version == w.Version {
+		return
+	}
+	if len(o.managers) < maxManagers && !slices.Contains(o.managers, w.Manager) {
+		o.managers = append(o.managers, w.Manager)
+	}
+	if len(w.Patch) > o.writes.limit/16 {
+		w.Patch = nil
+	}
+	for _, gone := range o.writes.push(key, w, size+len(w.Patch)) {
+		if o.forgotten.Ended = gone.Ended; o.forgotten.Version == "" || overlay.Reached(gone.Version, o.forgotten.Version) {
+			o.forgotten.Version = gone.Version
 		}
 	}
+}
+
+// Keep takes a whole object as the server has sent it.
+func (o *OwnWrites) Keep(key Key, answer wire.Body) {
+	const size = 128
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if earlier := o.answers.of(key); len(earlier) == 0 || earlier[len(earlier)-1].Version != answer.Version || earlier[len(earlier)-1].Kind != answer.Kind {
+		o.answers.push(key, answer.Clone(), size+answer.Size())
+	}
+}
+
+// Answer returns one version of an object in the given kind, or the last that was kept if version is "".
+func (o *OwnWrites) Answer(key Key, kind schema.GroupVersionKind, version string) (wire.Body, bool) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for _, answer := range slices.Backward(o.answers.of(key)) {
+		if answer.Kind == kind && (version == "" || answer.Version == version) {
+			return answer, true
+		}
+	}
+	return wire.Body{}, false
+}
+
+// Since returns the writes that made versions after base, in their order.
+func (o *OwnWrites) Since(key Key, base string) (found []OwnWrite) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for _, w := range o.writes.of(key) {
+		if w.Version != base && overlay.Reached(w.Version, base) {
+			found = append(found, w)
+		}
+	}
+	slices.SortStableFunc(found, func(a, b OwnWrite) int {
+		switch {
+		case a.Version == b.Version:
+			return 0
+		case overlay.Reached(a.Version, b.Version):
+			return 1
+		}
+		return -1
+	})
+	return slices.CompactFunc(found, func(a, b OwnWrite) bool { return a.Version == b.Version })
+}
+
+// MayLack returns this process's field managers if [OwnWrites.Since] may lack a write
+// that ended after the given time, and else nil.
+func (o *OwnWrites) MayLack(key Key, base string, after time.Time) []string {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	forgot := o.forgotten.Ended.After(after) && !overlay.Reached(base, o.forgotten.Version)
+	if forgot || slices.ContainsFunc(o.writes.of(key), func(w OwnWrite) bool { return !overlay.Ordered(w.Version) && w.Ended.After(after) }) {
+		return slices.Clone(o.managers)
+	}
+	return nil
 }
 
 // Clear forgets every write.
 func (o *OwnWrites) Clear() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.recent.clear()
-	o.fingerprints.clear()
-}
-
-// Fingerprints returns those of the writes that made the wanted versions.
-func (o *OwnWrites) Fingerprints(id ID, wanted func(version string) bool) []merge.Fingerprint {
-	o.mu.Lock()
-	writes := slices.Concat(o.fingerprints.of(id), o.recent.of(id))
-	o.mu.Unlock()
-	var found []merge.Fingerprint
-	for _, w := range writes {
-		if wanted(w.version) {
-			found = append(found, w.fingerprint())
-		}
-	}
-	return found
-}
-
-// fingerprint is nil if an object cannot be encoded. That only costs a merge.
-func (w OwnWrite) fingerprint() merge.Fingerprint {
-	after, err := object.ToMap(w.After)
-	if err != nil {
-		return nil
-	}
-	if w.Before == nil {
-		return merge.FingerprintPatch(w.Patch, after)
-	}
-	before, err := object.ToMap(w.Before)
-	if err != nil {
-		return nil
-	}
-	return merge.FingerprintUpdate(before, after)
+	o.writes.clear()
+	o.answers.clear()
+	o.forgotten = OwnWrite{}
 }

@@ -1,8 +1,11 @@
 package bases
 
 import (
+	"cmp"
 	"slices"
 	"sync"
+
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/truce-k8s/truce/internal/overlay"
 )
@@ -15,9 +18,9 @@ const (
 	// Of one object, the first version and the latest ones are remembered.
 	versionsPerObject = 8
 	ownPerObject      = 256
-	// Reads are first only logged, which is cheaper than indexing them. A log that
-	// is longer than shortLog is indexed before it is searched.
-	shortLog, longLog = 32, 1 << 14
+	// Reads are first only logged, which is cheaper than indexing them. The log is indexed
+	// when it is longer than longLog, or has been searched more than maxSearches times.
+	longLog, maxSearches = 1 << 14, 32
 )
 
 // Origin is how a reconcile came by a version.
@@ -38,6 +41,7 @@ const (
 type Held struct {
 	ID      ID
 	Version string
+	UID     types.UID
 	Origin  Origin
 }
 
@@ -46,11 +50,14 @@ type Held struct {
 type Reconcile struct {
 	store *Store
 
-	mu      sync.Mutex
-	ended   bool
-	log     []Held
-	objects map[ID]*history
-	bytes   int
+	mu    sync.Mutex
+	ended bool
+	// log has the reads that are not in objects yet. One that has been moved there is left zero.
+	log []Held
+	// searches counts those of the log since it was last empty.
+	searches int
+	objects  map[ID]*history
+	bytes    int
 }
 
 // history is what a reconcile has had of one object.
@@ -58,6 +65,8 @@ type history struct {
 	versions []heldVersion
 	// own are the versions that the reconcile's writes made.
 	own []string
+	// uid is that of the version that came last.
+	uid types.UID
 }
 
 type heldVersion struct {
@@ -112,24 +121,30 @@ func (r *Reconcile) Note(held ...Held) {
 
 // index moves the log into the histories.
 func (r *Reconcile) index() {
-	if r.objects == nil && len(r.log) > 0 {
-		r.objects = map[ID]*history{}
-	}
 	for _, held := range r.log {
-		h := r.objects[held.ID]
-		if h == nil && r.bytes+objectBytes <= reconcileBytes {
-			h = &history{}
-			r.objects[held.ID], r.bytes = h, r.bytes+objectBytes
-		}
-		if h != nil {
-			r.bytes -= h.add(held)
+		if held != (Held{}) {
+			r.add(held)
 		}
 	}
-	r.log = r.log[:0]
+	r.log, r.searches = r.log[:0], 0
+}
+
+func (r *Reconcile) add(held Held) {
+	h := r.objects[held.ID]
+	if h == nil && r.bytes+objectBytes <= reconcileBytes {
+		if h = new(history); r.objects == nil {
+			r.objects = map[ID]*history{}
+		}
+		r.objects[held.ID], r.bytes = h, r.bytes+objectBytes
+	}
+	if h != nil {
+		r.bytes -= h.add(held)
+	}
 }
 
 // add returns the bytes that it has freed.
 func (h *history) add(held Held) (freed int) {
+	h.uid = cmp.Or(held.UID, h.uid)
 	at := h.find(held.Version)
 	if at < 0 {
 		if len(h.versions) == versionsPerObject {
@@ -153,27 +168,43 @@ func (h *history) find(version string) int {
 
 // historyOf returns the history of id, or nil. It needs mu.
 func (r *Reconcile) historyOf(id ID) *history {
-	if len(r.log) > shortLog || slices.ContainsFunc(r.log, func(held Held) bool { return held.ID == id }) {
+	if r.searches++; r.searches > maxSearches {
 		r.index()
+	}
+	for i := range r.log {
+		if r.log[i].ID == id {
+			r.add(r.log[i])
+			r.log[i] = Held{}
+		}
 	}
 	return r.objects[id]
 }
 
-func (r *Reconcile) holds(id ID) bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.historyOf(id) != nil
+// Has reports whether the reconcile was given a version of the object, or any if version is "".
+func (r *Reconcile) Has(id ID, version string) bool {
+	return r.ask(id, func(h *history) bool { return version == "" || h.find(version) >= 0 })
 }
 
-// Has reports whether the reconcile was given that version of an object, or for "" any.
-func (r *Reconcile) Has(id ID, version string) bool {
+// Wrote reports whether one of the reconcile's writes was answered with the version.
+func (r *Reconcile) Wrote(id ID, version string) bool {
+	return r.ask(id, func(h *history) bool { return slices.Contains(h.own, version) })
+}
+
+// UID returns that of the version which the reconcile was given last, or "".
+func (r *Reconcile) UID(id ID) (uid types.UID) {
+	r.ask(id, func(h *history) bool { uid = h.uid; return true })
+	return uid
+}
+
+// ask is false if the reconcile has had no version of the object.
+func (r *Reconcile) ask(id ID, question func(*history) bool) bool {
 	if r == nil {
 		return false
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	h := r.historyOf(id)
-	return h != nil && (version == "" || h.find(version) >= 0)
+	return h != nil && question(h)
 }
 
 // keep holds on to c if the reconcile was given its version, and has room.

@@ -19,7 +19,6 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/truce-k8s/truce/internal/object"
-	"github.com/truce-k8s/truce/internal/overlay"
 )
 
 // ID names an object in any API version and Go type.
@@ -83,13 +82,6 @@ func (s *Store) Clear() {
 	}
 }
 
-// inUse reports whether a running reconcile has held the object.
-func (s *Store) inUse(id ID) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return slices.ContainsFunc(s.reconciles, func(r *Reconcile) bool { return r.holds(id) })
-}
-
 // Find returns the copies of one version, in any Go type.
 func (s *Store) Find(in *Reconcile, id ID, version string) []Copy {
 	found := in.copies(id)
@@ -107,25 +99,6 @@ func (s *Store) Find(in *Reconcile, id ID, version string) []Copy {
 		}
 	}
 	return found
-}
-
-// Newest returns the newest whole copy that is wanted, or nil.
-func (s *Store) Newest(in *Reconcile, id ID, wanted func(object.Object) bool) (newest object.Object) {
-	consider := func(copies []Copy) {
-		for _, c := range slices.Backward(copies) {
-			if c.Transform == nil && wanted(c.Object) {
-				if newest == nil || overlay.Reached(c.Object.GetResourceVersion(), newest.GetResourceVersion()) {
-					newest = c.Object
-				}
-				return
-			}
-		}
-	}
-	consider(in.copies(id))
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	consider(s.fetched.of(id))
-	return newest
 }
 
 // SameForm reports whether two objects have one Go type, or are unstructured and of one API version.

@@ -7,6 +7,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -62,6 +63,18 @@ func (c *Client) mappingOf(kind schema.GroupVersionKind) (*meta.RESTMapping, err
 
 func (at Address) id() bases.ID { return bases.ID{Kind: at.kind, Key: at.Key} }
 
+// objectID names an object, or with an empty key a kind, in the cluster of one client. A reconcile can use several.
+type objectID struct {
+	client *Client
+	bases.ID
+}
+
+func (at Address) object() objectID { return objectID{at.client, at.id()} }
+
+func (at Address) key() bases.Key {
+	return bases.Key{Resource: at.Resource.GroupResource(), NamespacedName: at.Key}
+}
+
 func (at Address) kindName() string { return at.Kind.GroupKind().String() }
 
 // view returns the informer that would hold the object in its form, or nil. One whose
@@ -85,6 +98,9 @@ func (at Address) read(ctx context.Context, reason readReason) (wire.Body, error
 	body, err := at.client.live.Newest(ctx, at.query(reason))
 	if err == nil || apierrors.IsNotFound(err) {
 		registry.Learn(at.Resource, at.Key, body, asked)
+	}
+	if err == nil {
+		at.client.own.Keep(at.key(), body)
 	}
 	return body, err
 }
@@ -142,6 +158,26 @@ func (at Address) copies(s *session, version string) []bases.Copy {
 				found = append(found, bases.Copy{Object: obj, Transform: view.Transform()})
 			}
 		}
+	}
+	if len(found) == 0 {
+		return at.withAnswer(nil, version)
+	}
+	return found
+}
+
+// withAnswer adds the version as the server has lately sent it, unless found has a whole copy.
+func (at Address) withAnswer(found []bases.Copy, version string) []bases.Copy {
+	body, known := at.client.own.Answer(at.key(), at.Kind, version)
+	if !known || version == "" || slices.ContainsFunc(found, func(c bases.Copy) bool { return c.Transform == nil }) {
+		return found
+	}
+	blank, _ := at.client.Scheme().New(at.Kind) // It is nil for a kind with no Go type.
+	like, typed := blank.(client.Object)
+	if !typed || at.Shape != views.Typed {
+		like = &unstructured.Unstructured{}
+	}
+	if obj, err := decodeLike(like, body); err == nil {
+		found = append(found, bases.Copy{Object: obj})
 	}
 	return found
 }

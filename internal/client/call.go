@@ -23,8 +23,6 @@ type call struct {
 
 	// These are set above the user's wrappers, by Mutate and Apply.
 
-	// found, if set, is called by Truce's client in place of a Get.
-	found func(*Client, client.ObjectKey)
 	// asIs means that the write has a lock of Truce's own, so that its conflict is
 	// nothing to merge, explain, count or requeue.
 	asIs bool
@@ -35,6 +33,8 @@ type call struct {
 	// clientset's, next is the transport below the tracker.
 	resolved bool
 	next     http.RoundTripper
+	// lock is the version that the attempt is conditional on, and read the one that its author holds. Either can be "".
+	lock, read string
 
 	// These are set below the client, by the cache and the transport.
 
@@ -72,6 +72,16 @@ func sessionOf(ctx context.Context) *session {
 	return nil
 }
 
+// sessionOf is the function [sessionOf], and warns of a reconciler that lacks the wrapper.
+func (c *Client) sessionOf(ctx context.Context) *session {
+	record := callOf(ctx)
+	if record == nil {
+		c.unwrapped.Note(ctx)
+		return nil
+	}
+	return record.session
+}
+
 // AsIs returns a context for a write whose lock is Truce's own.
 func AsIs(ctx context.Context) context.Context {
 	c := newCall(ctx)
@@ -104,6 +114,7 @@ func (observer) Served(ctx context.Context, from views.Source) {
 }
 
 func (o observer) Wrote(ctx context.Context, exchange views.Exchange) {
+	o.client.recordWrite(ctx, exchange)
 	o.client.examine(ctx, exchange)
 	if c := callOf(ctx); c != nil {
 		c.mu.Lock()

@@ -2,11 +2,11 @@ package client
 
 import (
 	"context"
+	"slices"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/truce-k8s/truce/internal/bases"
@@ -31,32 +31,35 @@ type Client struct {
 	stock       bool
 	contentType string
 
-	registry *views.Registry
-	live     *live.Reader
-	bases    *bases.Store
-	own      *bases.OwnWrites
-	marks    *marks
-	queues   *commit.Queues
-	noOps    *noop.Memory
-	fights   *loop.Fights
-	reports  *report.Log
+	registry  *views.Registry
+	live      *live.Reader
+	bases     *bases.Store
+	own       *bases.OwnWrites
+	turns     bases.Turns[bases.Key]
+	marks     *marks
+	queues    *commit.Queues
+	noOps     *noop.Memory
+	fights    *loop.Fights
+	reports   *report.Log
+	unwrapped *report.Unwrapped
 	// lease is nil without leader election.
 	lease *lease.Lease
 	// direct maps a reflect.Type that the cache has served as a copy to its views.Form.
 	direct sync.Map
+	// updatesOnly has each mutated part of a resource that this client may not patch.
+	updatesOnly sync.Map
 	// mappings maps a schema.GroupVersionKind to its *meta.RESTMapping.
 	mappings sync.Map
 }
 
 // Get implements [client.Reader].
 func (c *Client) Get(ctx context.Context, key client.ObjectKey, obj client.Object, opts ...client.GetOption) error {
-	var s *session
-	if outer := callOf(ctx); outer != nil && outer.found != nil {
-		outer.found(c, key)
-		return nil
-	} else if outer != nil {
-		s = outer.session
+	if c.stock {
+		if served, err := c.serveWhole(ctx, key, obj); served {
+			return err
+		}
 	}
+	s := c.sessionOf(ctx)
 	if len(opts) == 0 && c.getDirect(ctx, s, key, obj) {
 		c.noteSubject(s, key, obj, nil)
 		return nil
@@ -111,18 +114,20 @@ func (c *Client) Apply(ctx context.Context, config runtime.ApplyConfiguration, o
 
 // Delete implements [client.Writer].
 func (c *Client) Delete(ctx context.Context, obj client.Object, opts ...client.DeleteOption) error {
-	w := &write{verb: wire.Delete, obj: obj, send: func(ctx context.Context, obj client.Object, _ client.Patch) error {
-		return c.Client.Delete(ctx, obj, opts...)
-	}}
-	if preconditions := (&client.DeleteOptions{}).ApplyOptions(opts).AsDeleteOptions().Preconditions; preconditions != nil {
-		w.lock = ptr.Deref(preconditions.ResourceVersion, "")
+	w := &write{verb: wire.Delete, obj: obj}
+	w.notePreconditions((&client.DeleteOptions{}).ApplyOptions(opts).AsDeleteOptions())
+	w.send = func(ctx context.Context, obj client.Object, _ client.Patch) error {
+		if w.onlyUID == "" {
+			return c.Client.Delete(ctx, obj, opts...)
+		}
+		return c.Client.Delete(ctx, obj, append(slices.Clip(opts), client.Preconditions{UID: &w.onlyUID})...)
 	}
 	return c.do(ctx, w)
 }
 
 // DeleteAllOf implements [client.Writer].
 func (c *Client) DeleteAllOf(ctx context.Context, obj client.Object, opts ...client.DeleteAllOfOption) error {
-	if err := c.confirmSubject(ctx); err != nil {
+	if err := c.confirmSubject(ctx, true); err != nil {
 		return err
 	}
 	record := newCall(ctx)
@@ -157,12 +162,25 @@ type subResourceWriter struct {
 }
 
 func (s *subResourceWriter) Create(ctx context.Context, obj, body client.Object, opts ...client.SubResourceCreateOption) error {
-	w := &write{verb: wire.Create, obj: obj, subresource: s.name, send: func(ctx context.Context, obj client.Object, _ client.Patch) error {
-		return s.inner.Create(ctx, obj, body, opts...)
-	}}
+	w := &write{verb: wire.Create, obj: obj, subresource: s.name}
+	var eviction wire.Body
 	if s.name == "eviction" {
 		content, _ := object.Normalize(body) // What cannot be encoded is not sent either.
-		w.setLock(wire.FromContent(content).Lock())
+		eviction = wire.FromContent(content)
+		eviction.Kind.Kind = "Eviction"
+		w.setLock(eviction.Lock())
+		w.unconditional = !eviction.HasPreconditions()
+	}
+	w.send = func(ctx context.Context, obj client.Object, _ client.Patch) error {
+		if w.onlyUID == "" {
+			return s.inner.Create(ctx, obj, body, opts...)
+		}
+		guarded := object.EmptyLike(body)
+		if err := wire.ParseBody("", eviction.WithUID(w.onlyUID)).Into(guarded); err != nil {
+			return err
+		}
+		guarded.GetObjectKind().SetGroupVersionKind(body.GetObjectKind().GroupVersionKind())
+		return s.inner.Create(ctx, obj, guarded, opts...)
 	}
 	return s.client.do(ctx, w)
 }

@@ -18,8 +18,6 @@ import (
 	"github.com/truce-k8s/truce/internal/bases"
 	"github.com/truce-k8s/truce/internal/live"
 	"github.com/truce-k8s/truce/internal/merge"
-	"github.com/truce-k8s/truce/internal/object"
-	"github.com/truce-k8s/truce/internal/overlay"
 	"github.com/truce-k8s/truce/internal/report"
 	"github.com/truce-k8s/truce/internal/resolve"
 	"github.com/truce-k8s/truce/internal/transport"
@@ -59,13 +57,7 @@ func (t trackedTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	record.resolved, record.next = true, t.next
 	write.HTTP = req.WithContext(record)
 	write.DryRun = target.IsDryRun(write.Sent)
-	write.Mergeable = t.tracker.client.settings.MergeClientsets && write.IsUpdate()
-	write.Unseen = t.tracker.unseen(record, write)
-
-	resp, answer, err := t.tracker.writer.Write(write)
-	if write.Mergeable && !write.DryRun {
-		t.tracker.noteMerge(record, write.Key(), answer)
-	}
+	resp, err := t.tracker.write(record, write)
 	var refusal apierrors.APIStatus
 	if errors.As(err, &refusal) {
 		contentType, body := wire.EncodeStatus(refusal.Status(), false)
@@ -78,6 +70,34 @@ func (t trackedTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 		if status, ok := wire.ParseBody("", data).Status(); ok {
 			record.session.noteOutcome(writeID{}, false, &apierrors.StatusError{ErrStatus: status})
 		}
+	}
+	return resp, err
+}
+
+// write takes a request through package transport.
+func (t *Tracker) write(record *call, write *transport.Request) (*http.Response, error) {
+	c, sent := t.client, write.Sent()
+	record.lock = sent.Lock()
+	write.Mergeable = write.IsUpdate() && c.settings.MergesClientsets(sent.Kind.GroupKind())
+	write.Unseen = t.unseen(record, write)
+	if deletes := write.HTTP.Method == http.MethodDelete || write.Subresource == "eviction"; deletes && record.session != nil {
+		if err := c.confirmSubject(record, true); err != nil {
+			return nil, err
+		}
+		if at, known := t.locate(write); known && write.Name != "" && sent.Size() > 0 && !sent.HasPreconditions() {
+			write.Deletion = at.deletion(record.session, "")
+		}
+	}
+	resp, answer, err := t.writer.Write(write)
+	if outcome := write.Outcome; outcome.Imposed {
+		at, _ := t.locate(write)
+		at.report(record, report.SparedReplacement, outcome.Refusal)
+		at.noteImposed(record.session, outcome.Err)
+	} else if outcome.Refusal != nil && outcome.Refusal.Rule == merge.ObserveOnly {
+		t.address(sent.Kind, write.Key()).report(record, report.MergeableClientset, outcome.Refusal)
+	}
+	if write.Mergeable && !write.DryRun {
+		t.noteMerge(record, write, answer)
 	}
 	return resp, err
 }
@@ -108,31 +128,47 @@ func (t *Tracker) noteRead(ctx context.Context, target wire.Target, resp *http.R
 		if data, err := transport.ReadBody(resp); err == nil {
 			body := wire.ParseBody(resp.Header.Get("Content-Type"), data)
 			t.writer.Known.Add(target.Resource, body)
-			t.client.marks.noteRead(ctx, sessionOf(ctx), bases.Held{ID: t.address(body.Kind, read.Key()).id(), Version: body.Version})
+			t.noteGot(ctx, t.address(body.Kind, read.Key()), body)
 		}
 	}
 	return resp, nil
 }
 
-// unseen returns what the reconcile of ctx has merged past, by any client, and not read since.
-func (t *Tracker) unseen(ctx context.Context, write *transport.Request) *resolve.Unseen {
-	c := t.client
-	s := c.marks.reconcile(ctx, sessionOf(ctx), false)
-	if s == nil || !c.marks.used() || c.mapper == nil {
+// noteGot tells the reconcile of ctx of an object that a clientset has read.
+func (t *Tracker) noteGot(ctx context.Context, at Address, body wire.Body) {
+	s, held := sessionOf(ctx), bases.Held{ID: at.id(), Version: body.Version}
+	if t.client.marks.noteRead(ctx, t.client, s, held); s != nil && t.client.Client != nil {
+		held.UID = body.Metadata().UID
+		s.held(t.client).Note(held)
+		t.client.own.Keep(at.key(), body)
+	}
+}
+
+// locate reports false for a resource that the manager's client cannot have read or written.
+func (t *Tracker) locate(write *transport.Request) (Address, bool) {
+	if t.client.mapper == nil {
+		return Address{}, false
+	}
+	kind, err := t.client.mapper.KindFor(write.Resource)
+	return t.address(kind, write.Key()), err == nil
+}
+
+// unseen returns what the reconcile has merged past, by any client, in the version that write is locked on.
+func (t *Tracker) unseen(record *call, write *transport.Request) *resolve.Unseen {
+	s := t.client.marks.reconcile(record, record.session, false)
+	if s == nil || !t.client.marks.used() {
 		return nil
 	}
-	kind, err := c.mapper.KindFor(write.Resource)
-	if err != nil {
-		return nil // The manager's client cannot have written it.
-	}
-	return s.unseen(t.address(kind, write.Key()).id())
+	at, _ := t.locate(write)
+	return s.unseen(at.object(), record.lock)
 }
 
 // noteMerge tells the reconcile of ctx if answer holds changes that it has not read.
-func (t *Tracker) noteMerge(ctx context.Context, key transport.Key, answer wire.Body) {
+func (t *Tracker) noteMerge(ctx context.Context, write *transport.Request, answer wire.Body) {
+	key := write.Key()
 	if unseen, marks := t.writer.Unseen(key, answer.Version), t.client.marks; unseen != nil {
 		marks.everSet.Store(true)
-		marks.reconcile(ctx, sessionOf(ctx), true).setUnseen(t.address(answer.Kind, key).id(), answer.Version, unseen)
+		marks.reconcile(ctx, sessionOf(ctx), true).setUnseen(t.address(answer.Kind, key).object(), answer.Version, unseen)
 	}
 }
 
@@ -149,40 +185,23 @@ func (t *Tracker) send(write *transport.Request) (*http.Response, error) {
 		return next.RoundTrip(req) // Only a manager's client asks whose a change is.
 	}
 
-	sent, own := write.Sent(), bases.EncodedWrite{}
-	if write.Verb == wire.Patch {
-		own.Patch = sent.JSON()
-	} else {
-		at := t.address(sent.Kind, write.Key())
-		defer c.own.Begin(at.id())()
-		own.Before = t.version(at, record.session, write.Key(), sent.Version)
-	}
+	// A merged write is locked on another version than its author's.
+	sent := write.Sent()
+	record.lock = sent.Lock()
+	defer c.own.Begin(t.address(sent.Kind, write.Key()).key())()
 	resp, err := next.RoundTrip(req)
-	if err != nil || resp.StatusCode >= http.StatusMultipleChoices {
-		return resp, err
+	if exchange, _ := record.wrote(); exchange.Answer.Is(write.Resource) && exchange.Answer.Version != record.lock {
+		id := t.address(exchange.Answer.Kind, write.Key()).id()
+		record.session.held(c).Note(bases.Held{ID: id, Version: exchange.Answer.Version, Origin: bases.WrittenOver})
 	}
-	data, _ := transport.ReadBody(resp) // The writer meets the same failure.
-	if own.After = wire.ParseBody(resp.Header.Get("Content-Type"), data); own.After.Is(write.Resource) && own.After.Version != sent.Version {
-		id := t.address(own.After.Kind, write.Key()).id()
-		c.own.RecordEncoded(id, own)
-		record.session.held(c).Note(bases.Held{ID: id, Version: own.After.Version, Origin: bases.WrittenOver})
-	}
-	return resp, nil
+	return resp, err
 }
 
 func (t *Tracker) address(kind schema.GroupVersionKind, key transport.Key) Address {
-	return Address{client: t.client, Form: views.Form{Kind: kind}, kind: unique.Make(kind.GroupKind()), Key: client.ObjectKey{Namespace: key.Namespace, Name: key.Name}}
-}
-
-// version returns a function that decodes one version of an object, or nil if none is at hand.
-func (t *Tracker) version(at Address, s *session, key transport.Key, version string) func() object.Map {
-	if known, ok := t.writer.Known.Find(key, func(b wire.Body) bool { return b.Version == version && b.Kind == at.Kind }); ok {
-		return func() object.Map { content, _ := known.Content(); return content }
+	return Address{
+		Form: views.Form{Kind: kind}, Resource: key.Resource.WithVersion(kind.Version), Key: client.ObjectKey{Namespace: key.Namespace, Name: key.Name},
+		client: t.client, kind: unique.Make(kind.GroupKind()),
 	}
-	if copies := at.copies(s, version); len(copies) > 0 {
-		return func() object.Map { return contentOrNil(copies[0].Object) }
-	}
-	return nil
 }
 
 // reader reads with the credentials of a write, which can be in its headers.
@@ -219,11 +238,13 @@ func (t *Tracker) learn(q live.Query) func(wire.Body, error) {
 }
 
 func (t *Tracker) fingerprints(ctx context.Context, conflict transport.Conflict, wait bool) []merge.Fingerprint {
-	id := t.address(conflict.Kind, conflict.Key).id()
-	if wait {
-		t.client.own.Wait(ctx, id)
+	at := t.address(conflict.Kind, conflict.Key)
+	if t.client.Client == nil {
+		return nil
+	} else if wait {
+		t.client.own.Wait(ctx, at.key())
 	}
-	return t.client.own.Fingerprints(id, func(version string) bool { return !overlay.Reached(conflict.Base, version) })
+	return at.fingerprints(ctx, sessionOf(ctx), nil, t.client.own.Since(at.key(), conflict.Base), wait)
 }
 
 func (*Tracker) count(conflict transport.Conflict) {

@@ -59,36 +59,36 @@ func Confirm(ctx context.Context, c client.Client, obj client.Object, unconfirme
 	if err != nil {
 		return err
 	}
-	// Truce's client answers this Get without reading. controller-runtime's sends it
-	// to the server, as it is unstructured.
-	var ours *Client
-	probe, key, stored := newCall(ctx), client.ObjectKeyFromObject(obj), &unstructured.Unstructured{}
-	probe.found = func(found *Client, arrived client.ObjectKey) { ours, key = found, arrived }
-	stored.SetGroupVersionKind(kind)
-	err = c.Get(probe, key, stored)
-	if ours != nil {
-		at, err := ours.locate(obj, key)
-		if err != nil {
-			return err
-		}
-		return at.confirm(ctx, identityOf(obj), nil)
+	key, read := client.ObjectKeyFromObject(obj), identityOf(obj)
+	// controller-runtime's client sends an unstructured Get to the server.
+	var stored client.Object = &unstructured.Unstructured{}
+	stored.GetObjectKind().SetGroupVersionKind(kind)
+	live := &wholeRead{fresh: true, reason: readForConfirm}
+	served, err := live.get(ctx, c, key, stored)
+	if served.live && served.uid != obj.GetUID() {
+		// A wrapper may choose by the Go type where to read.
+		stored = object.EmptyLike(obj)
+		served, err = live.get(ctx, c, key, stored)
 	}
+	resource, _ := meta.UnsafeGuessKindToResource(kind) // A fake client has no mapper.
 	var now identity
 	if err == nil {
 		now = identityOf(stored)
 	} else if !apierrors.IsNotFound(err) {
-		return err
+		return fmt.Errorf("confirming %s %q: %w", resource.GroupResource(), key.Name, err)
 	}
-	if rule := identityOf(obj).outdatedBy(now); rule != "" {
-		resource, _ := meta.UnsafeGuessKindToResource(kind) // A fake client has no mapper.
+	switch rule := read.outdatedBy(now); {
+	case rule == "":
+		return nil
+	case served.at.client != nil:
+		return served.at.unconfirmed(ctx, rule)
+	default:
 		return unconfirmed(resource.GroupResource(), key.Name, rule)
 	}
-	return nil
 }
 
-// confirm compares read with the stored object. If read is an absence, like has the Go type that was asked for.
-func (at Address) confirm(ctx context.Context, read identity, like client.Object) error {
-	var stored identity
+// identify returns the identity of the stored object. If read is an absence, like has the Go type that was asked for.
+func (at Address) identify(ctx context.Context, read identity, like client.Object) (stored identity, _ error) {
 	body, err := at.read(ctx, readForConfirm)
 	if err == nil {
 		stored = identityOf(body.Metadata())
@@ -98,18 +98,18 @@ func (at Address) confirm(ctx context.Context, read identity, like client.Object
 		}
 	}
 	if apierrors.IsNotFound(err) {
-		stored = identity{}
+		return identity{}, nil
 	} else if err != nil {
-		return fmt.Errorf("confirming %s %q: %w", at.Resource.GroupResource(), at.Key.Name, err)
+		return stored, fmt.Errorf("confirming %s %q: %w", at.Resource.GroupResource(), at.Key.Name, err)
 	}
-	rule := read.outdatedBy(stored)
-	if rule == "" {
-		return nil
-	}
+	return stored, nil
+}
+
+// unconfirmed returns the conflict for an object that is outdated by rule. It requeues the reconcile even if that drops it.
+func (at Address) unconfirmed(ctx context.Context, rule merge.Rule) error {
 	report.Refusals.WithLabelValues(at.kindName(), string(rule)).Inc()
-	err = at.client.settings.Unconfirmed(at.Resource.GroupResource(), at.Key.Name, rule)
-	// No write makes this conflict good, so it requeues the reconcile even if that drops it.
-	reconcileOf(ctx).noteOutcome(writeID{at.id(), "confirm"}, true, err)
+	err := at.client.settings.Unconfirmed(at.Resource.GroupResource(), at.Key.Name, rule)
+	at.noteImposed(reconcileOf(ctx), err)
 	return err
 }
 
@@ -172,7 +172,7 @@ func (c *Client) noteSubject(s *session, key client.ObjectKey, obj client.Object
 
 // noteOwnChange keeps a reconcile's own write to its subject from counting as a reason to stop it.
 func (s *session) noteOwnChange(at Address, result client.Object, status bool) {
-	if s == nil || !at.client.settings.ConfirmBeforeActing {
+	if s == nil {
 		return
 	}
 	sub := &s.subject
@@ -193,7 +193,7 @@ func (w *write) confirm(ctx context.Context) error {
 	if !w.acts() {
 		return nil
 	}
-	return w.at.client.confirmSubject(ctx)
+	return w.at.client.confirmSubject(ctx, w.verb == wire.Delete || w.subresource == "eviction")
 }
 
 // acts reports whether w can create or delete an object.
@@ -210,8 +210,11 @@ func (w *write) acts() bool {
 }
 
 // confirmSubject is called before each write that can create or delete.
-func (c *Client) confirmSubject(ctx context.Context) error {
-	if !c.settings.ConfirmBeforeActing {
+//
+// Every reconcile that has read its subject as terminating is checked before its first delete:
+// if the subject has been replaced, what it would clean up belongs to the new one.
+func (c *Client) confirmSubject(ctx context.Context, deletes bool) error {
+	if !c.settings.ConfirmBeforeActing && !deletes {
 		return nil
 	}
 	s := reconcileOf(ctx)
@@ -222,13 +225,18 @@ func (c *Client) confirmSubject(ctx context.Context) error {
 	sub := &s.subject
 	sub.mu.Lock()
 	defer sub.mu.Unlock()
-	if sub.at.client == nil || sub.done {
+	wide := sub.at.client != nil && sub.at.client.settings.ConfirmBeforeActing
+	if sub.at.client == nil || sub.done || !wide && !sub.read.deleting {
 		return sub.conflict
 	}
-	// The caller's context may be that of an apply or a probe.
-	err := sub.at.confirm(&call{Context: ctx, session: s}, sub.read, sub.like)
-	if err == nil || wire.IsStale(err) {
-		sub.done, sub.conflict = true, err
+	// The caller's context may be that of an apply.
+	stored, err := sub.at.identify(&call{Context: ctx, session: s}, sub.read, sub.like)
+	if err != nil && (wide || !apierrors.IsForbidden(err)) {
+		return err
 	}
-	return err
+	if rule := sub.read.outdatedBy(stored); rule == merge.Recreated || rule != "" && wide {
+		sub.conflict = sub.at.unconfirmed(ctx, rule)
+	}
+	sub.done = true
+	return sub.conflict
 }

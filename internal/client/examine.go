@@ -118,7 +118,7 @@ func (c *Client) changeOfLiveRead(ctx context.Context, e views.Exchange) (before
 }
 
 func (c *Client) addressOf(e views.Exchange) Address {
-	return Address{client: c, Form: views.Form{Kind: e.Answer.Kind}, kind: unique.Make(e.Answer.Kind.GroupKind()), Key: client.ObjectKey{Namespace: e.Namespace, Name: e.Name}}
+	return Address{client: c, Form: views.Form{Kind: e.Answer.Kind}, Resource: e.Resource, kind: unique.Make(e.Answer.Kind.GroupKind()), Key: client.ObjectKey{Namespace: e.Namespace, Name: e.Name}}
 }
 
 func (s *session) loopSubject() loop.Subject {

@@ -11,23 +11,32 @@ import (
 // report tells what a write came to. It must run on the caller's goroutine.
 func (w *write) report(ctx context.Context, outcome resolve.Outcome) {
 	if refusal := outcome.Refusal; refusal != nil {
-		switch refusal.Rule {
-		case merge.ObserveOnly:
+		switch {
+		case refusal.Rule == merge.ObserveOnly:
 			w.at.report(ctx, report.Mergeable, refusal)
-		case merge.StaleData:
+		case refusal.Rule == merge.StaleData:
 			w.at.report(ctx, report.PreventedStaleData, refusal)
-		default:
+		case outcome.Imposed && w.data != nil:
+			w.at.report(ctx, report.RefusedPatch, refusal)
+		case outcome.Imposed:
+			w.at.report(ctx, report.SparedReplacement, refusal)
+		case w.isUpdate() && !w.strict && !w.at.client.settings.Policy(w.at.Kind).Strict:
+			// Any other lock was set on purpose, and its conflict is no news.
 			w.at.report(ctx, report.Refusal, refusal)
 		}
 	}
-	if w.stored == nil {
+	if !w.stored {
 		return
 	}
 	if outcome.Merged != nil {
 		w.at.report(ctx, report.Merge, merge.Refuse("", nil, outcome.Merged.Unseen.Changes))
 	}
 	w.at.report(ctx, report.PreventedLoss, outcome.Prevented)
-	w.at.report(ctx, report.LostUpdate, outcome.Lost)
+	if lost := outcome.Lost; lost != nil && len(lost.Theirs) == 0 {
+		w.at.report(ctx, report.UnguardedPatch, lost)
+	} else {
+		w.at.report(ctx, report.LostUpdate, lost)
+	}
 	w.at.report(ctx, report.PossibleLoss, outcome.Suspected)
 }
 

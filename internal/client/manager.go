@@ -35,10 +35,10 @@ type Settings struct {
 	Policy func(schema.GroupVersionKind) resolve.Policy
 	// SkipUnchanged sends no write, inside a reconcile, that is known to change nothing.
 	SkipUnchanged bool
-	// MergeClientsets lets the updates of a tracker's clients be merged.
-	MergeClientsets bool
-	// BaseMemory bounds the versions that neither a cache nor a reconcile holds.
-	BaseMemory int
+	// MergesClientsets reports whether the updates of a tracker's clients are merged, for a kind.
+	MergesClientsets func(schema.GroupKind) bool
+	// BaseMemory bounds the versions that neither a cache nor a reconcile holds, and AnswerMemory the answers to writes.
+	BaseMemory, AnswerMemory int
 	// Refused returns the error for a conflict that was not merged.
 	Refused func(metav1.Status, *merge.Refusal) error
 	// ConfirmBeforeActing confirms the reconciled object before a reconcile creates or deletes.
@@ -92,7 +92,7 @@ func newClient(settings Settings) (*Client, error) {
 	}
 	store := bases.NewStore(settings.BaseMemory)
 	c := &Client{
-		settings: settings, bases: store, own: bases.NewOwnWrites(store),
+		settings: settings, bases: store, own: bases.NewOwnWrites(settings.AnswerMemory), unwrapped: report.NewUnwrapped(),
 		marks: newMarks(), queues: commit.NewQueues(), noOps: noop.NewMemory(), fights: loop.NewFights(), reports: report.NewLog(),
 	}
 	c.registry = views.NewRegistry(observer{c})
@@ -125,6 +125,9 @@ func (c *Client) connect(config *rest.Config, options client.Options, newClient 
 
 	cacheOptions := *options.Cache
 	cacheOptions.Reader = c.registry.Reader(cacheOptions.Reader, options.Scheme, options.Mapper)
+	if !c.stock {
+		cacheOptions.Reader = wholeReader{cacheOptions.Reader, c}
+	}
 	// The field is new in controller-runtime v0.25.
 	if field := reflect.ValueOf(&cacheOptions).Elem().FieldByName("EnableReadYourWritesConsistency"); field.IsValid() {
 		field.Set(reflect.ValueOf(ptr.To(false)))

@@ -37,7 +37,7 @@ type mark struct {
 // apart. The mark is dropped when the string is collected.
 //
 // A version that was copied as text, as into a raw patch, has lost the address. For
-// that, the reconcile's session also holds what is unseen, until the object is read again.
+// that, the reconcile's session also holds what is unseen in that one version, until it is read.
 type marks struct {
 	everSet   atomic.Bool
 	unwrapped *lru.Cache // controller-runtime's reconcile ID to *session
@@ -119,8 +119,8 @@ func (m *marks) reconcile(ctx context.Context, s *session, create bool) *session
 }
 
 // noteRead frees a reconcile's unmarked copies of the objects that it has read again.
-func (m *marks) noteRead(ctx context.Context, s *session, read ...bases.Held) {
+func (m *marks) noteRead(ctx context.Context, c *Client, s *session, read ...bases.Held) {
 	if m.used() {
-		m.reconcile(ctx, s, false).forgetUnseen(read)
+		m.reconcile(ctx, s, false).forgetUnseen(c, read)
 	}
 }

@@ -15,7 +15,6 @@ import (
 	"github.com/truce-k8s/truce/internal/bases"
 	"github.com/truce-k8s/truce/internal/commit"
 	"github.com/truce-k8s/truce/internal/object"
-	"github.com/truce-k8s/truce/internal/views"
 	"github.com/truce-k8s/truce/internal/wire"
 )
 
@@ -36,23 +35,22 @@ func Mutate(ctx context.Context, c client.Client, obj client.Object, m Mutation)
 	if object.IsNil(obj) || obj.GetName() == "" {
 		return false, errors.New("truce: Mutate needs an object with a name")
 	}
-	at, store, err := chooseStore(ctx, c, obj)
+	store, err := newStore(ctx, c, obj)
+	at, s := store.at, sessionOf(ctx)
 	if err != nil {
+		at.noteFailure(ctx, s, "", false, err)
 		return false, err
 	}
-	ours, s := at.client, sessionOf(ctx)
+	ours := at.client
 	var held mark
 	if ours != nil {
-		if s.isRecreated(at.id()) {
-			return false, recreatedError(c, obj, obj.GetUID())
-		}
 		held = ours.marks.of(obj.GetResourceVersion())
 	}
 	held.generation = cmp.Or(held.generation, obj.GetGeneration())
 
 	queues, key := commit.NewQueues(), commit.Key{}
-	if _, batches := store.(*updateStore); batches && reflect.ValueOf(c).Comparable() {
-		queues, key = ours.queues, commit.Key{Client: c, Type: reflect.TypeOf(obj), Kind: at.Kind, Name: at.Key}
+	if ours != nil && reflect.ValueOf(c).Comparable() {
+		queues, key = ours.queues, commit.Key{Client: c, Type: reflect.TypeOf(obj), Kind: at.Kind, Asked: store.key, Name: at.Key}
 	}
 	uid := obj.GetUID()
 	outcome := queues.Do(ctx, key, store, commit.Call{TrustCache: m.TrustCache, Change: func(current client.Object) error {
@@ -74,52 +72,44 @@ func Mutate(ctx context.Context, c client.Client, obj client.Object, m Mutation)
 	return outcome.Changed, err
 }
 
-// chooseStore finds Truce's client beneath c's wrappers, which offer no way to unwrap
-// them, by a Get that Truce's client answers without reading. If c is not built on
-// one, the address is zero and the Get was a real one.
-func chooseStore(ctx context.Context, c client.Client, obj client.Object) (at Address, store commit.Store, err error) {
-	var ours *Client
-	probe, key, read := newCall(ctx), client.ObjectKeyFromObject(obj), object.EmptyLike(obj)
-	// A wrapper may fill in the namespace.
-	probe.found = func(found *Client, arrived client.ObjectKey) { ours, at.Key = found, arrived }
-	err = c.Get(probe, key, read)
-	patches := &patchStore{client: c, key: key, like: object.EmptyLike(obj)}
-	if ours == nil {
-		if err == nil {
-			patches.first = read
-		}
-		return at, patches, client.IgnoreNotFound(err)
+// newStore finds the object that c means by obj's name. Behind a wrapper, only a read can tell.
+func newStore(ctx context.Context, c client.Client, obj client.Object) (s *store, err error) {
+	s = &store{caller: c, key: client.ObjectKeyFromObject(obj), like: object.EmptyLike(obj)}
+	if ours, bare := c.(*Client); bare && ours.stock {
+		s.at, err = ours.locate(obj, s.key)
+		return s, err
 	}
-	if at, err = ours.locate(obj, at.Key); err != nil || at.Shape == views.Metadata {
-		return at, patches, err
+	first := object.EmptyLike(obj)
+	served, err := s.get(ctx, first, false)
+	if s.at = served.at; err == nil {
+		s.first = first
+	} else if !served.live {
+		err = client.IgnoreNotFound(err)
 	}
-	return at, &updateStore{caller: c, at: at, like: read}, nil
+	return s, err
 }
 
 // noteMutated tells the caller's reconcile of the outcome. A batch can serve several
 // reconciles, so its write is not recorded in any of them.
 func noteMutated(at Address, s *session, obj client.Object, held mark, outcome commit.Outcome) {
-	c, id := at.client, at.id()
+	c := at.client
 	if held.generation == obj.GetGeneration() {
 		held.generation = 0
 	}
 	c.marks.set(obj, held)
-	if s == nil || outcome.MaybeDryRun {
+	if outcome.MaybeDryRun {
 		return
 	}
-	version := bases.Held{ID: id, Version: obj.GetResourceVersion(), Origin: bases.Read}
+	origin := bases.Read
 	if outcome.Changed {
-		version.Origin = bases.WrittenOver
+		origin = bases.WrittenOver
 	}
-	s.held(c).Note(version)
-	if at.Shape != views.Metadata {
-		c.bases.Keep(s.held(c), id, outcome.Stored)
-	}
+	at.noteGiven(s, obj, origin, true)
 	if outcome.Rest && (!outcome.Partial || !outcome.StatusFirst) {
-		s.noteOutcome(writeID{id, ""}, true, nil)
+		s.noteOutcome(writeID{at.object(), ""}, true, nil)
 	}
 	if outcome.Status && (!outcome.Partial || outcome.StatusFirst) {
-		s.noteOutcome(writeID{id, "status"}, true, nil)
+		s.noteOutcome(writeID{at.object(), "status"}, true, nil)
 	}
 	s.noteOwnChange(at, obj, !outcome.Rest)
 	if wire.Deletes(obj) {

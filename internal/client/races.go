@@ -34,16 +34,10 @@ type run struct {
 	// The session's lock guards the rest.
 
 	// lookups has the Gets that found nothing, and under an empty key the last List of each kind.
-	lookups map[inCluster]lookup
+	lookups map[objectID]lookup
 	// gone has the objects that the reconcile has finalized, or has confirmed that another deleted.
-	gone    map[inCluster]bool
+	gone    map[objectID]bool
 	unsaved []*unsavedChange
-}
-
-// inCluster names an object, or with an empty key a kind, as one client sees it.
-type inCluster struct {
-	client *Client
-	bases.ID
 }
 
 // lookup repeats a read, and reports whether it now shows the object of that key.
@@ -80,7 +74,7 @@ func (s *session) noteFinalized(at Address) {
 		return
 	}
 	_, isReconciled := s.asReconciled(at)
-	s.with(func() { set(&s.gone, inCluster{at.client, at.id()}, true) })
+	s.with(func() { set(&s.gone, at.object(), true) })
 	// The server names the resource, and the cache the kind.
 	for _, name := range [...]string{at.Resource.Resource, at.Kind.Kind} {
 		if err := apierrors.NewNotFound(schema.GroupResource{Group: at.Kind.Group, Resource: name}, at.Key.Name); isReconciled {
@@ -99,23 +93,23 @@ func (at Address) noteFailure(ctx context.Context, s *session, subresource strin
 	}
 	if at.client != nil && wire.IsMissing(err, at.Key.Name) {
 		var gone bool
-		s.with(func() { gone = s.gone[inCluster{at.client, at.id()}] })
+		s.with(func() { gone = s.gone[at.object()] })
 		if read, ok := s.asReconciled(at); ok && !gone {
 			body, readErr := at.read(ctx, readForRace)
 			gone = apierrors.IsNotFound(readErr) || readErr == nil && read.uid != "" && body.Metadata().UID != read.uid
-			s.with(func() { set(&s.gone, inCluster{at.client, at.id()}, gone) })
+			s.with(func() { set(&s.gone, at.object(), gone) })
 		}
 		if gone {
 			s.outcomes.Lost(err) // This yields to Finished.
 		}
 	}
-	s.noteOutcome(writeID{at.id(), subresource}, rerun, err)
+	s.noteOutcome(writeID{at.object(), subresource}, rerun, err)
 }
 
 // noteOutcome records how the write ended. ownConflict means that a conflict is of Truce's own making.
 func (w *write) noteOutcome(ctx context.Context, ownConflict bool, err error) {
 	if w.session == nil || err == nil {
-		w.session.noteOutcome(writeID{w.at.id(), w.subresource}, false, err)
+		w.session.noteOutcome(writeID{w.at.object(), w.subresource}, false, err)
 		return
 	}
 	if w.verb == wire.Create && w.subresource == "" && wire.IsTaken(err) && w.lostToCreate(ctx) || wire.IsLateFinalizer(err) && w.lostToDeletion(ctx) {
@@ -140,8 +134,8 @@ func (w *write) lostToCreate(ctx context.Context) bool {
 	at, s := w.at, w.session
 	var repeat lookup
 	s.with(func() {
-		if repeat = s.lookups[inCluster{at.client, at.id()}]; repeat == nil {
-			repeat = s.lookups[inCluster{at.client, bases.ID{Kind: at.kind}}]
+		if repeat = s.lookups[at.object()]; repeat == nil {
+			repeat = s.lookups[objectID{at.client, bases.ID{Kind: at.kind}}]
 		}
 	})
 	if repeat == nil || at.Key.Name == "" || s.held(at.client).Has(at.id(), "") {
@@ -167,7 +161,7 @@ func (r reader) noteFailedGet(ctx context.Context, s *session, key client.Object
 	at, unknown := r.client.locate(obj, key)
 	if unknown == nil && apierrors.IsNotFound(err) {
 		like := object.EmptyLike(obj)
-		s.noteLookup(inCluster{r.client, at.id()}, func(ctx context.Context, key client.ObjectKey) bool {
+		s.noteLookup(objectID{r.client, at.id()}, func(ctx context.Context, key client.ObjectKey) bool {
 			return r.inner.Get(ctx, key, object.EmptyLike(like)) == nil
 		})
 	}
@@ -184,7 +178,7 @@ func (r reader) noteList(s *session, list client.ObjectList, opts []client.ListO
 		return
 	}
 	listType, kind, opts := reflect.TypeOf(list).Elem(), list.GetObjectKind().GroupVersionKind(), slices.Clone(opts)
-	s.noteLookup(inCluster{r.client, bases.ID{Kind: unique.Make(form.Kind.GroupKind())}}, func(ctx context.Context, key client.ObjectKey) (found bool) {
+	s.noteLookup(objectID{r.client, bases.ID{Kind: unique.Make(form.Kind.GroupKind())}}, func(ctx context.Context, key client.ObjectKey) (found bool) {
 		again, _ := reflect.TypeAssert[client.ObjectList](reflect.New(listType))
 		again.GetObjectKind().SetGroupVersionKind(kind)
 		return r.inner.List(ctx, again, opts...) == nil && meta.EachListItem(again, func(item runtime.Object) error {
@@ -195,7 +189,7 @@ func (r reader) noteList(s *session, list client.ObjectList, opts []client.ListO
 	})
 }
 
-func (s *session) noteLookup(of inCluster, repeat lookup) {
+func (s *session) noteLookup(of objectID, repeat lookup) {
 	s.with(func() {
 		if len(s.lookups) < maxLookups {
 			set(&s.lookups, of, repeat)
@@ -205,6 +199,6 @@ func (s *session) noteLookup(of inCluster, repeat lookup) {
 
 // hasListed reports whether the reconcile has listed the kind through c.
 func (s *session) hasListed(c *Client, kind schema.GroupKind) (listed bool) {
-	s.with(func() { listed = s.lookups[inCluster{c, bases.ID{Kind: unique.Make(kind)}}] != nil })
+	s.with(func() { listed = s.lookups[objectID{c, bases.ID{Kind: unique.Make(kind)}}] != nil })
 	return listed
 }

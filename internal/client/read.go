@@ -24,7 +24,7 @@ type reader struct {
 }
 
 func (r reader) Get(ctx context.Context, key client.ObjectKey, obj client.Object, opts ...client.GetOption) error {
-	record := newCall(ctx)
+	record := &call{Context: ctx, session: r.client.sessionOf(ctx)}
 	err := r.inner.Get(record, key, obj, opts...)
 	if r.client.noteSubject(record.session, key, obj, err); err != nil {
 		r.noteFailedGet(ctx, record.session, key, obj, err)
@@ -40,7 +40,7 @@ func (r reader) Get(ctx context.Context, key client.ObjectKey, obj client.Object
 }
 
 func (r reader) List(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
-	record := newCall(ctx)
+	record := &call{Context: ctx, session: r.client.sessionOf(ctx)}
 	if err := r.inner.List(record, list, opts...); err != nil {
 		return err
 	}
@@ -79,7 +79,7 @@ func (r reader) note(record *call, result runtime.Object, objects []client.Objec
 	var watermark string
 	var behind bool
 	for i, obj := range objects {
-		held[i] = bases.Held{ID: bases.ID{Kind: kind, Key: client.ObjectKeyFromObject(obj)}, Version: obj.GetResourceVersion()}
+		held[i] = bases.Held{ID: bases.ID{Kind: kind, Key: client.ObjectKeyFromObject(obj)}, Version: obj.GetResourceVersion(), UID: obj.GetUID()}
 		if i == 0 || len(source.Views) > 1 {
 			if holder := views.Holder(source.Views, held[i].ID.Key); holder != nil && holder != view {
 				view = holder
@@ -93,13 +93,11 @@ func (r reader) note(record *call, result runtime.Object, objects []client.Objec
 			held[i].Origin = bases.ReadAhead
 		}
 	}
-	c.marks.noteRead(record, record.session, held...)
+	c.marks.noteRead(record, c, record.session, held...)
 	in := record.session.held(c)
-	if in.Note(held...); form.Shape == views.Metadata {
-		return form, view // Update does not take it.
-	}
+	in.Note(held...)
 	// A cache that is no view may have transformed the objects, so they are not kept.
-	if len(source.Views) == 0 && (r.live || source.Live) {
+	if form.Shape != views.Metadata && len(source.Views) == 0 && (r.live || source.Live) {
 		for i, obj := range objects {
 			c.bases.Keep(in, held[i].ID, object.Clone(obj))
 		}
@@ -139,8 +137,8 @@ func (c *Client) getDirect(ctx context.Context, s *session, key client.ObjectKey
 	reflect.ValueOf(obj).Elem().Set(reflect.ValueOf(original.DeepCopyObject()).Elem())
 	obj.GetObjectKind().SetGroupVersionKind(form.Kind)
 
-	held := bases.Held{ID: bases.ID{Kind: view.Kind(), Key: key}, Version: obj.GetResourceVersion()}
-	c.marks.noteRead(ctx, s, held)
+	held := bases.Held{ID: bases.ID{Kind: view.Kind(), Key: key}, Version: obj.GetResourceVersion(), UID: obj.GetUID()}
+	c.marks.noteRead(ctx, c, s, held)
 	if s != nil {
 		if watermark, behind := view.Watermark(); behind && !overlay.Reached(watermark, held.Version) {
 			held.Origin = bases.ReadAhead

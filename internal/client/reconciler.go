@@ -15,10 +15,11 @@ import (
 
 // reconciler gives each reconcile a session, and acts on what that has recorded.
 type reconciler[Request comparable] struct {
-	inner   reconcile.TypedReconciler[Request]
-	filter  *echo.Filter
-	brake   *loop.Brake[Request]
-	backoff requeue.Backoff[Request]
+	inner    reconcile.TypedReconciler[Request]
+	filter   *echo.Filter
+	brake    *loop.Brake[Request]
+	backoff  requeue.Backoff[Request]
+	refusals carriedRefusals[Request]
 }
 
 // NewReconciler wraps inner. filter can be nil.
@@ -27,7 +28,7 @@ func NewReconciler[Request comparable](inner reconcile.TypedReconciler[Request],
 }
 
 func (r *reconciler[Request]) Reconcile(ctx context.Context, request Request) (reconcile.Result, error) {
-	s, key := &session{}, keyOfRequest(request)
+	s, key := &session{started: time.Now()}, keyOfRequest(request)
 	s.subject.request = key
 	// Only a controller is sure to come back for a reconcile that was put off.
 	if controller.ReconcileIDFromContext(ctx) != "" {
@@ -43,6 +44,7 @@ func (r *reconciler[Request]) Reconcile(ctx context.Context, request Request) (r
 	} else if outer := sessionOf(ctx); outer != nil {
 		s.echo = outer.echo
 	}
+	defer r.refusals.carry(request, s)()
 	defer s.end()
 
 	result, err := r.inner.Reconcile(&call{Context: ctx, session: s}, request)

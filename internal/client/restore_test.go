@@ -13,7 +13,7 @@ import (
 
 func TestARestoreDropsAllThatIsRememberedByVersion(t *testing.T) {
 	store := bases.NewStore(1 << 20)
-	c := &Client{bases: store, own: bases.NewOwnWrites(store), noOps: noop.NewMemory()}
+	c := &Client{bases: store, own: bases.NewOwnWrites(1 << 20), noOps: noop.NewMemory()}
 	at := func(version string) *corev1.ConfigMap {
 		return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "a", ResourceVersion: version}}
 	}
@@ -22,14 +22,14 @@ func TestARestoreDropsAllThatIsRememberedByVersion(t *testing.T) {
 	store.Keep(nil, id, at("1"))
 	store.Replaced(id, bases.Copy{Object: at("2")})
 	store.Keep(running, id, at("3"))
-	c.own.Record(id, bases.OwnWrite{Before: at("2"), After: at("3")})
+	c.own.Record(bases.Key{}, bases.OwnWrite{Version: "3"})
 	c.noOps.Add(noop.Intent{}, noop.Stored{Version: "3"})
 
 	want := func(n int) {
 		t.Helper()
 		got := []int{
 			len(store.Find(running, id, "1")), len(store.Find(running, id, "2")), len(store.Find(running, id, "3")),
-			len(c.own.Fingerprints(id, func(string) bool { return true })), map[bool]int{true: 1}[c.noOps.Knows(noop.Intent{}, noop.Stored{Version: "3"})],
+			len(c.own.Since(bases.Key{}, "2")), map[bool]int{true: 1}[c.noOps.Knows(noop.Intent{}, noop.Stored{Version: "3"})],
 		}
 		if diff := cmp.Diff([]int{n, n, n, n, n}, got); diff != "" {
 			t.Errorf("fetched, replaced and reconcile's bases, own writes, no-ops (-want +got):\n%s", diff)

@@ -21,27 +21,27 @@ func (w *write) Send(ctx context.Context, replacement *resolve.Replacement) reso
 	c, obj, patch := w.at.client, w.obj, w.patch
 	// from is the version that the write replaces, if its lock tells.
 	from, unseen := w.lock, w.unseen
-	var before object.Object
+	w.onlyUID = ""
 	switch {
 	case replacement != nil && replacement.Merged != nil:
-		obj, before = w.mergedObject(replacement.Merged), &unstructured.Unstructured{Object: replacement.Stored}
-		from, unseen = before.GetResourceVersion(), replacement.Unseen
+		obj, unseen = w.mergedObject(replacement.Merged), replacement.Unseen
+		from = obj.GetResourceVersion()
+	case replacement != nil && replacement.Patch != nil:
+		patch, from = &replacedPatch{w, replacement.Patch}, replacement.Lock
 	case replacement != nil:
-		patch, from = &replacedPatch{w, replacement.Patch}, wire.ParseBody("", replacement.Patch).Version
-	case w.isUpdate():
-		before = w.lockedVersion()
+		w.onlyUID = replacement.UID
 	case w.data != nil && c.stock && !w.transient:
 		patch = &replacedPatch{w, w.data} // Making it again would double its cost.
 	}
 	// exact means that the answer differs from what the caller held only by this write.
 	exact := w.verb == wire.Create || from != "" && from == w.obj.GetResourceVersion()
 
-	defer c.own.Begin(w.at.id())()
+	defer c.own.Begin(w.at.key())()
 	record := cmp.Or(w.asIs, &call{Context: ctx, session: w.session})
 	if record != w.asIs {
 		ctx = record
 	}
-	record.resolved = true
+	record.resolved, record.lock, record.read = true, from, w.read
 	err := w.send(ctx, obj, patch)
 	exchange, seen := record.wrote()
 	if seen {
@@ -61,11 +61,8 @@ func (w *write) Send(ctx context.Context, replacement *resolve.Replacement) reso
 	if !w.answers || !w.handOver(ctx, obj, unseen) || !seen || exchange.DryRun {
 		return answer
 	}
-	w.stored = &bases.OwnWrite{Before: before, After: object.Clone(w.obj)}
-	if w.verb == wire.Patch {
-		w.stored.Patch = exchange.Sent().JSON()
-	}
-	w.record(from, exact)
+	w.stored = true
+	w.record(exact)
 	return answer
 }
 
@@ -82,8 +79,8 @@ func (w *write) handOver(ctx context.Context, sent client.Object, unseen *resolv
 	if sent != w.obj {
 		object.Overwrite(w.obj, sent)
 	}
-	if unseen != w.unseen {
-		c.marks.reconcile(ctx, w.session, true).setUnseen(w.at.id(), w.obj.GetResourceVersion(), unseen)
+	if unseen != nil {
+		c.marks.reconcile(ctx, w.session, true).setUnseen(w.at.object(), w.obj.GetResourceVersion(), unseen)
 	}
 	if !w.transient && w.asIs == nil {
 		c.marks.set(w.obj, mark{unseen, w.generation})
@@ -91,33 +88,27 @@ func (w *write) handOver(ctx context.Context, sent client.Object, unseen *resolv
 	return true
 }
 
-// record remembers w.stored, which replaced the version from if that is not "".
-func (w *write) record(from string, exact bool) {
-	c, id, result := w.at.client, w.at.id(), w.stored.After
-	if w.verb == wire.Create {
-		w.session.created(id)
-	} else if wire.Deletes(result) {
+// record tells the reconcile of a write that was stored.
+func (w *write) record(exact bool) {
+	result, origin := w.obj, bases.WrittenOver
+	if wire.Deletes(result) {
 		w.session.noteFinalized(w.at)
 	}
-	if result.GetResourceVersion() != from {
-		c.own.Record(id, *w.stored)
-	}
-	switch data := w.data; {
-	case data != nil:
-		w.session.noteWritten(id, w.read, func() object.Map { patch, _ := object.Decode(data); return patch })
-	case exact && w.isUpdate():
-		w.session.noteWritten(id, w.read, func() object.Map { return contentOrNil(result) })
-	}
-	held := bases.Held{ID: id, Version: result.GetResourceVersion(), Origin: bases.WrittenOver}
 	if exact {
-		held.Origin = bases.Written
+		origin = bases.Written
 	}
-	in := w.session.held(c)
-	in.Note(held)
-	if w.at.Shape != views.Metadata && !w.transient {
-		c.bases.Keep(in, id, result)
-	}
+	w.at.noteGiven(w.session, result, origin, !w.transient)
 	w.session.noteOwnChange(w.at, result, w.subresource != "")
+}
+
+// noteGiven tells the reconcile of a version that a write has left with its caller. If that is
+// whole and may be the base of a merge, it is kept for as long as the reconcile runs.
+func (at Address) noteGiven(s *session, obj client.Object, origin bases.Origin, whole bool) {
+	in := s.held(at.client)
+	in.Note(bases.Held{ID: at.id(), Version: obj.GetResourceVersion(), UID: obj.GetUID(), Origin: origin})
+	if whole && at.Shape != views.Metadata && at.client.settings.Policy(at.Kind).Merge {
+		at.client.bases.Keep(in, at.id(), object.Clone(obj))
+	}
 }
 
 // replacedPatch is sent in place of the caller's patch.

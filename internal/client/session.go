@@ -3,10 +3,11 @@ package client
 import (
 	"slices"
 	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/truce-k8s/truce/internal/bases"
-	"github.com/truce-k8s/truce/internal/object"
-	"github.com/truce-k8s/truce/internal/overlay"
 	"github.com/truce-k8s/truce/internal/resolve"
 )
 
@@ -15,6 +16,7 @@ const maxRemembered = 32
 
 // session is what is remembered for the length of one reconcile. The methods of nil do nothing.
 type session struct {
+	started time.Time
 	run
 	subject subject
 
@@ -23,22 +25,15 @@ type session struct {
 	// reads has an entry for each client that the reconcile has used.
 	reads []clientReads
 	// merged has the objects that were merged and not read since.
-	merged map[bases.ID]mergedVersion
-	// recreated has the objects whose write was refused as they had been replaced.
-	recreated map[bases.ID]bool
-	// written has its latest updates and patches, as their author meant them.
-	written []writtenContent
+	merged map[objectID]mergedVersion
+	// replaced has the UIDs of the objects whose write was refused as they had been replaced.
+	replaced map[types.UID]bool
+	refusals refusals
 }
 
 type clientReads struct {
 	client *Client
 	held   *bases.Reconcile
-}
-
-type writtenContent struct {
-	id      bases.ID
-	from    string
-	content func() object.Map
 }
 
 type mergedVersion struct {
@@ -48,7 +43,7 @@ type mergedVersion struct {
 
 // writeID tells a retry of a write from another write to the same object.
 type writeID struct {
-	bases.ID
+	objectID
 	subresource string
 }
 
@@ -76,56 +71,37 @@ func (s *session) held(c *Client) (held *bases.Reconcile) {
 	return held
 }
 
-func (s *session) unseen(id bases.ID) (unseen *resolve.Unseen) {
-	s.with(func() { unseen = s.merged[id].unseen })
+// unseen returns what a merge has put into the given version, or nil.
+func (s *session) unseen(id objectID, version string) (unseen *resolve.Unseen) {
+	s.with(func() {
+		if merged := s.merged[id]; merged.version == version {
+			unseen = merged.unseen
+		}
+	})
 	return unseen
 }
 
-func (s *session) setUnseen(id bases.ID, version string, unseen *resolve.Unseen) {
+func (s *session) setUnseen(id objectID, version string, unseen *resolve.Unseen) {
 	s.with(func() { set(&s.merged, id, mergedVersion{version, unseen}) })
 }
 
-// forgetUnseen takes versions that have been read. One from before the merge shows nothing new.
-func (s *session) forgetUnseen(read []bases.Held) {
+// forgetUnseen takes versions that have been read through c.
+func (s *session) forgetUnseen(c *Client, read []bases.Held) {
 	s.with(func() {
 		for i := 0; i < len(read) && len(s.merged) > 0; i++ {
-			if merged := s.merged[read[i].ID].version; !overlay.Ordered(merged) || overlay.Reached(read[i].Version, merged) {
-				delete(s.merged, read[i].ID)
+			if id := (objectID{c, read[i].ID}); s.merged[id].version == read[i].Version {
+				delete(s.merged, id)
 			}
 		}
 	})
 }
 
-func (s *session) isRecreated(id bases.ID) (recreated bool) {
-	s.with(func() { recreated = s.recreated[id] })
-	return recreated
+func (s *session) isReplaced(uid types.UID) (replaced bool) {
+	s.with(func() { replaced = s.replaced[uid] })
+	return replaced && uid != ""
 }
 
-func (s *session) setRecreated(id bases.ID) { s.with(func() { set(&s.recreated, id, true) }) }
-
-func (s *session) noteWritten(id bases.ID, from string, content func() object.Map) {
-	s.with(func() { remember(&s.written, writtenContent{id, from, content}) })
-}
-
-// writtenFrom returns what the reconcile has written from one version of an object.
-func (s *session) writtenFrom(id bases.ID, version string) (contents []object.Map) {
-	s.with(func() {
-		for _, w := range s.written {
-			if w.id == id && w.from == version {
-				contents = append(contents, w.content())
-			}
-		}
-	})
-	return contents
-}
-
-// created forgets what was known of an earlier object of that name.
-func (s *session) created(id bases.ID) {
-	s.with(func() {
-		delete(s.merged, id)
-		delete(s.recreated, id)
-	})
-}
+func (s *session) setReplaced(uid types.UID) { s.with(func() { set(&s.replaced, uid, true) }) }
 
 // end frees the session.
 func (s *session) end() {
@@ -133,7 +109,7 @@ func (s *session) end() {
 		for _, r := range s.reads {
 			r.held.End()
 		}
-		s.ended, s.reads, s.merged, s.recreated, s.written = true, nil, nil, nil, nil
+		s.ended, s.reads, s.merged, s.replaced = true, nil, nil, nil
 		s.lookups, s.gone, s.unsaved = nil, nil, nil
 	})
 }

@@ -2,21 +2,21 @@ package client
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http/httptrace"
-	"reflect"
+	"strings"
 	"sync/atomic"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/truce-k8s/truce/internal/bases"
 	"github.com/truce-k8s/truce/internal/commit"
 	"github.com/truce-k8s/truce/internal/object"
-	"github.com/truce-k8s/truce/internal/overlay"
 	"github.com/truce-k8s/truce/internal/wire"
 )
 
@@ -41,97 +41,31 @@ func writeOnce(ctx context.Context, send func(context.Context) error) (stored bo
 	return false, err
 }
 
-// updateStore reads through Truce's client, and writes through the caller's.
-type updateStore struct {
+// store is the [commit.Store] of one object. It reads and writes through the caller's client.
+type store struct {
 	caller client.Client
-	at     Address
-	like   client.Object
-}
-
-func (s *updateStore) Load(ctx context.Context, fresh bool) (client.Object, bool, error) {
-	if !fresh {
-		if known := s.newestWhole(ctx); known != nil {
-			return known, false, nil
-		}
-	}
-	stored, err := s.at.read(ctx, readForMutate)
-	if err != nil {
-		return nil, false, err
-	}
-	obj, err := decodeLike(s.like, stored)
-	if err != nil {
-		return nil, false, err
-	}
-	s.at.client.bases.Keep(nil, s.at.id(), obj)
-	return obj, true, nil
-}
-
-func (s *updateStore) Confirm(ctx context.Context, obj client.Object) (client.Object, error) {
-	stored, _, err := s.Load(ctx, true)
-	if err != nil || stored.GetResourceVersion() == obj.GetResourceVersion() {
-		return nil, err
-	}
-	return stored, nil
-}
-
-func (s *updateStore) SeparateStatus(ctx context.Context) (bool, error) {
-	return s.at.HasStatus(ctx)
-}
-
-func (s *updateStore) Write(ctx context.Context, _, after client.Object, status bool) (bool, error) {
-	if after.GetResourceVersion() == "" {
-		return false, fmt.Errorf("%s has no resourceVersion to write under", s.at.Resource.GroupResource())
-	}
-	return writeOnce(ctx, func(ctx context.Context) error {
-		if status {
-			return s.caller.Status().Update(ctx, after)
-		}
-		return s.caller.Update(ctx, after)
-	})
-}
-
-// newestWhole returns the newest untransformed copy that is at hand, or nil.
-func (s *updateStore) newestWhole(ctx context.Context) (newest client.Object) {
-	c, view := s.at.client, s.at.view()
-	var cached client.Object
-	if view != nil {
-		if cached, _ = view.Current(s.at.Key).(client.Object); cached == nil {
-			return nil
-		}
-	}
-	if newest = cached; view == nil || view.Transform() != nil {
-		newest = c.bases.Newest(sessionOf(ctx).held(c), s.at.id(), func(obj object.Object) bool { return bases.SameForm(obj, s.like) })
-	}
-	if newest == nil || cached != nil && newest != cached && !overlay.Reached(newest.GetResourceVersion(), cached.GetResourceVersion()) {
-		return nil
-	}
-	if reflect.TypeOf(newest) != reflect.TypeOf(s.like) {
-		// The caller's type embeds Unstructured.
-		outer := object.EmptyLike(s.like)
-		object.Overwrite(outer, newest)
-		return outer
-	}
-	return newest
-}
-
-// patchStore works through any client. Its reads may be stale or transformed, so
-// it sends only what changed, and takes none of them for live.
-type patchStore struct {
-	client client.Client
 	key    client.ObjectKey
 	like   client.Object
+	// at is zero unless the reads come from Truce's client. Those of any other may be stale or transformed.
+	at Address
 	// first, if set, has been read already.
 	first client.Object
+	// unapplied is the last version that a JSON patch did not fit.
+	unapplied string
 }
 
-func (s *patchStore) Load(ctx context.Context, _ bool) (client.Object, bool, error) {
+func (s *store) get(ctx context.Context, obj client.Object, fresh bool) (servedObject, error) {
+	return (&wholeRead{fresh: fresh, reason: readForMutate}).get(ctx, s.caller, s.key, obj)
+}
+
+func (s *store) Load(ctx context.Context, fresh bool) (client.Object, bool, error) {
 	obj := s.first
 	if s.first = nil; obj != nil {
 		return obj, false, nil
 	}
 	obj = object.EmptyLike(s.like)
-	err := s.client.Get(ctx, s.key, obj)
-	if apierrors.IsNotFound(err) {
+	served, err := s.get(ctx, obj, fresh)
+	if apierrors.IsNotFound(err) && !served.live {
 		// A cache can lack what the server has, and a dry run returns that.
 		obj.SetNamespace(s.key.Namespace)
 		obj.SetName(s.key.Name)
@@ -139,48 +73,159 @@ func (s *patchStore) Load(ctx context.Context, _ bool) (client.Object, bool, err
 			return obj, true, nil
 		}
 	}
-	return obj, false, err
+	return obj, served.live, err
 }
 
-func (s *patchStore) Confirm(ctx context.Context, obj client.Object) (client.Object, error) {
-	return nil, s.dryRun(ctx, object.Clone(obj), LockedFrom(obj))
+func (s *store) Confirm(ctx context.Context, obj client.Object) (client.Object, error) {
+	if s.at.client == nil {
+		return nil, s.dryRun(ctx, object.Clone(obj), LockedFrom(obj))
+	}
+	stored, _, err := s.Load(ctx, true)
+	if err != nil || stored.GetResourceVersion() == obj.GetResourceVersion() {
+		return nil, err
+	}
+	return stored, nil
 }
 
-func (s *patchStore) dryRun(ctx context.Context, obj client.Object, patch client.Patch) error {
+func (s *store) dryRun(ctx context.Context, obj client.Object, patch client.Patch) error {
 	ctx = AsIs(ctx)
-	err := s.client.Patch(ctx, obj, patch, client.DryRunAll)
+	err := s.caller.Patch(ctx, obj, patch, client.DryRunAll)
 	if apierrors.IsForbidden(err) {
-		if statusErr := s.client.Status().Patch(ctx, obj, patch, client.DryRunAll); statusErr == nil || apierrors.IsConflict(statusErr) {
+		if statusErr := s.caller.Status().Patch(ctx, obj, patch, client.DryRunAll); statusErr == nil || apierrors.IsConflict(statusErr) {
 			return statusErr
 		}
 	}
 	return err
 }
 
-func (*patchStore) SeparateStatus(context.Context) (bool, error) { return true, nil }
+func (s *store) SeparateStatus(ctx context.Context) (bool, error) {
+	if s.at.client == nil {
+		return true, nil
+	}
+	return s.at.HasStatus(ctx)
+}
 
-func (s *patchStore) Write(ctx context.Context, before, after client.Object, status bool) (bool, error) {
-	patch := LockedFrom(before)
+func (s *store) Write(ctx context.Context, before, after client.Object, status bool) (stored bool, err error) {
+	version := before.GetResourceVersion()
+	if version == "" {
+		return false, fmt.Errorf("%s has no resourceVersion to write under", before.GetName())
+	}
+	difference := &commit.Difference{Before: before, StatusOnly: status, Stored: func(needed bool) object.Map {
+		content, _ := s.storedAt(ctx, version, needed || s.unapplied == version) // Without it, the patch is tried as it is.
+		return content
+	}}
+	stored, err = s.send(ctx, difference, after, status)
+	if apierrors.HasStatusCause(err, metav1.CauseTypeFieldValueRequired) && !errors.Is(err, commit.ErrUnknown) {
+		difference.Zeros = true
+		stored, err = s.send(ctx, difference, after, status)
+	}
+	if difference.Type() == types.JSONPatchType && wire.IsUnappliedPatch(err) && !errors.Is(err, commit.ErrUnknown) {
+		// The server applies it before it compares versions, so this is most often a lost race.
+		s.unapplied, err = version, s.conflict(err)
+	}
+	return stored, err
+}
+
+func (s *store) conflict(cause error) error {
+	return apierrors.NewConflict(s.at.Resource.GroupResource(), s.key.Name, cause)
+}
+
+// mutatedPart is what a role's rule names.
+type mutatedPart struct {
+	resource  schema.GroupResource
+	namespace string
+	status    bool
+}
+
+func (s *store) send(ctx context.Context, difference *commit.Difference, after client.Object, status bool) (bool, error) {
+	if err := difference.Prepare(after); err != nil {
+		return false, err
+	}
+	patch := func(ctx context.Context) error { return s.caller.Patch(ctx, after, difference) }
 	if status {
-		if commit.SameStatus(before, object.EmptyLike(before)) {
-			// The first status must have the zeros too, which the schema may require.
-			content, err := object.Normalize(after)
-			if err != nil {
-				return false, err
-			}
-			data, err := json.Marshal(object.Map{"metadata": object.Map{"resourceVersion": before.GetResourceVersion()}, "status": content["status"]})
-			if err != nil {
-				return false, err
-			}
-			patch = client.RawPatch(types.MergePatchType, data)
+		patch = func(ctx context.Context) error { return s.caller.Status().Patch(ctx, after, difference) }
+	}
+	if s.at.client == nil {
+		stored, err := writeOnce(ctx, patch)
+		if status && wire.IsMissing(err, s.key.Name) && !errors.Is(err, commit.ErrUnknown) {
+			return s.send(ctx, difference, after, false) // Status may be no subresource of this kind.
 		}
-		// Not found may mean that status is no subresource of this kind.
-		stored, err := writeOnce(ctx, func(ctx context.Context) error { return s.client.Status().Patch(ctx, after, patch) })
-		if !wire.IsMissing(err, s.key.Name) || errors.Is(err, commit.ErrUnknown) {
+		return stored, err
+	}
+	if s.at.protobuf && difference.LosesBytes() {
+		return s.put(ctx, after, status)
+	}
+	part := mutatedPart{s.at.Resource.GroupResource(), s.at.Key.Namespace, status}
+	if _, known := s.at.client.updatesOnly.Load(part); !known {
+		stored, err := writeOnce(ctx, patch)
+		if !apierrors.IsForbidden(err) || !strings.Contains(err.Error(), "cannot patch resource") {
 			return stored, err
 		}
 	}
-	return writeOnce(ctx, func(ctx context.Context) error { return s.client.Patch(ctx, after, patch) })
+	stored, err := s.update(ctx, difference, after, status)
+	if apierrors.IsForbidden(err) {
+		s.at.client.updatesOnly.Delete(part)
+	} else {
+		s.at.client.updatesOnly.Store(part, nil)
+	}
+	return stored, err
+}
+
+// update stores the difference for a role that has the verb update, and not patch.
+func (s *store) update(ctx context.Context, difference *commit.Difference, after client.Object, status bool) (bool, error) {
+	content, err := s.storedAt(ctx, difference.Before.GetResourceVersion(), true)
+	if err == nil {
+		err = difference.Prepare(after) // Now from the stored object.
+	}
+	if err == nil {
+		content, err = difference.Applied(content)
+	}
+	if err != nil {
+		return false, err
+	}
+	whole := &unstructured.Unstructured{Object: content}
+	stored, err := s.put(ctx, whole, status)
+	if err != nil {
+		return false, err
+	}
+	result, err := object.FromMap(after, whole.Object)
+	if err != nil {
+		return false, &commit.UnknownError{Cause: err}
+	}
+	object.Overwrite(after, result)
+	return stored, nil
+}
+
+func (s *store) put(ctx context.Context, obj client.Object, status bool) (bool, error) {
+	return writeOnce(ctx, func(ctx context.Context) error {
+		if status {
+			return s.caller.Status().Update(ctx, obj)
+		}
+		return s.caller.Update(ctx, obj)
+	})
+}
+
+// storedAt returns one version as the server has it. Unless ask is set, it returns nil rather than send a request.
+func (s *store) storedAt(ctx context.Context, version string, ask bool) (object.Map, error) {
+	if s.at.client != nil {
+		body, _ := s.at.client.own.Answer(s.at.key(), s.at.Kind, version)
+		if content, err := body.Content(); err == nil {
+			return content, nil
+		}
+	}
+	kind, err := s.caller.GroupVersionKindFor(s.like)
+	if !ask || err != nil {
+		return nil, err
+	}
+	stored := &unstructured.Unstructured{}
+	stored.SetGroupVersionKind(kind)
+	if _, err := s.get(ctx, stored, true); err != nil {
+		return nil, err
+	}
+	if stored.GetResourceVersion() != version {
+		return nil, s.conflict(errors.New(wire.Modified))
+	}
+	return stored.Object, nil
 }
 
 // LockedFrom returns a merge patch from obj, under its version.

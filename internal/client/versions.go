@@ -15,7 +15,6 @@ import (
 	"github.com/truce-k8s/truce/internal/bases"
 	"github.com/truce-k8s/truce/internal/merge"
 	"github.com/truce-k8s/truce/internal/object"
-	"github.com/truce-k8s/truce/internal/overlay"
 	"github.com/truce-k8s/truce/internal/resolve"
 	"github.com/truce-k8s/truce/internal/wire"
 )
@@ -29,8 +28,12 @@ func (w *write) Newest(ctx context.Context) (object.Map, error) {
 		}
 		return nil, err
 	}
-	if !body.Protobuf {
-		// Untyped, so that fields which the Go type lacks are seen too.
+	return w.content(body)
+}
+
+// content decodes a stored object. It is untyped where it can be, so that fields which the Go type lacks are seen too.
+func (w *write) content(body wire.Body) (object.Map, error) {
+	if !body.Protobuf || !w.at.protobuf {
 		return body.Content()
 	}
 	obj, err := decodeLike(w.obj, body)
@@ -47,11 +50,12 @@ func (w *write) HasStatus(ctx context.Context) (bool, error) { return w.at.HasSt
 func (w *write) OwnWrites(ctx context.Context, wait bool) resolve.OwnWrites {
 	own := w.at.client.own
 	if wait {
-		own.Wait(ctx, w.at.id())
+		own.Wait(ctx, w.at.key())
 	}
-	return resolve.OwnWrites{Fingerprints: own.Fingerprints(w.at.id(), func(version string) bool {
-		return version != w.lock && overlay.Reached(version, w.lock)
-	})}
+	if !w.isUpdate() {
+		return resolve.OwnWrites{}
+	}
+	return resolve.OwnWrites{Fingerprints: w.at.fingerprints(ctx, w.session, w.obj, own.Since(w.at.key(), w.lock), wait)}
 }
 
 // Versions implements [resolve.Adapter].
@@ -76,6 +80,9 @@ func (w *write) Versions(ctx context.Context, search resolve.Search) (resolve.Ve
 	}
 	if w.isUpdate() {
 		versions.Ours = w.sentContent()
+		versions.LeftScope = func(stored object.Map) bool {
+			return w.at.client.registry.Left(w.at.Resource.GroupResource(), w.at.Key, versions.Base, stored)
+		}
 	}
 	if versions.Base == nil || w.isUpdate() && versions.Ours == nil {
 		return resolve.Versions{}, merge.NoBase
@@ -97,11 +104,14 @@ func (w *write) sentContent() object.Map {
 
 // findBase returns the version that the write began from, as its caller saw it.
 func (w *write) findBase(ctx context.Context, search resolve.Search) bases.Copy {
-	version := cmp.Or(w.lock, w.obj.GetResourceVersion())
-	found := w.at.copies(w.session, version)
-	chosen, certain := bases.Choose(found, w.obj)
+	version, held := cmp.Or(w.lock, w.read), w.obj
+	if from := computedFrom(w.patch); from != nil && from.GetResourceVersion() != "" {
+		version, held = from.GetResourceVersion(), from
+	}
+	found := w.at.withAnswer(w.at.copies(w.session, version), version)
+	chosen, certain := bases.Choose(found, held)
 	switch {
-	case certain, chosen.Object != nil && survives(w.obj, chosen.Transform):
+	case certain, chosen.Object != nil && survives(held, chosen.Transform):
 		return chosen
 	case len(found) > 0 && w.verb == wire.Patch:
 		// Patch helpers convert what was read, and only a patch's lists are compared.
@@ -119,18 +129,6 @@ func (w *write) findBase(ctx context.Context, search resolve.Search) bases.Copy 
 	}
 	w.at.client.bases.Keep(w.session.held(w.at.client), w.at.id(), obj)
 	return bases.Copy{Object: obj}
-}
-
-// lockedVersion returns the version that an update replaces, if that is at hand, or nil.
-func (w *write) lockedVersion() object.Object {
-	// The cache nearly always has it, which spares a search of a busy object's many old versions.
-	if view := w.at.view(); view != nil && view.Transform() == nil {
-		if obj, ok := view.Lookup(w.at.Key).(object.Object); ok && obj.GetResourceVersion() == w.lock && bases.SameForm(obj, w.obj) {
-			return obj
-		}
-	}
-	chosen, _ := bases.Choose(w.at.copies(w.session, w.lock), w.obj)
-	return chosen.Object
 }
 
 // earlierVersion returns a version that the reconcile has held, or nil.
@@ -155,18 +153,6 @@ func (w *write) earlierVersion(version string) object.Map {
 		return nil
 	}
 	return contentOrNil(chosen.Object)
-}
-
-// cachedLater returns the cache's copy if that is newer than the caller's, or nil.
-func (w *write) cachedLater() object.Map {
-	cached, version := w.at.Cached(w.obj).Object, w.obj.GetResourceVersion()
-	if cached == nil {
-		cached = w.at.client.bases.Newest(w.session.held(w.at.client), w.at.id(), w.at.holds)
-	}
-	if cached == nil || overlay.Reached(version, cached.GetResourceVersion()) || !overlay.Ordered(version) {
-		return nil
-	}
-	return contentOrNil(cached)
 }
 
 // mergedObject returns content in the caller's Go type if that loses nothing, as

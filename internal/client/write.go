@@ -4,9 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"reflect"
 	"slices"
-	"sync"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -40,7 +38,10 @@ type write struct {
 	// transient means that obj stands in for an apply configuration.
 	transient bool
 	// lock is the resourceVersion that the write is conditional on, or "".
-	lock                  string
+	lock string
+	// unconditional is set for a delete or an eviction with no precondition. onlyUID is one for its present attempt.
+	unconditional         bool
+	onlyUID               types.UID
 	strict, dryRun, force bool
 	manager               string
 
@@ -54,8 +55,8 @@ type write struct {
 	asIs *call
 	// mark is what earlier merges and Mutates put into obj.
 	mark
-	// stored is the last attempt, if that is known to have been stored.
-	stored *bases.OwnWrite
+	// stored means that the last attempt is known to have been stored, and obj holds the answer.
+	stored bool
 }
 
 // The options are looked at one by one, as a later one can replace Raw.
@@ -72,6 +73,11 @@ func (w *write) notePatchOptions(options *client.PatchOptions) {
 	w.dryRun = w.dryRun || len(options.DryRun)+len(raw.DryRun) > 0
 	w.force = w.force || ptr.Deref(options.Force, false)
 	w.manager = cmp.Or(options.FieldManager, raw.FieldManager, w.manager)
+}
+
+func (w *write) notePreconditions(options *metav1.DeleteOptions) {
+	preconditions := ptr.Deref(options.Preconditions, metav1.Preconditions{})
+	w.lock, w.unconditional = ptr.Deref(preconditions.ResourceVersion, ""), preconditions == metav1.Preconditions{}
 }
 
 func (w *write) noteBody(body client.Object) {
@@ -96,10 +102,7 @@ func (c *Client) do(ctx context.Context, w *write) error {
 		return w.send(ctx, w.obj, w.patch) // It fails alike, in the words that callers know.
 	}
 	outer := callOf(ctx)
-	if outer != nil {
-		w.session = outer.session
-	}
-	w.read = w.obj.GetResourceVersion()
+	w.session, w.read = c.sessionOf(ctx), w.obj.GetResourceVersion()
 	w.findLock()
 	rules := w.describe()
 	if outer != nil && outer.asIs {
@@ -114,7 +117,7 @@ func (c *Client) do(ctx context.Context, w *write) error {
 	unsavedEnded := w.noteUnsaved()
 	skippable := w.skippable(rules)
 	if skippable.skip(w) {
-		w.session.noteOutcome(writeID{w.at.id(), w.subresource}, false, nil)
+		w.session.noteOutcome(writeID{w.at.object(), w.subresource}, false, nil)
 		return nil
 	}
 	if err := w.confirm(ctx); err != nil {
@@ -124,7 +127,7 @@ func (c *Client) do(ctx context.Context, w *write) error {
 	outcome := resolve.Do(ctx, rules, w)
 	err := w.conclude(ctx, outcome)
 	unsavedEnded(err)
-	if w.stored != nil && outcome.Merged == nil && outcome.Prevented == nil {
+	if w.stored && outcome.Merged == nil && outcome.Prevented == nil {
 		skippable.learn(w)
 	}
 	return err
@@ -145,7 +148,8 @@ func (w *write) findLock() {
 	}
 }
 
-// setLock takes a version that was found in a body. Only the object's own string can have a mark.
+// setLock takes a version that was decoded from a body. A mark is found by the address of the
+// object's own string, so that is used if it is the same version: a merge could otherwise defeat this lock.
 func (w *write) setLock(version string) {
 	if w.lock = version; !object.IsNil(w.obj) && version == w.obj.GetResourceVersion() {
 		w.lock = w.obj.GetResourceVersion()
@@ -166,33 +170,22 @@ func (w *write) describe() resolve.Write {
 		Create: w.verb == wire.Create && w.lock == "", Update: w.isUpdate(), Lock: w.lock, UID: w.obj.GetUID(),
 	}
 	rules.Strict = rules.Strict || w.strict
-	if w.data == nil || !w.isWhole() || w.obj.GetResourceVersion() == "" {
-		return rules
-	}
-	if kind := w.patch.Type(); kind == types.MergePatchType || kind == types.StrategicMergePatchType {
-		rules.Patch = &resolve.Patch{
-			Data: w.data, Kind: w.at.Kind, Strategic: kind == types.StrategicMergePatchType, Version: w.obj.GetResourceVersion(),
-			Literal: reflect.TypeOf(w.patch) == rawPatchType,
-			Holds:   sync.OnceValue(func() object.Map { return contentOrNil(w.obj) }),
-			Cached:  w.cachedLater,
-			Earlier: sync.OnceValue(func() []object.Map { return w.session.writtenFrom(w.at.id(), w.read) }),
-		}
-	}
 	return rules
 }
 
-var rawPatchType = reflect.TypeOf(client.RawPatch("", nil))
-
 // recall adds to rules what is known of the caller's earlier reads and writes.
 func (w *write) recall(ctx context.Context, rules *resolve.Write) {
-	c, id := w.at.client, w.at.id()
-	if w.mark = c.marks.of(cmp.Or(w.lock, w.obj.GetResourceVersion())); w.unseen == nil {
-		w.unseen = c.marks.reconcile(ctx, w.session, false).unseen(id)
+	c, id, version := w.at.client, w.at.id(), cmp.Or(w.lock, w.read)
+	if w.mark = c.marks.of(version); w.unseen == nil {
+		w.unseen = c.marks.reconcile(ctx, w.session, false).unseen(w.at.object(), version)
 	}
 	if w.verb == wire.Create && w.subresource == "" {
 		w.mark = mark{}
 	}
-	rules.Unseen, rules.Recreated = w.unseen, w.session.isRecreated(id)
+	rules.Unseen, rules.Recreated, rules.Patch = w.unseen, w.session.isReplaced(w.obj.GetUID()), w.guardedPatch()
+	if w.unconditional {
+		rules.Deletion = w.at.deletion(w.session, w.obj.GetUID())
+	}
 	if !rules.Update {
 		return
 	}
@@ -204,9 +197,16 @@ func (w *write) recall(ctx context.Context, rules *resolve.Write) {
 		}
 	}
 	if len(earlier) > 0 {
-		own := c.own.Fingerprints(id, func(version string) bool { return slices.Contains(reread.Own, version) })
-		rules.Reread = &resolve.Reread{Earlier: earlier, Own: own, AheadOfCache: reread.Ahead}
+		own := slices.DeleteFunc(c.own.Since(w.at.key(), reread.Earlier[0]), func(own bases.OwnWrite) bool { return !slices.Contains(reread.Own, own.Version) })
+		rules.Reread = &resolve.Reread{
+			Earlier: earlier, Own: w.at.fingerprints(ctx, w.session, w.obj, own, false), AheadOfCache: reread.Ahead,
+			MayRefuse: func() bool { return w.session.mayRefuse(w.refusedBy(merge.StaleData), eachRun) },
+		}
 	}
+}
+
+func (w *write) refusedBy(rule merge.Rule) refusedWrite {
+	return refusedWrite{w.at.object(), w.subresource, rule}
 }
 
 // conclude records and reports the outcome, and returns the caller's error.
@@ -217,13 +217,23 @@ func (w *write) conclude(ctx context.Context, outcome resolve.Outcome) error {
 		err = c.settings.Refused(status, refusal)
 		report.Refusals.WithLabelValues(w.at.kindName(), string(refusal.Rule)).Inc()
 		if refusal.Rule == merge.Recreated && w.lock != "" {
-			w.session.setRecreated(w.at.id())
+			w.session.setReplaced(w.obj.GetUID())
 		}
 	}
-	if outcome.Merged != nil && w.stored != nil {
+	if outcome.Merged != nil && w.stored {
 		report.Merges.WithLabelValues(w.at.kindName()).Inc()
 	}
+	if outcome.Absorbed > 0 {
+		report.Absorbed.WithLabelValues(w.at.kindName()).Add(float64(outcome.Absorbed))
+	}
 	w.report(ctx, outcome)
-	w.noteOutcome(ctx, outcome.Unsent, err)
+	if w.data != nil && err == nil && outcome.Lost == nil {
+		w.session.noteHarmless(w.refusedBy(merge.ListChanged))
+	}
+	if outcome.Imposed {
+		w.at.noteImposed(w.session, err)
+	} else {
+		w.noteOutcome(ctx, outcome.Unsent, err)
+	}
 	return err
 }

@@ -23,7 +23,8 @@ type Key struct {
 	Client client.Client
 	Type   reflect.Type
 	Kind   schema.GroupVersionKind
-	Name   client.ObjectKey
+	// Asked is the name that the caller gave, and Name what the client made of it.
+	Asked, Name client.ObjectKey
 }
 
 // Queues holds a queue for each key that has calls in it.

@@ -61,8 +61,8 @@ func authorIn(entry value) Author {
 	return Author{entry.field("manager").text(), entry.field("operation").text(), entry.field("subresource").text(), at.UTC()}
 }
 
-// LastWriters names the managers whose entries in obj have the latest time. It is
-// the best guess at the other writer when there is no base.
+// LastWriters names the managers whose entries in obj have the latest time. Times have whole seconds,
+// and a write that only removes fields leaves none, so this does not tell who wrote last.
 func LastWriters(obj object.Map) []string {
 	var latest time.Time
 	var entries []value

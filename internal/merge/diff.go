@@ -47,6 +47,9 @@ type Change struct {
 	// Managers made the change, as far as managedFields tell. [Attribute] sets it.
 	Managers []string
 
+	// presumed means that Managers are only those who would make such a change by convention.
+	// That is enough for the table, and not to name them to a user.
+	presumed bool
 	// independent means that Path was declared to meet nothing but itself.
 	independent bool
 	// lostReadiness is set on another writer's change that made the object less ready.
@@ -130,10 +133,7 @@ func (d *differ) items(path object.Path, before, after value) bool {
 	if !wasKeyed || !isKeyed {
 		return false
 	}
-	area := Links
-	if list == object.Conditions {
-		area = Conditions
-	}
+	area := itemArea(path)
 	for _, item := range before.items() {
 		key := list.Key(item)
 		d.add(path.Child(key), area, some(item), some(is).field(key))
@@ -144,6 +144,18 @@ func (d *differ) items(path object.Path, before, after value) bool {
 		}
 	}
 	return true
+}
+
+// itemArea places a change to one item of a list.
+func itemArea(list object.Path) Area {
+	switch object.ListAt(list) {
+	case object.Conditions:
+		return Conditions
+	case object.NotKeyed:
+		return areaOf(list)
+	default:
+		return Links
+	}
 }
 
 func (d *differ) whole(path object.Path, before, after value) {

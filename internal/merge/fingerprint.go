@@ -72,18 +72,17 @@ func mentions(path object.Path, body any) []object.Path {
 
 // operationPaths returns what a JSON patch writes, down to the first list.
 func operationPaths(operations []any, after object.Map) []object.Path {
-	unescape := strings.NewReplacer("~1", "/", "~0", "~")
 	var paths []object.Path
 	for _, operation := range operations {
 		if some(operation).field("op").text() == "test" {
 			continue
 		}
 		var path object.Path
-		for _, step := range strings.Split(some(operation).field("path").text(), "/")[1:] {
+		for _, step := range parsePointer(some(operation).field("path").text()) {
 			if _, isList := (finder{}).lookup(after, path).data.([]any); isList || object.ListAt(path) != object.NotKeyed {
 				break
 			}
-			path = path.Child(unescape.Replace(step))
+			path = path.Child(step)
 		}
 		paths = append(paths, path)
 	}

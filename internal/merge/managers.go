@@ -17,7 +17,7 @@ func Attribute(changes []Change, before, after object.Map) {
 		if change.Op != Removed || isCounter(change) && find.lookup(after, change.Path).present {
 			changes[i].Managers = managerNames(find.owners(change, after))
 		} else {
-			changes[i].Managers = find.removers(change, before, after)
+			changes[i].Managers, changes[i].presumed = find.removers(change, before, after)
 		}
 	}
 }
@@ -33,21 +33,21 @@ func isCounter(change Change) bool {
 }
 
 // removers names who removed a field, where that follows from who owned it.
-func (f finder) removers(change Change, before, after object.Map) []string {
+func (f finder) removers(change Change, before, after object.Map) (_ []string, presumed bool) {
 	former := f.owners(change, before)
 	names := managerNames(former)
-	switch recent := func() []string { return recentWriters(before, after, "status") }; {
+	switch recent := func() []string { return statusWriters(before, after) }; {
 	case isCounter(change) && len(recent()) == 1:
-		return recent()
+		return recent(), true
 	case len(names) != 1:
 	case isCounter(change), change.isItem() && f.ownedAsItem(change, former[0]):
 		// By convention these are removed by the controller that set them.
-		return names
+		return names, true
 	}
 	// An applier removes a field by applying again without it.
 	return managerNames(slices.DeleteFunc(former, func(entry value) bool {
 		return entry.field("operation").text() != "Apply" || !appliedAgain(entry, after)
-	}))
+	})), false
 }
 
 func (f finder) ownedAsItem(change Change, entry value) bool {
@@ -141,9 +141,8 @@ func managerNames(entries []value) []string {
 	return slices.Compact(names)
 }
 
-// recentWriters names the managers whose entries are new or newer in after, for
-// the given subresources or else for all.
-func recentWriters(before, after object.Map, subresources ...string) []string {
+// statusWriters names the managers whose entries for status are new or newer in after.
+func statusWriters(before, after object.Map) []string {
 	known := metadata(before, "managedFields").items()
 	if len(known) == 0 {
 		return nil
@@ -151,7 +150,7 @@ func recentWriters(before, after object.Map, subresources ...string) []string {
 	var entries []value
 	for _, item := range metadata(after, "managedFields").items() {
 		entry := some(item)
-		if len(subresources) > 0 && !slices.Contains(subresources, entry.field("subresource").text()) {
+		if entry.field("subresource").text() != "status" {
 			continue
 		}
 		if !slices.ContainsFunc(known, func(old any) bool {

@@ -78,9 +78,6 @@ func Merge(w Write, theirs, stored object.Map) (Result, *Refusal) {
 		merged, refusal = w.rebase(ours, fresh, theirs, stored)
 	}
 	if refusal != nil {
-		if len(refusal.Managers) == 0 {
-			refusal.Managers = recentWriters(w.Base, stored)
-		}
 		return Result{}, refusal
 	}
 	return Result{Object: merged, Unseen: compact(unseen)}, nil

@@ -1,29 +1,34 @@
 package merge
 
 import (
-	"fmt"
 	"maps"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/strategicpatch"
 
 	"github.com/truce-k8s/truce/internal/object"
 )
 
-// PatchedList is a list that a merge patch replaces or removes whole.
+// PatchedList is a list that a patch replaces or removes whole, or whose items it names by position.
 type PatchedList struct {
 	Path object.Path
-	// Items is nil for a null.
+	// Items is nil for a null, and for a JSON patch.
 	Items []any
 }
 
-// PatchedLists returns the lists in a merge patch, plain or strategic, and its nulls,
-// any of which may remove one. A list that a strategic patch merges is left out.
+// PatchedLists returns the lists in a merge patch, plain or strategic, and its nulls, any of which may remove one.
 func PatchedLists(patch object.Map) []PatchedList { return appendLists(nil, nil, patch) }
 
 func appendLists(found []PatchedList, path object.Path, fields object.Map) []PatchedList {
+	if _, stated := fields["$patch"]; stated {
+		return found
+	}
 	for _, key := range slices.Sorted(maps.Keys(fields)) {
-		if _, merged := fields["$setElementOrder/"+key]; merged || strings.HasPrefix(key, "$") || isBookkeeping(path.Child(key)) {
+		if strings.HasPrefix(key, "$") || isBookkeeping(path.Child(key)) {
 			continue
 		}
 		switch inner := fields[key].(type) {
@@ -38,136 +43,128 @@ func appendLists(found []PatchedList, path object.Path, fields object.Map) []Pat
 	return found
 }
 
+// RemovedLists returns the lists of from that a null at path removes.
+func RemovedLists(from object.Map, path object.Path) (removed []PatchedList) {
+	switch inner := (finder{}).lookup(from, path).data.(type) {
+	case []any:
+		removed = []PatchedList{{Path: path}}
+	case object.Map:
+		for _, key := range slices.Sorted(maps.Keys(inner)) {
+			if !isBookkeeping(path.Child(key)) {
+				removed = append(removed, RemovedLists(from, path.Child(key))...)
+			}
+		}
+	}
+	return removed
+}
+
+// Operation is one step of a JSON patch, without its value.
+type Operation struct {
+	Op   string `json:"op"`
+	Path string `json:"path"`
+	From string `json:"from"`
+}
+
+var pointerEscapes = strings.NewReplacer("~1", "/", "~0", "~")
+
+func parsePointer(pointer string) (path object.Path) {
+	for _, step := range strings.Split(pointer, "/")[1:] {
+		path = append(path, pointerEscapes.Replace(step))
+	}
+	return path
+}
+
+// PositionedLists returns the outermost lists whose items a JSON patch names by position.
+// A list that the patch also tests has a lock of the author's own, and one that it sets
+// whole is stated outright, so both are left out. Without a base, any number counts as a position.
+func PositionedLists(operations []Operation, base object.Map) (found []PatchedList) {
+	var settled []object.Path
+	isList := func(path object.Path) bool {
+		_, ok := PatchedList{Path: path}.In(base)
+		return ok || base == nil
+	}
+	for _, operation := range operations {
+		for _, path := range []object.Path{parsePointer(operation.From), parsePointer(operation.Path)} {
+			list := path
+			for i, step := range path {
+				if _, err := strconv.Atoi(step); err == nil && isList(path[:i]) {
+					list = path[:i]
+					break
+				}
+			}
+			switch {
+			case len(path) == 0:
+			case operation.Op == "test" || len(list) == len(path):
+				settled = append(settled, list)
+			case !slices.ContainsFunc(found, func(l PatchedList) bool { return l.Path.Is(list...) }):
+				found = append(found, PatchedList{Path: list})
+			}
+		}
+	}
+	return slices.DeleteFunc(found, func(l PatchedList) bool {
+		return slices.ContainsFunc(settled, func(path object.Path) bool { return path.LeadsTo(l.Path) })
+	})
+}
+
 // In returns what obj has at the list's path, and whether that is a list.
 func (l PatchedList) In(obj object.Map) ([]any, bool) {
 	items, isList := finder{}.lookup(obj, l.Path).data.([]any)
 	return items, isList
 }
 
-// SameItems compares two lists that may have come through different Go types.
+// Differs reports whether the list is another in a than in b. A null is the same as no field.
+func (l PatchedList) Differs(a, b object.Map) bool {
+	was, _ := l.In(a)
+	is, _ := l.In(b)
+	return !slices.EqualFunc(was, is, equalItems)
+}
+
+// IsShared reports whether the list's items belong to different writers, by Kubernetes' own convention.
+func (l PatchedList) IsShared(kind schema.GroupKind) bool { return l.sharedKey(kind) != nil }
+
+// sharedKey returns the key of a shared list's items, which is "" for an item of another shape. It is nil for any other list.
+func (l PatchedList) sharedKey(kind schema.GroupKind) func(item any) string {
+	if list := object.ListAt(l.Path); list != object.NotKeyed {
+		return list.Key
+	}
+	if kind != (schema.GroupKind{Kind: "Node"}) || !l.Path.Is("spec", "taints") {
+		return nil
+	}
+	return func(item any) string { return some(item).field("key").text() + "," + some(item).field("effect").text() }
+}
+
+// IsMergedByServer reports whether the server merges the list's items into the stored ones
+// in a strategic patch of kind. That is taken to be so where this build does not know the field.
+func (l PatchedList) IsMergedByServer(kind schema.GroupVersionKind) bool {
+	typed, known := object.NewBuiltIn(kind)
+	if !known {
+		return true
+	}
+	var meta strategicpatch.LookupPatchMeta = strategicpatch.PatchMetaFromStruct{T: reflect.TypeOf(typed).Elem()}
+	var field strategicpatch.PatchMeta
+	for _, step := range l.Path {
+		var err error
+		if meta, field, err = meta.LookupPatchMetadataForStruct(step); err != nil {
+			return true
+		}
+	}
+	return slices.Contains(field.GetPatchStrategies(), "merge")
+}
+
+// SameItems compares two lists that may have come through different Go types, which differ in the zeros that they write.
 func SameItems(a, b []any) bool { return slices.EqualFunc(a, b, sameItem) }
 
 func sameItem(a, b any) bool { return reflect.DeepEqual(withoutZeros(a), withoutZeros(b)) }
 
-// RebasedList is a patched list with the other writers' changes put back.
-type RebasedList struct {
-	Items []any
-	// Kept are their changes that Items has and the patch would have erased. Lost
-	// are those that Items erases too: both changed one item, or the list has no key.
-	Kept, Lost []Change
-}
-
-// Rebase puts the changes from base's list to l onto the list of theirs, item by item.
-//
-// earlier are what the same author has already written from base, as patches or objects.
-// An item that one of them left is no other writer's, and l replaces it.
-func (l PatchedList) Rebase(base, theirs object.Map, earlier []object.Map) RebasedList {
-	was, _ := l.In(base)
-	is, _ := l.In(theirs)
-	var written [][]any
-	for _, write := range earlier {
-		if list := (finder{}).lookup(write, l.Path); list.present {
-			written = append(written, list.items())
-		}
+// equalItems is exact but for nulls, which only come from how a Go type is encoded.
+func equalItems(a, b any) bool {
+	switch a := a.(type) {
+	case object.Map:
+		other, ok := b.(object.Map)
+		return ok && !slices.ContainsFunc(keysOfBoth(a, other), func(key string) bool { return !equalItems(a[key], other[key]) })
+	case []any:
+		other, ok := b.([]any)
+		return ok && slices.EqualFunc(a, other, equalItems)
 	}
-	if slices.ContainsFunc(append([][]any{was, l.Items}, written...), func(known []any) bool { return SameItems(known, is) }) {
-		return RebasedList{Items: l.Items}
-	}
-	whole := []Change{{Path: l.Path, Area: areaOf(l.Path), Before: was, After: is}}
-	Attribute(whole, base, theirs)
-	key, keyed := keyOfList(l.Path, base, theirs)
-	before, ok1 := key.index(was)
-	ours, ok2 := key.index(l.Items)
-	now, ok3 := key.index(is)
-	if !keyed || !ok1 || !ok2 || !ok3 {
-		if reflect.DeepEqual(was, l.Items) {
-			return RebasedList{Items: is, Kept: whole}
-		}
-		return RebasedList{Items: l.Items, Lost: whole}
-	}
-
-	var result RebasedList
-	var edits []edit
-	var own []object.Map
-	for _, items := range written {
-		index, _ := key.index(items)
-		own = append(own, index)
-	}
-	done := map[string]bool{}
-	for _, item := range slices.Concat(was, l.Items, is) {
-		id := key.of(item)
-		if done[id] {
-			continue
-		}
-		done[id] = true
-		old, our, their := some(before).field(id), some(ours).field(id), some(now).field(id)
-		// Ours is compared exactly, as a field that is set to zero is a change.
-		weChanged, theyChanged := !our.equal(old), !sameItem(old.data, their.data)
-		if theyChanged && slices.ContainsFunc(own, func(index object.Map) bool { return sameItem(index[id], their.data) }) {
-			weChanged, theyChanged = true, false
-		}
-		if weChanged {
-			edits = append(edits, edit{id, our})
-		}
-		if !theyChanged || sameItem(withoutTimes(our.data), withoutTimes(their.data)) {
-			continue
-		}
-		change := Change{Path: l.Path.Child(key.name(l.Path, item)), Area: whole[0].Area, Managers: whole[0].Managers}
-		if weChanged {
-			result.Lost = append(result.Lost, change)
-		} else {
-			result.Kept = append(result.Kept, change)
-		}
-	}
-	// If each side has an order of its own, ours wins, as its items do.
-	result.Items, _ = editList(key.of, was, l.Items, is, edits)
-	return result
-}
-
-// keyOfList finds a list's key from its path, or else from managedFields, which follow the schema.
-func keyOfList(path object.Path, objects ...object.Map) (itemKey, bool) {
-	switch {
-	case object.ListAt(path) == object.Finalizers:
-		return nil, true
-	case object.ListAt(path) == object.Owners:
-		return itemKey{"uid"}, true
-	case path.Is("spec", "taints"):
-		return itemKey{"key", "effect"}, true
-	}
-	for _, obj := range objects {
-		for _, entry := range metadata(obj, "managedFields").items() {
-			node, depth := finder{}.descend(some(entry).field("fieldsV1"), path)
-			for element := range node {
-				if depth == len(path) && (strings.HasPrefix(element, "k:") || strings.HasPrefix(element, "v:")) {
-					return keyOfElement(element, elementID(element)), true
-				}
-			}
-		}
-	}
-	return itemKey{"type"}, path[0] == "status" && path[len(path)-1] == "conditions"
-}
-
-// index returns items by key, and false if a key repeats.
-func (k itemKey) index(items []any) (object.Map, bool) {
-	index := make(object.Map, len(items))
-	for _, item := range items {
-		index[k.of(item)] = item
-	}
-	return index, len(index) == len(items)
-}
-
-// name returns the step that stands for item in a report. An item that is its own
-// key is a value, and is shown only if it is a finalizer.
-func (k itemKey) name(list object.Path, item any) string {
-	if object.ListAt(list) == object.Finalizers {
-		return some(item).text()
-	}
-	if len(k) == 0 {
-		return object.Wildcard
-	}
-	var parts []string
-	for _, field := range k {
-		parts = append(parts, fmt.Sprint(some(item).field(field).data))
-	}
-	return strings.Join(parts, ",")
+	return a == b
 }

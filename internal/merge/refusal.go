@@ -34,6 +34,8 @@ const (
 	LostReadiness  Rule = "lost-readiness"
 	DependsOn      Rule = "depends-on"
 	StaleData      Rule = "stale-data"
+	Adoption       Rule = "adoption"
+	ListChanged    Rule = "list-changed"
 )
 
 // The reasons that lie with the caller of [Merge] rather than with the changes.
@@ -47,6 +49,8 @@ const (
 	ObserveOnly    Rule = "observe-only"
 	Contended      Rule = "contended"
 	OwnWrite       Rule = "own-write"
+	LeftScope      Rule = "left-scope"
+	Rejected       Rule = "rejected"
 )
 
 var explanations = map[Rule]string{
@@ -66,13 +70,17 @@ var explanations = map[Rule]string{
 	LostReadiness:   "the object became less ready since it was read",
 	DependsOn:       "a field changed that writes of this kind are declared to depend on",
 	StaleData:       "this write carries data from an earlier read under a newer version",
+	Adoption:        "this write adds a controller owner, and the labels changed",
+	ListChanged:     "this patch would erase a change to a list since the object was read",
+	LeftScope:       "the object has left the cache's selectors",
+	Rejected:        "the server rejected the merged write",
 	NoBase:          "the version that was read is no longer known",
 	Unreadable:      "the newest version could not be read",
 	Deleted:         "the object was deleted",
 	UnknownOutcome:  "an earlier try of this write failed, and may have been stored all the same",
 	Strict:          "merging is turned off for this write",
 	Precondition:    "a patch, apply or delete with a precondition is never merged",
-	ObserveOnly:     "it would have merged, but merging is only being observed",
+	ObserveOnly:     "it would have merged, but merging is off",
 	Contended:       "the object changed again at each attempt",
 	OwnWrite:        "this program has itself written the object since that version, so its copy is stale",
 }
@@ -97,7 +105,9 @@ func Refuse(rule Rule, ours, theirs []Change) *Refusal {
 	}
 	for _, change := range theirs {
 		r.Theirs = append(r.Theirs, change.Path)
-		r.Managers = append(r.Managers, change.Managers...)
+		if !change.presumed {
+			r.Managers = append(r.Managers, change.Managers...)
+		}
 	}
 	slices.Sort(r.Managers)
 	r.Managers = slices.Compact(r.Managers)

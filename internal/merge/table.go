@@ -16,12 +16,23 @@ func (w Write) judge(ours, theirs []Change) *Refusal {
 	if met := filter(theirs, w.dependsOn); len(met) > 0 {
 		return Refuse(DependsOn, ours, met)
 	}
+	// An owner adopts by its selector. The object may have just been labelled out of it, and would then be collected.
+	if met := filter(theirs, changesLabel); len(met) > 0 && slices.ContainsFunc(ours, addsController) {
+		return Refuse(Adoption, filter(ours, addsController), met)
+	}
 	// Operators roll a workload only while it is healthy, and the 409 guards that.
 	spec := filter(within(ours, Spec), func(c Change) bool { return !c.independent })
 	if met := filter(theirs, func(c Change) bool { return c.lostReadiness && !c.independent }); len(spec) > 0 && len(met) > 0 {
 		return Refuse(LostReadiness, spec, met)
 	}
 	return nil
+}
+
+func changesLabel(c Change) bool { return len(c.Path) > 1 && c.Path[:2].Is("metadata", "labels") }
+
+// addsController is also true of a change that makes a controller of an owner.
+func addsController(c Change) bool {
+	return c.Area == Links && controllers([]any{c.After}) > controllers([]any{c.Before})
 }
 
 // dependsOn reports whether c is at, above or below a path that w depends on.

@@ -23,7 +23,7 @@ func compact(changes []Change) []Change {
 		}
 		c.lostReadiness = c.lostReadiness || kept[at].lostReadiness
 		if len(c.Managers) == 0 {
-			c.Managers = kept[at].Managers
+			c.Managers, c.presumed = kept[at].Managers, kept[at].presumed
 		}
 		kept[at] = c
 	}

@@ -13,6 +13,10 @@ var (
 		"prevented-lost-update", "a patch would have erased another writer's change to a list, and was refused",
 		"Nothing is needed: truce.Reconciler runs the reconcile again. If this value must land, use truce.Mutate.",
 	}
+	SparedReplacement = Sort{
+		"spared-replacement", "a delete would have hit a new object of the same name, and was refused",
+		"Nothing is needed while Truce is in use. To be safe without it, pass client.Preconditions with the UID.",
+	}
 	PreventedStaleData = Sort{
 		"prevented-lost-update", "an update carried data from an earlier read under a newer version, and was refused",
 		"After reading the object again, make the change anew on that copy, or use truce.Mutate. Do not copy the old status into it.",
@@ -42,4 +46,5 @@ var (
 		"Return the error, and truce.Reconciler runs the reconcile again. To save that rerun, pass truce.MergeFor for this kind. " +
 			"You then vouch that its updates do not rest on labels, annotations, finalizers, owners or status that others change.",
 	}
+	MergeableClientset = Sort{Mergeable.Name, Mergeable.Message, Mergeable.Cure + " Under a manager, a clientset needs truce.MergeClientsetUpdates too."}
 )

@@ -25,17 +25,15 @@ func (r *resolver) merge(ctx context.Context, answer Answer) *merge.Refusal {
 	case refusal != nil:
 		return refusal
 	case r.UID != "" && r.UID != stored.GetUID():
-		refusal = recreated()
-		refusal.Managers = merge.LastWriters(stored.Object)
-		return refusal
+		return recreated()
 	case r.Lock == "" || r.Lock == stored.GetResourceVersion():
 		return nil // The conflict is not about this object's version.
 	case r.neverMerged() != "":
 		return r.nameRival(ctx, r.neverMerged(), stored.Object)
 	}
-	write, versions, rule := r.describe(ctx, Search{Server: true, Newest: stored.GetResourceVersion()})
+	write, versions, rule := r.describe(ctx, Search{Server: r.merges() || r.ObserveOnly, Newest: stored.GetResourceVersion()})
 	if rule != "" {
-		return &merge.Refusal{Rule: rule, Managers: merge.LastWriters(stored.Object)}
+		return &merge.Refusal{Rule: rule}
 	}
 	write.Manager = answer.Manager
 
@@ -47,13 +45,17 @@ func (r *resolver) merge(ctx context.Context, answer Answer) *merge.Refusal {
 		if rule := r.withhold(answer, merged, attempt); rule != "" {
 			return merge.Refuse(rule, nil, merged.Unseen.Changes)
 		}
-		if answer = r.send(ctx, merged); !wire.IsStale(answer.Err) && !errors.Is(answer.Err, ErrHidden) {
-			r.out.Merged = merged
-			return nil
-		}
+		answer = r.send(ctx, merged)
 		r.out.Err = conflict
-		if errors.Is(answer.Err, ErrHidden) {
+		switch {
+		case errors.Is(answer.Err, ErrHidden):
 			return merge.Refuse(merge.HiddenField, nil, merged.Unseen.Changes)
+		case isRejection(answer):
+			// The author's own write may be valid on the version that a rerun reads.
+			return merge.Refuse(merge.Rejected, nil, merged.Unseen.Changes)
+		case !wire.IsStale(answer.Err):
+			r.out.Err, r.out.Merged = answer.Err, merged
+			return nil
 		}
 		tried := stored.GetResourceVersion()
 		if stored, refusal = r.readNewest(ctx); refusal != nil {
@@ -65,6 +67,8 @@ func (r *resolver) merge(ctx context.Context, answer Answer) *merge.Refusal {
 		}
 	}
 }
+
+func (r *resolver) merges() bool { return r.Merge && !r.ObserveOnly }
 
 func (r *resolver) neverMerged() merge.Rule {
 	switch {
@@ -81,7 +85,7 @@ func (r *resolver) withhold(last Answer, merged *Replacement, attempt int) merge
 	switch {
 	case last.Uncertain:
 		return merge.UnknownOutcome // The other write may be this one.
-	case r.ObserveOnly:
+	case !r.merges():
 		return merge.ObserveOnly
 	case attempt > Attempts || len(merged.Unseen.Changes) > maxUnseen:
 		return merge.Contended
@@ -134,7 +138,7 @@ func (r *resolver) describe(ctx context.Context, search Search) (merge.Write, Ve
 func (r *resolver) judge(ctx context.Context, write merge.Write, versions Versions, stored object.Map) (*Replacement, *merge.Refusal) {
 	theirs, whole, err := versions.View(stored)
 	if errors.Is(err, ErrHidden) {
-		return nil, &merge.Refusal{Rule: merge.HiddenField, Managers: merge.LastWriters(stored)}
+		return nil, &merge.Refusal{Rule: merge.HiddenField}
 	} else if err != nil {
 		return nil, &merge.Refusal{Rule: merge.Unreadable}
 	}
@@ -146,9 +150,11 @@ func (r *resolver) judge(ctx context.Context, write merge.Write, versions Versio
 		write.Own = own.Fingerprints
 		result, refusal := merge.Merge(write, theirs, whole)
 		switch {
+		case refusal == nil && versions.LeftScope != nil && versions.LeftScope(stored):
+			return nil, merge.Refuse(merge.LeftScope, nil, result.Unseen)
 		case refusal == nil:
 			return &Replacement{Merged: result.Object, Stored: whole, Unseen: &Unseen{result.Unseen}}, nil
-		case wait || refusal.Rule != merge.OwnManager && refusal.Rule != merge.UnknownRemover:
+		case wait || !r.merges() || refusal.Rule != merge.OwnManager && refusal.Rule != merge.UnknownRemover:
 			return nil, refusal
 		}
 		// The write that won may be a sibling's, whose answer is still on its way.
@@ -165,5 +171,5 @@ func (r *resolver) nameRival(ctx context.Context, rule merge.Rule, stored object
 			return merge.Refuse(rule, nil, merge.Write{Base: versions.Base}.Rival(theirs, whole))
 		}
 	}
-	return &merge.Refusal{Rule: rule, Managers: merge.LastWriters(stored)}
+	return &merge.Refusal{Rule: rule}
 }

@@ -6,10 +6,12 @@
 //  1. Before anything is sent, it refuses a write that only Truce's own help would
 //     let through: one whose lock an earlier merge renewed, and one that carries old
 //     data under a version that the cache does not have yet.
-//  2. It sends the write. A patch that replaces a list is sent under the version
-//     that its author read, and on a 409 is put onto the newer list.
-//  3. On a 409 over the version, it reads the newest one, asks package merge, and
-//     sends the result under that version, a bounded number of times.
+//  2. It sends the write. A patch that replaces a list goes under the version that it
+//     was made from, and a delete under the UID that was read.
+//  3. On a 409, it reads the newest version. A guarded patch is sent again if it erases
+//     nothing, with other writers' items of a shared list put back. An update is
+//     refused, unless its kind is to be merged and package merge agrees.
 //
-// It never turns a success into an error, and every doubt is a refusal.
+// A write that has no lock of its own gets a conflict only if its adapter promises a
+// rerun. Otherwise, and wherever the facts cannot be had, it is sent as it is.
 package resolve

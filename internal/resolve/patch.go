@@ -3,14 +3,14 @@ package resolve
 import (
 	"bytes"
 	"context"
+	"errors"
 	"maps"
 	"slices"
-	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
 
@@ -19,198 +19,158 @@ import (
 	"github.com/truce-k8s/truce/internal/wire"
 )
 
-// Patch is a merge patch, plain or strategic, of an object or its status.
+// Patch is a merge patch, plain or strategic, or a JSON patch, of an object or its status.
 type Patch struct {
 	// Data is the patch, in JSON.
-	Data      []byte
-	Kind      schema.GroupVersionKind
-	Strategic bool
-	// Version is the one that its author read.
+	Data []byte
+	Type types.PatchType
+	Kind schema.GroupVersionKind
+	// Version is the one that the patch was made from.
 	Version string
-	// Literal means that the author wrote the patch out, so that a null in it is meant.
-	Literal bool
-	// Holds, if set, returns the author's object. A list that differs from the object's
-	// does not come from what was read.
-	Holds func() object.Map
-	// Cached, if set, returns a version after Version that is known without a request, or nil.
-	Cached func() object.Map
-	// Earlier, if set, returns what the same reconcile has already written from Version.
-	Earlier func() []object.Map
+	// From returns the object that a merge patch was computed from. If it is nil only the
+	// bytes are known, and a computed list looks like a stated one.
+	From func() object.Map
+	// Holds, if set, returns the author's object. Where only the bytes are known, a list
+	// that differs from that object's is stated outright.
+	Holds   func() object.Map
+	History History
+	// TakeTurn, if set, waits for this process's other guarded patches of the object.
+	TakeTurn func(context.Context) (end func())
+	// MayRefuse, if set, reports whether a conflict would lead to a rerun that is still
+	// worth having. bySiblings means that only this process has changed the lists.
+	MayRefuse func(bySiblings bool) bool
 }
 
-// guardLists sends a patch so that it erases no item that its author never saw. It
-// reports false, having stored nothing, if the patch is to be sent as it is.
-//
-// The author asked for no lock, so no conflict comes of this: the last attempt has none.
-func (r *resolver) guardLists(ctx context.Context) bool {
-	patch, lists := r.listsToGuard(ctx)
-	if len(lists) == 0 {
-		return false
-	}
-	if version := r.firstVersion(ctx, lists); version != "" && !wire.IsStale(r.sendPatch(ctx, patch, version)) {
-		return true
-	}
-	for attempt := 1; ; attempt++ {
-		stored, refusal := r.readNewest(ctx)
-		if refusal != nil {
-			return false
-		}
-		versions, rule := r.adapter.Versions(ctx, Search{Server: true, Newest: stored.GetResourceVersion()})
-		if rule != "" {
-			return false
-		}
-		rebased, kept, lost, err := r.rebasePatch(patch, lists, versions.Base, stored.Object)
-		if err != nil || r.ObserveOnly {
-			return r.sendErasing(ctx, kept, lost)
-		}
-		version := stored.GetResourceVersion()
-		if attempt == Attempts {
-			version = ""
-		}
-		switch err := r.sendPatch(ctx, rebased, version); {
-		case err == nil:
-			r.out.Prevented, r.out.Lost = naming(kept), naming(lost)
-			return true
-		case len(kept) > 0 && (apierrors.IsInvalid(err) || wire.IsDenial(err.Error())):
-			// Both sides' items may be invalid together, as two controller owners are.
-			return r.sendErasing(ctx, kept, lost)
-		case !wire.IsStale(err) || version == "":
-			return true
-		}
-	}
+// guard is a patch that can erase what its author never saw, and the lists by which it can.
+type guard struct {
+	*resolver
+	lists []merge.PatchedList
+	// Of these two, a JSON patch has the second.
+	fields     object.Map
+	operations []merge.Operation
 }
 
-// listsToGuard decodes the patch, and returns the lists in it that come from the version that was read.
-func (r *resolver) listsToGuard(ctx context.Context) (object.Map, []merge.PatchedList) {
-	p := r.Patch
-	if !bytes.ContainsRune(p.Data, '[') && (p.Literal || !bytes.Contains(p.Data, []byte("null"))) {
-		return nil, nil
-	}
-	patch, err := object.Decode(p.Data)
-	if err != nil {
-		return nil, nil
-	}
-	base := sync.OnceValue(func() object.Map {
-		versions, _ := r.adapter.Versions(ctx, Search{})
-		return versions.Base
-	})
-	return patch, slices.DeleteFunc(merge.PatchedLists(patch), func(list merge.PatchedList) bool {
-		if list.Items == nil {
-			if _, wasList := list.In(base()); p.Literal || !wasList && object.ListAt(list.Path) == object.NotKeyed {
-				return true
-			}
+// newGuard returns nil if the patch is to be sent as it is.
+func (r *resolver) newGuard() *guard {
+	p, g := r.Patch, &guard{resolver: r}
+	switch {
+	case p == nil || r.Strict || r.Lock == p.Version || r.Lock != "" && p.From == nil:
+	case p.Type == types.JSONPatchType:
+		if json.Unmarshal(p.Data, &g.operations) == nil {
+			g.lists = merge.PositionedLists(g.operations, nil)
 		}
-		if p.Holds == nil {
-			return false
-		}
-		held, _ := list.In(p.Holds())
-		return !merge.SameItems(held, list.Items)
-	})
-}
-
-// firstVersion returns the version to send the patch under, or "" if that is known to fail.
-// A later version with no other writer's items spares a conflict, as after the author's own write.
-func (r *resolver) firstVersion(ctx context.Context, lists []merge.PatchedList) string {
-	var cached object.Map
-	if r.Patch.Cached != nil {
-		cached = r.Patch.Cached()
+	case bytes.ContainsRune(p.Data, '[') || p.From != nil && bytes.Contains(p.Data, []byte("null")):
+		g.fields, _ = object.Decode(p.Data) // The server refuses what does not decode.
+		g.lists = p.replacedLists(g.fields)
 	}
-	if cached == nil {
-		return r.Patch.Version
+	if r.Subresource != "" {
+		g.lists = slices.DeleteFunc(g.lists, func(l merge.PatchedList) bool { return !inStatus(l) })
 	}
-	versions, rule := r.adapter.Versions(ctx, Search{})
-	if rule != "" || slices.ContainsFunc(lists, func(list merge.PatchedList) bool {
-		result := r.rebaseList(list, versions.Base, cached)
-		return len(result.Kept)+len(result.Lost) > 0
-	}) {
-		return ""
-	}
-	return (&unstructured.Unstructured{Object: cached}).GetResourceVersion()
-}
-
-func (r *resolver) rebaseList(list merge.PatchedList, base, stored object.Map) merge.RebasedList {
-	var earlier []object.Map
-	if r.Patch.Earlier != nil {
-		earlier = r.Patch.Earlier()
-	}
-	return list.Rebase(base, stored, earlier)
-}
-
-func (r *resolver) rebasePatch(patch object.Map, lists []merge.PatchedList, base, stored object.Map) (rebased object.Map, kept, lost []merge.Change, err error) {
-	rebased = runtime.DeepCopyJSON(patch)
-	for _, list := range lists {
-		result := r.rebaseList(list, base, stored)
-		kept, lost = append(kept, result.Kept...), append(lost, result.Lost...)
-		if len(result.Kept) == 0 || err != nil {
-			continue
-		}
-		fields := object.Map{list.Path[len(list.Path)-1]: result.Items}
-		if r.Patch.Strategic {
-			fields, err = r.strategicFields(list, stored, result.Items)
-		}
-		parent := descend(rebased, list.Path[:len(list.Path)-1])
-		delete(parent, list.Path[len(list.Path)-1])
-		maps.Copy(parent, fields)
-	}
-	return rebased, kept, lost, err
-}
-
-// strategicFields returns what turns the stored list into items, where the server may
-// merge a list that it is sent, and so needs to be told of removals.
-func (r *resolver) strategicFields(list merge.PatchedList, stored object.Map, items []any) (object.Map, error) {
-	typed, ok := object.NewBuiltIn(r.Patch.Kind)
-	if !ok {
-		return nil, ErrHidden
-	}
-	parent, name := list.Path[:len(list.Path)-1], list.Path[len(list.Path)-1]
-	from, to := object.Map{}, object.Map{}
-	theirs, _ := list.In(stored)
-	descend(from, parent)[name], descend(to, parent)[name] = runtime.DeepCopyJSONValue(append([]any{}, theirs...)), runtime.DeepCopyJSONValue(items)
-	patch, err := strategicpatch.CreateTwoWayMergeMapPatch(from, to, typed)
-	if err != nil {
-		return nil, err
-	}
-	return descend(patch, parent), nil
-}
-
-// descend returns the map at path in obj, and makes it if need be.
-func descend(obj object.Map, path object.Path) object.Map {
-	for _, step := range path {
-		child, ok := obj[step].(object.Map)
-		if !ok {
-			child = object.Map{}
-			obj[step] = child
-		}
-		obj = child
-	}
-	return obj
-}
-
-// sendPatch sends patch under version, or with no lock if that is "".
-func (r *resolver) sendPatch(ctx context.Context, patch object.Map, version string) error {
-	if version != "" {
-		metadata, _ := patch["metadata"].(object.Map)
-		locked := object.Map{}
-		maps.Copy(locked, metadata)
-		locked["resourceVersion"] = version
-		patch = maps.Clone(patch)
-		patch["metadata"] = locked
-	}
-	data, _ := json.Marshal(patch) // Decoded JSON always encodes.
-	return r.send(ctx, &Replacement{Patch: data}).Err
-}
-
-// sendErasing sends the author's own patch, which is known to erase the given changes.
-func (r *resolver) sendErasing(ctx context.Context, changes ...[]merge.Change) bool {
-	if r.send(ctx, nil).Err == nil {
-		r.out.Lost = naming(slices.Concat(changes...))
-	}
-	return true
-}
-
-func naming(changes []merge.Change) *merge.Refusal {
-	if len(changes) == 0 {
+	if len(g.lists) == 0 {
 		return nil
 	}
-	return merge.Refuse("", nil, changes)
+	return g
+}
+
+func inStatus(l merge.PatchedList) bool { return l.Path[0] == "status" }
+
+// replacedLists returns the lists that a merge patch replaces with ones made from its base.
+func (p *Patch) replacedLists(fields object.Map) (lists []merge.PatchedList) {
+	for _, l := range merge.PatchedLists(fields) {
+		switch {
+		case l.Items == nil && p.From != nil:
+			lists = append(lists, merge.RemovedLists(p.From(), l.Path)...)
+		case l.Items == nil, p.Type == types.StrategicMergePatchType && l.IsMergedByServer(p.Kind):
+		case p.From != nil, l.IsShared(p.Kind.GroupKind()) && p.holds(l):
+			lists = append(lists, l)
+		}
+	}
+	return lists
+}
+
+func (p *Patch) holds(l merge.PatchedList) bool {
+	if p.Holds == nil {
+		return true
+	}
+	held, _ := l.In(p.Holds())
+	return merge.SameItems(held, l.Items)
+}
+
+// dropIgnored leaves out the lists of status if the server does not store those from this patch.
+func (g *guard) dropIgnored(ctx context.Context) {
+	if g.Subresource == "" && slices.ContainsFunc(g.lists, inStatus) {
+		if separate, err := g.adapter.HasStatus(ctx); separate || err != nil {
+			g.lists = slices.DeleteFunc(g.lists, inStatus)
+		}
+	}
+}
+
+// locked returns the patch under version. fields are those of a merge patch.
+func (g *guard) locked(fields object.Map, version string) *Replacement {
+	if g.Patch.Type == types.JSONPatchType {
+		lock, _ := json.Marshal(object.Map{"op": "replace", "path": "/metadata/resourceVersion", "value": version})
+		operations := g.Patch.Data[:bytes.LastIndexByte(g.Patch.Data, ']')]
+		return &Replacement{Patch: slices.Concat(operations, []byte(","), lock, []byte("]")), Lock: version}
+	}
+	metadata := object.Map{}
+	if sent, ok := fields["metadata"].(object.Map); ok {
+		metadata = maps.Clone(sent)
+	}
+	fields = maps.Clone(fields)
+	fields["metadata"], metadata["resourceVersion"] = metadata, version
+	data, _ := json.Marshal(fields) // Decoded JSON always encodes.
+	return &Replacement{Patch: data, Lock: version}
+}
+
+// withItems returns the fields of a merge patch that makes items of the stored list.
+func (g *guard) withItems(fields object.Map, l merge.PatchedList, stored object.Map, items []any) (object.Map, error) {
+	parent, name := l.Path[:len(l.Path)-1], l.Path[len(l.Path)-1]
+	replacement := object.Map{name: items}
+	if g.Patch.Type == types.StrategicMergePatchType && l.IsMergedByServer(g.Patch.Kind) {
+		// The author's null removed the list. The server merges one that it is sent, and so must be told of removals.
+		typed, known := object.NewBuiltIn(g.Patch.Kind)
+		if !known {
+			return nil, ErrHidden
+		}
+		theirs, _ := l.In(stored)
+		from, to := object.Map{}, object.Map{}
+		descend(from, nil, parent)[name], descend(to, nil, parent)[name] = append([]any{}, theirs...), items
+		patch, err := strategicpatch.CreateTwoWayMergeMapPatch(runtime.DeepCopyJSON(from), runtime.DeepCopyJSON(to), typed)
+		if err != nil {
+			return nil, err
+		}
+		replacement = descend(patch, nil, parent)
+	}
+	fields = runtime.DeepCopyJSON(fields)
+	into := descend(fields, stored, parent)
+	delete(into, name)
+	maps.Copy(into, replacement)
+	return fields, nil
+}
+
+// descend returns the map at path in a patch, and makes it if need be. A null on the way
+// becomes a null for each field that stored has there.
+func descend(patch, stored object.Map, path object.Path) object.Map {
+	for _, step := range path {
+		stored, _ = stored[step].(object.Map)
+		value, mentioned := patch[step]
+		child, isMap := value.(object.Map)
+		if !isMap {
+			child = object.Map{}
+			for key := range stored {
+				if mentioned {
+					child[key] = nil
+				}
+			}
+			patch[step] = child
+		}
+		patch = child
+	}
+	return patch
+}
+
+// isRejection reports whether the server has turned a write down for certain, and not for its version.
+func isRejection(answer Answer) bool {
+	var status apierrors.APIStatus
+	return errors.As(answer.Err, &status) && !answer.Uncertain && !wire.IsStale(answer.Err) && !wire.MayHaveCommitted(answer.Err)
 }

@@ -41,10 +41,10 @@ var ErrHidden = errors.New("the object cannot be converted without loss")
 
 // Policy is what the user has declared for a kind, or for one write.
 type Policy struct {
-	// Strict sends each write as it is. ObserveOnly does too, after finding out
-	// what would have been done.
-	Strict, ObserveOnly    bool
-	Independent, DependsOn []object.Path
+	// Merge lets an update be merged by the table. Strict sends each update and patch as
+	// it is. ObserveOnly does too, after finding out what would have been done.
+	Merge, Strict, ObserveOnly bool
+	Independent, DependsOn     []object.Path
 }
 
 // Write is what the rules need to know of a write before it is sent.
@@ -60,22 +60,27 @@ type Write struct {
 	Lock string
 	// UID is that of the author's object, if it has one.
 	UID types.UID
-	// Patch is set for a merge patch that was made from a version that its author read.
+	// Patch is set for a patch that was made from a version that its author read.
 	Patch *Patch
+	// Deletion is set for a delete that is to spare a replacement of its object.
+	Deletion *Deletion
 
 	// Unseen is what earlier merges put into the author's object, or nil.
 	Unseen *Unseen
 	// Reread is set if the author read the object at Lock after holding an earlier version.
 	Reread *Reread
-	// Recreated means that the author has been refused a write to this name, as the
-	// object had been replaced.
+	// Recreated means that the author has already been refused a write of the object
+	// with this UID, as it had been replaced.
 	Recreated bool
 }
 
 // Replacement is sent in place of the author's write.
 type Replacement struct {
-	// Patch is a patch of the author's type, in JSON. If it is nil, Merged is set.
+	// UID is a precondition to add to a delete.
+	UID types.UID
+	// Patch is a patch of the author's type, in JSON, and Lock the version in it.
 	Patch []byte
+	Lock  string
 	// Merged is the whole object, and Stored the version that it replaces.
 	Merged, Stored object.Map
 	// Unseen is what the author has not seen of Merged.
@@ -109,6 +114,8 @@ type Versions struct {
 	// View returns a stored object as the author would see it, and as it is to be
 	// written, with the zeros of the author's Go type.
 	View func(stored object.Map) (seen, whole object.Map, err error)
+	// LeftScope, if set, reports whether the author's cache holds the base, and would not hold stored.
+	LeftScope func(stored object.Map) bool
 }
 
 // OwnWrites is what a program knows of its own writes to one object.
@@ -126,7 +133,11 @@ type Outcome struct {
 	// Refusal is why a conflict stands. Unsent means that it was made before any request.
 	Refusal *merge.Refusal
 	Unsent  bool
-	// Merged is set if the last attempt was a merged write, whether or not it succeeded.
+	// Imposed means that the conflict is of Truce's making: the author set no lock. It must lead to a rerun.
+	Imposed bool
+	// Absorbed counts the conflicts that the author is not told of.
+	Absorbed int
+	// Merged is set if the last attempt was a merged write that was or may have been stored.
 	Merged *Replacement
 	// Judged is the write in the table's terms, if it got that far.
 	Judged *merge.Write
@@ -139,10 +150,10 @@ type Outcome struct {
 func Do(ctx context.Context, w Write, a Adapter) Outcome {
 	r := &resolver{Write: w, adapter: a}
 	if r.out.Refusal = r.refuseUnsent(ctx); r.out.Refusal != nil {
-		r.out.Err, r.out.Unsent = apierrors.NewConflict(w.Resource, w.Name, errors.New(wire.Modified)), true
+		r.out.Err, r.out.Unsent = r.conflict(), true
 		return r.out
 	}
-	if w.Patch != nil && w.Lock == "" && !w.Strict && r.guardLists(ctx) {
+	if g := r.newGuard(); g != nil && g.run(ctx) || w.Deletion != nil && r.spareReplacement(ctx) {
 		return r.out
 	}
 	if answer := r.send(ctx, nil); wire.IsStale(answer.Err) && !w.Create && w.Name != "" && !r.lostQuotaRace(answer.Err) {
@@ -164,6 +175,15 @@ type resolver struct {
 	Write
 	adapter Adapter
 	out     Outcome
+}
+
+func (r *resolver) conflict() error {
+	return apierrors.NewConflict(r.Resource, r.Name, errors.New(wire.Modified))
+}
+
+// impose ends a write that has no lock of its own with a conflict.
+func (r *resolver) impose(refusal *merge.Refusal) {
+	r.out.Err, r.out.Refusal, r.out.Imposed = r.conflict(), refusal, true
 }
 
 // send makes one attempt. It repeats one that lost the server's own race on a

@@ -11,6 +11,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/json"
 	"sigs.k8s.io/yaml"
 
@@ -88,6 +89,13 @@ func (s *script) OwnWrites(_ context.Context, wait bool) resolve.OwnWrites {
 	return s.own
 }
 
+type noHistory struct{}
+
+func (noHistory) Later() (string, object.Map)                { return "", nil }
+func (noHistory) At(context.Context, string) object.Map      { return nil }
+func (noHistory) Before(context.Context, string) object.Map  { return nil }
+func (noHistory) Writes() ([]resolve.EarlierWrite, []string) { return nil, nil }
+
 func TestDo(t *testing.T) {
 	const (
 		base, ours, labelled = `spec: {a: 1}`, `spec: {a: 2}`, `spec: {a: 1}, metadata: {labels: {x: z}}`
@@ -95,14 +103,20 @@ func TestDo(t *testing.T) {
 	)
 	stale := []error{errStale}
 	update := func(change func(*resolve.Write)) resolve.Write {
-		w := resolve.Write{Resource: widgets, Name: "w", Update: true, Lock: "1"}
+		w := resolve.Write{Policy: resolve.Policy{Merge: true}, Resource: widgets, Name: "w", Update: true, Lock: "1"}
 		change(&w)
 		return w
 	}
 	plain := update(func(*resolve.Write) {})
 	patch := func(text string) resolve.Write {
-		return resolve.Write{Resource: widgets, Name: "w", Patch: &resolve.Patch{Data: []byte(text), Version: "1"}}
+		return resolve.Write{Resource: widgets, Name: "w", Patch: &resolve.Patch{Data: []byte(text), Type: types.MergePatchType, Version: "1", History: noHistory{}}}
 	}
+	computed := func(from, text string, rerun bool) resolve.Write {
+		w := patch(text)
+		w.Patch.From, w.Patch.MayRefuse = func() object.Map { return (&script{t: t}).decode(from, 1) }, func(bool) bool { return rerun }
+		return w
+	}
+	const args, lockedArgs = `spec: {args: [a]}`, `send {metadata:{resourceVersion:1},spec:{args:[b]}}`
 	parse := (&script{t: t}).decode
 	label := &resolve.Unseen{Changes: merge.Diff(parse(base, 1), parse(labelled, 1))}
 	reread := func(ahead bool) resolve.Write {
@@ -127,6 +141,8 @@ func TestDo(t *testing.T) {
 		"nor if it cannot be encoded":             {write: plain, script: script{base: base, ours: ours, theirs: labelled, answers: []error{errStale, resolve.ErrHidden}}, rule: merge.HiddenField},
 		"nor for ever":                            {write: plain, script: script{base: base, ours: ours, theirs: labelled, answers: slices.Repeat(stale, 99)}, rule: merge.Contended},
 		"nor if it is only observed":              {write: update(func(w *resolve.Write) { w.ObserveOnly = true }), script: script{base: base, ours: ours, theirs: labelled, answers: stale}, rule: merge.ObserveOnly, log: []string{"send", "read"}},
+		"nor by default":                          {write: update(func(w *resolve.Write) { w.Merge = false }), script: script{base: base, ours: ours, theirs: labelled, answers: stale}, rule: merge.ObserveOnly, log: []string{"send", "read"}},
+		"a rejected merge is the conflict":        {write: plain, script: script{base: base, ours: ours, theirs: labelled, answers: []error{errStale, apierrors.NewBadRequest("no")}}, rule: merge.Rejected},
 		"a removal waits for a sibling's answer": {
 			write: plain, log: []string{"send", "read", "wait", `send {metadata:{resourceVersion:2},spec:{a:2}}`},
 			script: script{
@@ -149,11 +165,29 @@ func TestDo(t *testing.T) {
 			write: patch(`{"metadata":{"finalizers":["a","b"]}}`), script: script{base: `metadata: {finalizers: [a]}`, theirs: `metadata: {finalizers: [c]}`, answers: stale},
 			log: []string{`send {metadata:{finalizers:[a,b],resourceVersion:1}}`, "read", `send {metadata:{finalizers:[c,b],resourceVersion:2}}`},
 		},
-		"a list without a key is ours": {
-			write: patch(`{"spec":{"args":["b"]}}`), script: script{base: `spec: {args: [a]}`, theirs: `spec: {args: [a, c]}`, answers: stale},
-			log: []string{`send {metadata:{resourceVersion:1},spec:{args:[b]}}`, "read", `send {metadata:{resourceVersion:2},spec:{args:[b]}}`},
+		"bytes alone guard no other list": {write: patch(`{"spec":{"args":["b"]}}`), log: []string{"send"}},
+		"a list that the rival left alone is sent again": {
+			write: computed(args, `{"spec":{"args":["b"]}}`, true), script: script{theirs: args, answers: stale},
+			log: []string{lockedArgs, "read", `send {metadata:{resourceVersion:2},spec:{args:[b]}}`},
 		},
-		"a patch without a base goes unlocked": {write: patch(`{"spec":{"args":[]}}`), script: script{answers: stale}, log: []string{`send {metadata:{resourceVersion:1},spec:{args:[]}}`, "read", "send"}},
+		"one that it changed is a conflict where a rerun follows": {
+			write: computed(args, `{"spec":{"args":["b"]}}`, true), script: script{base: args, theirs: `spec: {args: [a, c]}`, answers: stale},
+			rule: merge.ListChanged, log: []string{lockedArgs, "read"},
+		},
+		"and elsewhere goes as it is": {
+			write: computed(args, `{"spec":{"args":["b"]}}`, false), script: script{base: args, theirs: `spec: {args: [a, c]}`, answers: stale},
+			log: []string{lockedArgs, "read", "send"},
+		},
+		"as does a list that was blanked in the base to state it": {
+			write: computed(`spec: {}`, `{"spec":{"args":["b"]}}`, true), script: script{base: args, theirs: `spec: {args: [a, c]}`, answers: stale},
+			log: []string{lockedArgs, "read", "send"},
+		},
+		"and a patch without a base": {write: computed(args, `{"spec":{"args":["b"]}}`, true), script: script{answers: stale}, log: []string{lockedArgs, "read", "send"}},
+		"a null for a parent keeps their items, and nothing else": {
+			write:  computed(`metadata: {finalizers: [a]}`, `{"metadata":null}`, true),
+			script: script{base: `metadata: {finalizers: [a]}`, theirs: `metadata: {finalizers: [a, c]}`, answers: stale},
+			log:    []string{`send {metadata:{resourceVersion:1}}`, "read", `send {metadata:{finalizers:[c],resourceVersion:2,uid:null}}`},
+		},
 	}
 	for name, tt := range tests {
 		t.Run(name, func(t *testing.T) {

@@ -24,6 +24,8 @@ type Reread struct {
 	// AheadOfCache means that only Truce could show it the later version. Without
 	// Truce it would have read an earlier one, and had a conflict.
 	AheadOfCache bool
+	// MayRefuse, if set, reports whether a rerun is still worth having.
+	MayRefuse func() bool
 }
 
 // refuseUnsent applies the rules that come before the first request.
@@ -62,7 +64,7 @@ func (r *resolver) checkOldData(ctx context.Context) *merge.Refusal {
 	}
 	write.Own = r.Reread.Own
 	for _, earlier := range r.Reread.Earlier {
-		if suspect := write.Reverts(earlier); suspect != nil && r.Reread.AheadOfCache {
+		if suspect := write.Reverts(earlier); suspect != nil && r.Reread.AheadOfCache && (r.Reread.MayRefuse == nil || r.Reread.MayRefuse()) {
 			return suspect
 		} else if suspect != nil {
 			r.out.Suspected = suspect

@@ -59,6 +59,9 @@ func rewrite(req *Request, replacement *resolve.Replacement) (*Request, error) {
 	again.HTTP = req.HTTP.Clone(req.HTTP.Context())
 	var err error
 	switch sent := req.Sent(); {
+	case replacement.UID != "":
+		again.HTTP.Header.Set("Content-Type", runtime.ContentTypeJSON)
+		again.Body = sent.WithUID(replacement.UID)
 	case replacement.Merged == nil:
 		again.Body = replacement.Patch
 	case sent.Protobuf:

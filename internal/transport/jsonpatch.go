@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/json"
 
@@ -19,8 +19,7 @@ import (
 // test, as the conflict that it is. The server answers it with a 422 that names no cause.
 func (w *write) explainFailedTest(ctx context.Context) {
 	status, isStatus := w.answer.Status()
-	if !isStatus || w.req.PatchType() != types.JSONPatchType ||
-		status.Details != nil && slices.ContainsFunc(status.Details.Causes, func(c metav1.StatusCause) bool { return c.Field != "" }) {
+	if !isStatus || w.req.PatchType() != types.JSONPatchType || !wire.IsUnappliedPatch(&apierrors.StatusError{ErrStatus: status}) {
 		return
 	}
 	tests, _ := jsonpatch.DecodePatch(w.req.Body) // What does not decode has no tests.
@@ -36,7 +35,6 @@ func (w *write) explainFailedTest(ctx context.Context) {
 		if _, err := tests.Apply(data); err == nil {
 			return // Another operation failed.
 		}
-		refusal.Managers = merge.LastWriters(newest)
 		if w.conflict.Base != "" {
 			if versions, rule := w.Versions(ctx, resolve.Search{Server: true}); rule == "" {
 				refusal = merge.Refuse(merge.Precondition, nil, merge.Write{Base: versions.Base}.Rival(newest, newest))

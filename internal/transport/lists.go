@@ -1,11 +1,13 @@
 package transport
 
 import (
+	"context"
 	"mime"
 	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/truce-k8s/truce/internal/merge"
@@ -68,10 +70,13 @@ func (r *Request) SharedLists() []merge.PatchedList {
 	}
 	patch, _ := object.Decode(r.Body) // The server refuses what does not decode.
 	return slices.DeleteFunc(merge.PatchedLists(patch), func(l merge.PatchedList) bool {
-		shared := object.ListAt(l.Path) != object.NotKeyed || l.Path.Is("spec", "taints")
+		kind := schema.GroupKind{}
+		if r.Resource.GroupResource() == (schema.GroupResource{Resource: "nodes"}) {
+			kind.Kind = "Node"
+		}
 		// The server merges the items that a strategic patch names, but for taints.
 		merged := r.PatchType() == types.StrategicMergePatchType && l.Items != nil && l.Path[0] != "spec"
-		return !shared || merged || r.Subresource == "status" && l.Path[0] != "status"
+		return !l.IsShared(kind) || merged || r.Subresource == "status" && l.Path[0] != "status"
 	})
 }
 
@@ -84,18 +89,22 @@ func (w *write) guard(rules *resolve.Write) {
 		return
 	}
 	base, _ := w.knownBase(w.req.ReadVersion)
-	rules.Patch = &resolve.Patch{
-		Data: w.req.Body, Kind: base.Kind, Strategic: w.req.PatchType() == types.StrategicMergePatchType, Version: w.req.ReadVersion,
-		Holds: func() object.Map { return withLists(object.Map{}, w.lists) },
-		Cached: func() object.Map {
-			newest, _ := w.Known.Find(w.conflict.Key, func(b wire.Body) bool { return Later(b.Version, w.req.ReadVersion) && b.Is(w.req.Resource) })
-			content, _ := newest.Content() // It is nil if there is none.
-			return content
-		},
-	}
-	// A null may have been written out, and then it is meant.
-	rules.ObserveOnly = w.req.ObserveLists || slices.ContainsFunc(w.lists, func(l merge.PatchedList) bool { return l.Items == nil })
+	rules.Patch = &resolve.Patch{Data: w.req.Body, Kind: base.Kind, Type: w.req.PatchType(), Version: w.req.ReadVersion, History: knownHistory{w}}
+	rules.ObserveOnly = w.req.ObserveLists
 }
+
+// knownHistory is the [resolve.History] of a patch. It tells of no earlier write, as the base is at or after those.
+type knownHistory struct{ *write }
+
+func (h knownHistory) Later() (string, object.Map) {
+	newest, _ := h.Known.Find(h.conflict.Key, func(b wire.Body) bool { return Later(b.Version, h.req.ReadVersion) && b.Is(h.req.Resource) })
+	content, _ := newest.Content() // It is nil if there is none.
+	return newest.Version, content
+}
+
+func (knownHistory) At(context.Context, string) object.Map      { return nil }
+func (knownHistory) Before(context.Context, string) object.Map  { return nil }
+func (knownHistory) Writes() ([]resolve.EarlierWrite, []string) { return nil, nil }
 
 func withLists(obj object.Map, lists []merge.PatchedList) object.Map {
 	for _, l := range lists {

@@ -25,9 +25,9 @@ const (
 // is judged against those changes.
 //
 // A copy that the program read afterwards has the same version, and the proxy
-// cannot tell the two apart. It refuses both. The same write passes when it comes
-// again after a read, as a correct retry would. A read of the program's own cache
-// cannot be seen, so one is assumed once a watch has been passed the version.
+// cannot tell the two apart. So an entry goes when the program gets that object.
+// After a list, the same write passes when it comes again, as a correct retry would. A read
+// of the program's own cache cannot be seen, so one is assumed once a watch has been passed the version.
 //
 // One entry for each object is enough: a write locked on an earlier version
 // conflicts at the server, and is not merged past the program's own later write.
@@ -140,6 +140,7 @@ func (l *locks) isRetry(key Key, u *unseen, fingerprint string, cached bool) boo
 func (l *locks) read(scope Key) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.drop(scope)
 	maps.DeleteFunc(l.refused, func(key Key, u *unseen) bool {
 		within := scope.contains(key)
 		for fingerprint := range u.refusals {

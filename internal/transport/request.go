@@ -32,6 +32,10 @@ type Request struct {
 	ObserveLists bool
 	// Unseen, if set, is what a merge by another of the program's clients has kept from the request's author.
 	Unseen *resolve.Unseen
+	// Deletion, if set on a delete or an eviction, makes it spare a replacement of the object.
+	Deletion *resolve.Deletion
+	// Outcome is set by [Writer.Write].
+	Outcome resolve.Outcome
 }
 
 // SetBody replaces the body of resp.

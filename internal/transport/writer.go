@@ -90,6 +90,7 @@ func (p *Writer) Write(req *Request) (*http.Response, wire.Body, error) {
 	if w.failure == nil && w.resp.StatusCode == http.StatusUnprocessableEntity {
 		w.explainFailedTest(ctx)
 	}
+	req.Outcome = outcome
 	w.reportLosses(outcome)
 	return w.resp, w.answer, w.failure
 }
@@ -128,7 +129,7 @@ func (w *write) describe() resolve.Write {
 	if w.Policy != nil {
 		rules.Policy = w.Policy(w.sent.Kind)
 	}
-	rules.ObserveOnly = rules.ObserveOnly || rules.Update && !req.Mergeable
+	rules.Merge, rules.Deletion = req.Mergeable, req.Deletion
 	if req.Verb == wire.Update || req.Verb == wire.Patch {
 		rules.UID = w.sent.Metadata().UID
 	}

@@ -7,6 +7,7 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/json"
 )
 
@@ -70,6 +71,25 @@ func (t Target) IsDryRun(body func() Body) bool {
 	}
 	sent := body()
 	return len(sent.deleteOptions().DryRun) > 0 || t.DryRun && (t.Subresource == "eviction" || sent.Size() == 0)
+}
+
+// HasPreconditions reports whether the options of a delete or an eviction have any.
+func (b Body) HasPreconditions() bool {
+	preconditions := b.deleteOptions().Preconditions
+	return preconditions != nil && *preconditions != metav1.Preconditions{}
+}
+
+// WithUID returns, in JSON, the options of a delete or an eviction with uid as their precondition.
+func (b Body) WithUID(uid types.UID) []byte {
+	options := b.deleteOptions()
+	options.TypeMeta, options.Preconditions = metav1.TypeMeta{}, &metav1.Preconditions{UID: &uid}
+	data, _ := json.Marshal(options) // These types always encode.
+	if b.Kind.Kind == "Eviction" {
+		eviction := policyv1.Eviction{ObjectMeta: *b.Metadata(), DeleteOptions: options}
+		eviction.SetGroupVersionKind(b.Kind)
+		data, _ = json.Marshal(eviction)
+	}
+	return data
 }
 
 func (b Body) deleteOptions() *metav1.DeleteOptions {

@@ -1,0 +1,125 @@
+package client
+
+import (
+	"context"
+	"reflect"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/truce-k8s/truce/internal/merge"
+	"github.com/truce-k8s/truce/internal/object"
+	"github.com/truce-k8s/truce/internal/overlay"
+	"github.com/truce-k8s/truce/internal/resolve"
+	"github.com/truce-k8s/truce/internal/wire"
+)
+
+var mergeFromType = reflect.TypeOf(client.MergeFrom(nil))
+
+// computedFrom returns the object that MergeFrom or StrategicMergeFrom was given, and nil for
+// any other patch. controller-runtime has no accessor, and the patch's bytes do not show its base.
+func computedFrom(patch client.Patch) client.Object {
+	if reflect.TypeOf(patch) != mergeFromType {
+		return nil
+	}
+	field := reflect.ValueOf(patch).Elem().FieldByName("from")
+	if !field.IsValid() {
+		return nil
+	}
+	from, _ := reflect.TypeAssert[client.Object](reflect.NewAt(field.Type(), field.Addr().UnsafePointer()).Elem())
+	if object.IsNil(from) {
+		return nil
+	}
+	return from
+}
+
+// guardedPatch describes a patch that was made from a known version, and is nil for any other write.
+func (w *write) guardedPatch() *resolve.Patch {
+	if w.data == nil || !w.isWhole() {
+		return nil
+	}
+	p := &resolve.Patch{Data: w.data, Type: w.patch.Type(), Kind: w.at.Kind, Version: w.read}
+	if from := computedFrom(w.patch); from != nil {
+		p.Version = from.GetResourceVersion()
+		p.From = sync.OnceValue(func() object.Map { content, _ := object.Normalize(from); return content }) // The patch was made of it.
+	} else {
+		p.Holds = sync.OnceValue(func() object.Map { return contentOrNil(w.obj) })
+	}
+	if p.Version == "" || w.lock != "" && !overlay.Reached(w.lock, p.Version) ||
+		p.Type != types.MergePatchType && p.Type != types.StrategicMergePatchType && p.Type != types.JSONPatchType {
+		return nil
+	}
+	p.History = patchHistory{w, p.Version, time.Now()}
+	p.TakeTurn = func(ctx context.Context) func() { return w.at.client.turns.Take(ctx, w.at.key()) }
+	p.MayRefuse = func(bySiblings bool) bool {
+		if bySiblings {
+			// One of them gets through in each round, so none has to be overwritten.
+			return w.session.mayRefuse(w.refusedBy(merge.ListChanged), uncounted)
+		}
+		return w.session.mayRefuse(w.refusedBy(merge.ListChanged), eachCall)
+	}
+	return p
+}
+
+// patchHistory is the [resolve.History] of a call that began at the given time.
+type patchHistory struct {
+	*write
+	base  string
+	began time.Time
+}
+
+func (h patchHistory) Later() (version string, stored object.Map) {
+	isLater := func(version, than string) bool { return version != than && overlay.Reached(version, than) }
+	answer, _ := h.at.client.own.Answer(h.at.key(), h.at.Kind, "")
+	cached := h.at.Cached(h.obj)
+	if cached.Object != nil && isLater(cached.Object.GetResourceVersion(), h.base) && !overlay.Reached(answer.Version, cached.Object.GetResourceVersion()) {
+		// The Go type of a custom resource can lack fields that are stored.
+		if _, untyped := cached.Object.(runtime.Unstructured); cached.Whole && (untyped || object.IsBuiltIn(cached.Object)) {
+			stored = contentOrNil(cached.Object)
+		}
+		return cached.Object.GetResourceVersion(), stored
+	}
+	if !isLater(answer.Version, h.base) {
+		return "", nil
+	}
+	return answer.Version, h.decoded(answer)
+}
+
+func (h patchHistory) At(ctx context.Context, version string) object.Map {
+	body, known := h.at.client.own.Answer(h.at.key(), h.at.Kind, version)
+	if !known {
+		newest, _ := h.at.client.own.Answer(h.at.key(), h.at.Kind, "")
+		if body, known = h.at.client.live.Version(ctx, h.at.query(readForBase), version, newest.Version); !known {
+			return nil
+		}
+	}
+	return h.decoded(body)
+}
+
+func (h patchHistory) Before(ctx context.Context, version string) object.Map {
+	for body := range h.at.client.live.Between(ctx, h.at.query(readForBase), h.base, version) {
+		return h.decoded(body)
+	}
+	return nil
+}
+
+func (h patchHistory) decoded(body wire.Body) object.Map {
+	content, _ := h.content(body) // What does not decode cannot be had.
+	return content
+}
+
+func (h patchHistory) Writes() (writes []resolve.EarlierWrite, doubted []string) {
+	own := h.at.client.own
+	for _, w := range own.Since(h.at.key(), h.base) {
+		writes = append(writes, resolve.EarlierWrite{Version: w.Version, From: w.From, Manager: w.Manager, Own: h.at.isAuthors(h.session, h.began, w)})
+	}
+	// A reconcile that has read the base has seen every write from before it started.
+	var since time.Time
+	if h.session.held(h.at.client).Has(h.at.id(), h.base) {
+		since = h.session.started
+	}
+	return writes, own.MayLack(h.at.key(), h.base, since)
+}

@@ -1,0 +1,201 @@
+package commit
+
+import (
+	"maps"
+	"reflect"
+	"slices"
+	"strconv"
+
+	"k8s.io/apimachinery/pkg/util/json"
+
+	"github.com/truce-k8s/truce/internal/object"
+)
+
+// An edit is one operation of a JSON patch.
+type edit struct {
+	op         string
+	path, from object.Path
+	value      any
+}
+
+// editor collects the edits between two versions of an object.
+type editor struct {
+	zeros, wholeLists bool
+	// exact means that the stored object is given beside them.
+	exact bool
+
+	edits          []edit
+	needsJSONPatch bool
+}
+
+// fields compares two maps of Go type t, which is nil for untyped content.
+func (e *editor) fields(path object.Path, t reflect.Type, before, after, stored object.Map) {
+	// Readers expect a status to have its zeros from the start.
+	zeros := t != nil && (e.zeros || len(path) > 0 && path[0] == "status" && isZero(before))
+	keys := slices.AppendSeq(slices.Collect(maps.Keys(before)), maps.Keys(after))
+	slices.Sort(keys)
+	for _, key := range slices.Compact(keys) {
+		was, had := before[key]
+		is, has := after[key]
+		if t != nil {
+			had, has = was != nil, is != nil // A null is only how a Go type writes what is unset.
+		}
+		child := typeOfField(t, key)
+		_, isStored := stored[key]
+		switch {
+		case had == has && reflect.DeepEqual(was, is):
+			if _, isMap := is.(object.Map); zeros && has && !isMap && isZero(is) {
+				e.set("add", path.Child(key), t, is)
+			}
+		case has || isPlainStruct(child):
+			e.value("add", path.Child(key), child, was, is, stored[key])
+		case !e.exact || isStored:
+			e.edits = append(e.edits, edit{op: "remove", path: path.Child(key)})
+		}
+	}
+}
+
+// value compares two values that differ. op is the operation that would replace one by the other.
+func (e *editor) value(op string, path object.Path, t reflect.Type, before, after, stored any) {
+	was, wasMap := before.(object.Map)
+	is, isMap := after.(object.Map)
+	storedFields, mapIsStored := stored.(object.Map)
+	wasItems, _ := before.([]any)
+	isItems, _ := after.([]any)
+	storedItems, _ := stored.([]any)
+	switch {
+	// A struct that is left out when it is zero can still have fields that the Go type lacks.
+	case (wasMap && isMap || isPlainStruct(t)) && (mapIsStored || !e.exact):
+		e.fields(path, t, was, is, storedFields)
+	case len(wasItems) > 0 && len(isItems) > 0 && !e.wholeLists && itemsMayHideContent(t) && (len(storedItems) == len(wasItems) || !e.exact):
+		e.needsJSONPatch = true
+		e.items(path, dereferenced(t).Elem(), wasItems, isItems, storedItems)
+	case after != nil || t == nil:
+		e.set(op, path, t, after)
+	}
+}
+
+func (e *editor) set(op string, path object.Path, t reflect.Type, value any) {
+	e.needsJSONPatch = e.needsJSONPatch || t == nil && holdsNull(value) // A merge patch would drop it.
+	e.edits = append(e.edits, edit{op: op, path: path, value: value})
+}
+
+// items moves, changes, adds and removes single items of a list.
+func (e *editor) items(path object.Path, t reflect.Type, before, after, stored []any) {
+	at := func(i int) object.Path { return path.Child(strconv.Itoa(i)) }
+	origins := originsOf(before, after)
+	kept := make([]bool, len(before))
+	for _, origin := range origins {
+		if origin >= 0 {
+			kept[origin] = true
+		}
+	}
+	// pending are the kept items that are not yet in their places, in their present order.
+	var pending []int
+	for i := range before {
+		if kept[i] {
+			pending = append(pending, i)
+		} else {
+			e.edits = append(e.edits, edit{op: "remove", path: at(len(pending))})
+		}
+	}
+	for i, origin := range origins {
+		if origin < 0 {
+			e.set("add", at(i), t, after[i])
+			continue
+		}
+		if offset := slices.Index(pending, origin); offset > 0 {
+			e.edits = append(e.edits, edit{op: "move", from: at(i + offset), path: at(i)})
+			copy(pending[1:], pending[:offset])
+		}
+		if pending = pending[1:]; !reflect.DeepEqual(before[origin], after[i]) {
+			var item any
+			if e.exact {
+				item = stored[origin]
+			}
+			e.value("replace", at(i), t, before[origin], after[i], item)
+		}
+	}
+}
+
+// originsOf returns, for each item of after, the place of the same item in before, or -1.
+// Items are the same if they are equal, or else have one name, or else have none and one place.
+func originsOf(before, after []any) []int {
+	origins, taken := slices.Repeat([]int{-1}, len(after)), make([]bool, len(before))
+	content := func(item any, _ int) string {
+		data, _ := json.Marshal(item) // Decoded JSON always encodes.
+		return string(data)
+	}
+	nameOrPlace := func(item any, place int) string {
+		fields, _ := item.(object.Map)
+		for _, key := range []string{"uid", "name", "type", "key"} {
+			if name, ok := fields[key].(string); ok {
+				return key + "=" + name
+			}
+		}
+		return strconv.Itoa(place)
+	}
+	for _, identity := range []func(any, int) string{content, nameOrPlace} {
+		free := map[string][]int{}
+		for i, item := range before {
+			if !taken[i] {
+				id := identity(item, i)
+				free[id] = append(free[id], i)
+			}
+		}
+		for i, item := range after {
+			if origins[i] >= 0 {
+				continue
+			}
+			if id := identity(item, i); len(free[id]) > 0 {
+				origins[i], taken[free[id][0]], free[id] = free[id][0], true, free[id][1:]
+			}
+		}
+	}
+	return origins
+}
+
+// typeOfField returns the Go type of a field or map entry. It is nil where the content is untyped.
+func typeOfField(t reflect.Type, key string) reflect.Type {
+	if t == nil || object.EncodesItself(dereferenced(t)) {
+		return nil
+	} else if t = dereferenced(t); t.Kind() == reflect.Map {
+		return t.Elem()
+	}
+	field, _ := object.FieldOf(t, key)
+	return field.Type
+}
+
+func dereferenced(t reflect.Type) reflect.Type {
+	for t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	return t
+}
+
+// isPlainStruct reports whether a value of type t is always there, and is written as a map of its fields.
+func isPlainStruct(t reflect.Type) bool {
+	return t != nil && t.Kind() == reflect.Struct && !object.EncodesItself(t)
+}
+
+// itemsMayHideContent reports whether t is a list whose items can lack stored fields, or spell values anew.
+func itemsMayHideContent(t reflect.Type) bool {
+	return t != nil && dereferenced(t).Kind() == reflect.Slice && dereferenced(t).Elem().Kind() != reflect.String
+}
+
+func isZero(value any) bool {
+	if fields, isMap := value.(object.Map); isMap {
+		return !slices.ContainsFunc(slices.Collect(maps.Values(fields)), func(inner any) bool { return !isZero(inner) })
+	}
+	return value == nil || reflect.ValueOf(value).IsZero()
+}
+
+func holdsNull(value any) bool {
+	switch value := value.(type) {
+	case object.Map:
+		return slices.ContainsFunc(slices.Collect(maps.Values(value)), holdsNull)
+	case []any:
+		return slices.ContainsFunc(value, holdsNull)
+	}
+	return value == nil
+}

@@ -1,0 +1,120 @@
+package merge
+
+import (
+	"slices"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/truce-k8s/truce/internal/object"
+)
+
+// A Step leads from one version of an object to a later one.
+type Step struct {
+	// Before and After are compared. Stored is After as the server has it.
+	Before, After, Stored object.Map
+	// Own means that the patch's author made the step.
+	Own bool
+}
+
+// Overwrite is what a patch would do to other writers' changes of one list.
+type Overwrite struct {
+	// Kept are their changes to other items of a shared list. Items has those, and ours.
+	Kept  []Change
+	Items []any
+	// Lost are their changes that cannot stand beside the patch.
+	Lost []Change
+}
+
+// Overwrites holds the list against the steps from the patch's base to the stored object.
+// from is the object that the patch was computed from. It is nil for a JSON patch, which is never combined.
+func (l PatchedList) Overwrites(kind schema.GroupKind, from object.Map, steps []Step) (result Overwrite) {
+	steps = slices.DeleteFunc(slices.Clone(steps), func(s Step) bool { return !l.Differs(s.Before, s.After) })
+	if len(steps) == 0 {
+		return result
+	}
+	first, last := steps[0], steps[len(steps)-1]
+	now, _ := l.In(last.After)
+	if !l.Differs(first.Before, last.After) || from != nil && slices.EqualFunc(now, l.Items, equalItems) {
+		return result
+	}
+	if key := l.sharedKey(kind); key != nil && from != nil {
+		if combined, ok := l.combine(key, from, steps); ok {
+			return combined
+		}
+	}
+	for _, s := range steps {
+		if !s.Own {
+			was, _ := l.In(s.Before)
+			is, _ := l.In(s.After)
+			result.Lost = append(result.Lost, s.attributed(Change{Path: l.Path, Area: areaOf(l.Path), Before: was, After: is}))
+		}
+	}
+	return result
+}
+
+// combine judges each item by the last step that changed it. It reports false if an item has no key of its own.
+func (l PatchedList) combine(key func(any) string, from object.Map, steps []Step) (result Overwrite, ok bool) {
+	ok = true
+	index := func(items []any) value {
+		byKey := make(object.Map, len(items))
+		for _, item := range items {
+			byKey[key(item)] = item
+		}
+		ok = ok && len(byKey) == len(items) && byKey[""] == nil
+		return some(byKey)
+	}
+	in := func(obj object.Map) []any {
+		items, _ := l.In(obj)
+		return items
+	}
+	lastStep := map[string]Step{}
+	for _, s := range steps {
+		before, after := index(in(s.Before)), index(in(s.After))
+		for _, item := range slices.Concat(in(s.Before), in(s.After)) {
+			if id := key(item); !equalItems(before.field(id).data, after.field(id).data) {
+				lastStep[id] = s
+			}
+		}
+	}
+
+	last := steps[len(steps)-1]
+	held, ours, base, theirs := index(in(from)), index(l.Items), index(in(steps[0].Before)), index(in(last.After))
+	var edits []edit
+	done := sets.Set[string]{}
+	for _, item := range slices.Concat(in(from), l.Items, in(last.After)) {
+		id := key(item)
+		if done.Has(id) {
+			continue
+		}
+		done.Insert(id)
+		our, their := ours.field(id), theirs.field(id)
+		weChanged, moved := !equalItems(held.field(id).data, our.data), !equalItems(base.field(id).data, their.data)
+		if step := lastStep[id]; moved && !step.Own && !equalItems(our.data, their.data) {
+			change := step.attributed(itemChange(l.Path, id, base.field(id), their))
+			if !weChanged {
+				result.Kept = append(result.Kept, change)
+				continue
+			}
+			result.Lost = append(result.Lost, change)
+		}
+		if weChanged || moved {
+			edits = append(edits, edit{id, our})
+		}
+	}
+	// If each side has an order of its own, ours wins.
+	result.Items, _ = editList(key, in(from), l.Items, in(last.Stored), edits)
+	return result, ok
+}
+
+func itemChange(list object.Path, key string, before, after value) Change {
+	d := differ{}
+	d.add(list.Child(key), itemArea(list), before, after)
+	return d.changes[0]
+}
+
+func (s Step) attributed(change Change) Change {
+	changes := []Change{change}
+	Attribute(changes, s.Before, s.Stored)
+	return changes[0]
+}
