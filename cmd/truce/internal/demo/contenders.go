@@ -23,7 +23,7 @@ type contender struct {
 
 type applyFunc func(context.Context, client.Client, client.Object, ...client.ApplyOption) error
 
-const truceName = "truce"
+const truceName, mergingName = "truce", "truce+MergeFor"
 
 var contenders = []contender{
 	{name: "stock", newManager: ctrl.NewManager, wrap: unwrapped, apply: applyAsEncoded},
@@ -42,6 +42,16 @@ var contenders = []contender{
 		wrap:       truce.Reconciler[reconcile.Request],
 		apply:      truce.Apply,
 	},
+}
+
+// merging plays the scenarios that show what merging saves.
+var merging = contender{
+	name: mergingName,
+	newManager: func(cfg *rest.Config, opts ctrl.Options) (ctrl.Manager, error) {
+		return truce.NewManager(cfg, opts, truce.MergeFor(&Widget{}))
+	},
+	wrap:  truce.Reconciler[reconcile.Request],
+	apply: truce.Apply,
 }
 
 func unwrapped(r reconcile.Reconciler) reconcile.Reconciler { return r }

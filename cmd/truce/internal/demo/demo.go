@@ -22,6 +22,8 @@ type Scenario struct {
 	Summary string
 	// reconciles is how many it takes when no work is repeated needlessly.
 	reconciles int
+	// mergedReconciles, if set, is the same under MergeFor, and adds a row for that.
+	mergedReconciles int
 	// standby starts the manager while stage.formerLeader holds its Lease.
 	standby bool
 	// setUp adds the controllers to the stage. The verdict is asked once they
@@ -76,12 +78,19 @@ func playAll(ctx context.Context, cfg *rest.Config, namespace string, scenarios 
 	report := Report{Scenarios: make([]ScenarioReport, len(scenarios))}
 	plays, ctx := errgroup.WithContext(ctx)
 	for i, scenario := range scenarios {
+		contenders := contenders
+		if scenario.mergedReconciles > 0 {
+			contenders = append(slices.Clip(contenders), merging)
+		}
 		results := make([]Result, len(contenders))
-		report.Scenarios[i] = ScenarioReport{Name: scenario.Name, Summary: scenario.Summary, Results: results, reconciles: scenario.reconciles}
+		report.Scenarios[i] = ScenarioReport{
+			Name: scenario.Name, Summary: scenario.Summary, Results: results,
+			reconciles: map[string]int{truceName: scenario.reconciles, mergingName: scenario.mergedReconciles},
+		}
 		for j, contender := range contenders {
 			widget := types.NamespacedName{Name: "example"}
 			if namespace != "" {
-				widget = types.NamespacedName{Namespace: namespace, Name: scenario.Name + "-" + contender.name}
+				widget = types.NamespacedName{Namespace: namespace, Name: scenario.Name + "-" + strings.ToLower(strings.ReplaceAll(contender.name, "+", "-"))}
 			}
 			plays.Go(func() (err error) {
 				if results[j], err = play(ctx, cfg, widget, scenario, contender); err != nil {

@@ -109,8 +109,6 @@ func TestWrongFixesFailTheDemo(t *testing.T) {
 		}},
 		"a quiet requeue alone": {contender{truceName, ctrl.NewManager, rewrite(ctrl.Result{RequeueAfter: 1}), applyAsEncoded}, []string{
 			"two-step went wrong on Truce: it took 2 reconciles where 1 would do",
-			"siblings went wrong on Truce: it took 3 reconciles where 2 would do",
-			"long-task went wrong on Truce: installed 2 times",
 			"apply went wrong on Truce: not stored in 3 tries",
 			"patch went wrong on Truce: the other finalizer is lost",
 			"handover went wrong on Truce: 2 children",

@@ -14,9 +14,10 @@ import (
 const uninstallFinalizer = "demo.truce.example/uninstall"
 
 var longTask = Scenario{
-	Name:       "long-task",
-	Summary:    "Someone labels an object during a slow install; then a finalizer and status are due.",
-	reconciles: 1,
+	Name:    "long-task",
+	Summary: "Someone labels an object during a slow install; then a finalizer and status are due.",
+	// The conflict costs a rerun, and so a second install, unless Widgets are merged.
+	reconciles: 2, mergedReconciles: 1,
 	setUp: func(s *stage) (verdict, error) {
 		var installs atomic.Int32
 		r := installer{Client: s.client, install: func(ctx context.Context) {
@@ -33,7 +34,7 @@ var longTask = Scenario{
 			case widget.Status.Phase != "Deployed":
 				return "the status is lost"
 			case installs.Load() != 1:
-				return fmt.Sprintf("installed %d times", installs.Load())
+				s.result.Note = fmt.Sprintf("installed %d times", installs.Load())
 			}
 			return ""
 		}, s.control("installer", unstructuredWidget(), r.Reconcile)

@@ -55,10 +55,10 @@ func play(ctx context.Context, cfg *rest.Config, widget types.NamespacedName, sc
 
 	var result Result
 	s.locked(func() {
-		result = s.result
-		if result.Wrong = s.problem; result.Wrong == "" {
-			result.Wrong = judge(s.history)
+		if s.result.Wrong = s.problem; s.problem == "" {
+			s.result.Wrong = judge(s.history)
 		}
+		result = s.result
 	})
 	result.Requests = s.requests()
 	result.Right = result.Wrong == ""

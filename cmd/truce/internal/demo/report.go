@@ -19,7 +19,8 @@ type ScenarioReport struct {
 	Summary string   `json:"summary"`
 	Results []Result `json:"results"`
 
-	reconciles int
+	// reconciles has the most that each client which is judged may take.
+	reconciles map[string]int
 }
 
 // A Result is one scenario on one client.
@@ -35,6 +36,8 @@ type Result struct {
 	// Right is set if the outcome is the intended one. If not, Wrong says how.
 	Right bool   `json:"right"`
 	Wrong string `json:"wrong,omitempty"`
+	// Note names a cost that the counts do not show.
+	Note string `json:"note,omitempty"`
 }
 
 // Err says where Truce fell short: by a wrong outcome, a logged error, a
@@ -43,7 +46,8 @@ func (r Report) Err() error {
 	var errs []error
 	for _, scenario := range r.Scenarios {
 		for _, result := range scenario.Results {
-			if shortfall := result.shortfall(scenario.reconciles); result.Client == truceName && shortfall != "" {
+			reconciles, judged := scenario.reconciles[result.Client]
+			if shortfall := result.shortfall(reconciles); judged && shortfall != "" {
 				errs = append(errs, fmt.Errorf("%s went wrong on Truce: %s", scenario.Name, shortfall))
 			}
 		}
@@ -79,6 +83,8 @@ func (r Report) WriteTable(w io.Writer) error {
 			outcome := "right"
 			if !result.Right {
 				outcome = "WRONG: " + result.Wrong
+			} else if result.Note != "" {
+				outcome += ", but " + result.Note
 			}
 			fmt.Fprintf(table, "%s\t%s\t%d\t%d\t%d\t%d\t%s\n",
 				name, result.Client, len(result.Errors), result.Reconciles, len(result.Requests), result.BlockedReads, outcome)

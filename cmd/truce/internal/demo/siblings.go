@@ -14,9 +14,10 @@ import (
 )
 
 var siblings = Scenario{
-	Name:       "siblings",
-	Summary:    "Two controllers in one process each set a condition on the same object.",
-	reconciles: 2,
+	Name:    "siblings",
+	Summary: "Two controllers in one process each set a condition on the same object.",
+	// The second loses the race, and runs again.
+	reconciles: 3,
 	setUp: func(s *stage) (verdict, error) {
 		// Both read; then the first writes; then the second.
 		second := fault.NewGate()
