@@ -186,15 +186,16 @@ func TestAdviceToAProgramThatUsesTruce(t *testing.T) {
 	refused := plain + ": not merged (spec-changed): why"
 	const report = `{"level":"info","msg":"Truce: x","report":"merge"}` + "\n"
 	for name, c := range map[string]struct{ log, says, saysNot string }{
-		"not wrapped":              {reconcileLine("Reconciler error", 1, refused), "Wrap the reconciler", "log call"},
-		"wrapped, and logs it":     {reconcileLine("saving failed", 1, refused), "without the log call", "Wrap"},
-		"not wrapped, and logs it": {reconcileLine("saving failed", 1, refused) + reconcileLine("Reconciler error", 1, refused), "without the log call", "No reconcile failed"},
-		"wrapped":                  {reconcileLine("Requeueing after a conflict", 1, refused), "nothing failed", "Wrap"},
-		"wrapped, and it recurs":   {reconcileLine("Requeueing after a conflict", 1, refused) + reconcileLine("Reconciler error", 2, refused), "truce.Mutate", "Wrap"},
-		"a second client":          {report + reconcileLine("Reconciler error", 1, plain), "another client", "NewManager"},
-		"could be merged":          {reconcileLine("Reconciler error", 1, plain+": not merged (observe-only): why"), "truce.MergeFor", "--merge"},
-		"behind the proxy":         {"truce: 409 on update of pods shop/p: not merged (observe-only): why", "--merge", "MergeFor"},
-		"not confirmed":            {reconcileLine("Reconciler error", 1, plain+": not confirmed (deleting): why"), "in use already", "NewManager"},
+		"not wrapped":                   {reconcileLine("Reconciler error", 1, refused), "Wrap the reconciler", "log call"},
+		"wrapped, and logs it":          {reconcileLine("saving failed", 1, refused), "without the log call", "Wrap"},
+		"not wrapped, and logs it":      {reconcileLine("saving failed", 1, refused) + reconcileLine("Reconciler error", 1, refused), "without the log call", "No reconcile failed"},
+		"wrapped":                       {reconcileLine("Requeueing after a conflict", 1, refused), "nothing failed", "Wrap"},
+		"wrapped, and it recurs":        {reconcileLine("Requeueing after a conflict", 1, refused) + reconcileLine("Reconciler error", 2, refused), "truce.Mutate", "Wrap"},
+		"a second client":               {report + reconcileLine("Reconciler error", 1, plain), "another client", "NewManager"},
+		"could be merged":               {reconcileLine("Reconciler error", 1, plain+": not merged (observe-only): why"), "truce.MergeFor", "--merge"},
+		"behind the proxy":              {"truce: 409 on update of pods shop/p: not merged (observe-only): why", "--merge", "MergeFor"},
+		"a delete of a replaced object": {reconcileLine("Reconciler error", 1, `Operation cannot be fulfilled on Pod "p": the UID in the precondition (a) does not match: not merged (recreated): why`), "in use already", "NewManager"},
+		"not confirmed":                 {reconcileLine("Reconciler error", 1, plain+": not confirmed (deleting): why"), "in use already", "NewManager"},
 	} {
 		_, r := explain(t, c.log, nil)
 		if got := r.Groups[0].FixWithTruce; len(r.Groups) != 1 || !strings.Contains(got, c.says) || strings.Contains(got, c.saysNot) {

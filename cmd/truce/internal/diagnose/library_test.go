@@ -2,21 +2,27 @@ package diagnose
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/go-logr/logr"
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 	"k8s.io/klog/v2/textlogger"
+	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/log/zap"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"github.com/truce-k8s/truce"
 	"github.com/truce-k8s/truce/cmd/truce/internal/diagnose/logscan"
 	"github.com/truce-k8s/truce/internal/merge"
 	"github.com/truce-k8s/truce/internal/object"
@@ -122,5 +128,52 @@ func TestReportsFromRealLoggers(t *testing.T) {
 				t.Errorf("%s: got the call site %q", name, at)
 			}
 		}
+	}
+}
+
+// The reconciler logs its conflict and returns it, and the library logs a report and its requeue.
+func TestTheLogOfAnOperatorThatUsesTruce(t *testing.T) {
+	for cause, theirs := range map[Cause]func(*corev1.Service){
+		OtherFields: func(web *corev1.Service) { web.Labels = map[string]string{"team": "a"} },
+		Overtaken:   func(web *corev1.Service) { web.Spec.Selector["app"] = "b" },
+	} {
+		t.Run(string(cause), func(t *testing.T) {
+			s := newStage(t)
+			options := s.ManagerOptions()
+			options.Logger = zap.New(zap.WriteTo(s), zap.UseDevMode(true))
+			mgr, err := truce.NewManager(s.Config, options)
+			s.must(err)
+			var raced atomic.Bool
+			s.must(ctrl.NewControllerManagedBy(mgr).Named("web").For(&corev1.Service{}).Complete(truce.Reconciler(
+				reconcile.Func(func(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+					var web corev1.Service
+					if err := mgr.GetClient().Get(ctx, request.NamespacedName, &web); err != nil || raced.Swap(true) {
+						return reconcile.Result{}, err
+					}
+					edited := s.live(ctx)
+					theirs(edited)
+					if err := s.as("kubectl-edit").Update(ctx, edited); err != nil {
+						return reconcile.Result{}, err
+					}
+					err := ready(ctx, mgr.GetClient(), &web)
+					ctrl.LoggerFrom(ctx).Error(err, "Status not saved")
+					return reconcile.Result{}, err
+				}))))
+			s.Start(mgr)
+			s.Eventually(func() error {
+				if log := s.logged(); !strings.Contains(log, "Requeueing") {
+					return fmt.Errorf("no requeue in:\n%s", log)
+				}
+				return nil
+			})
+
+			_, got := explain(t, s.logged(), nil)
+			check(t, s.logged(), got, verdict{cause, Certain, "kubectl-edit", "Truce gave the rule"})
+			advice := got.Groups[0].FixWithTruce
+			if got.Total() != 1 || len(got.Reports) != 1 || !strings.Contains(advice, "nothing failed") || !strings.Contains(advice, "log call") ||
+				strings.Contains(advice, "MergeFor") != (cause == OtherFields) {
+				t.Errorf("got %+v from\n%s", got, s.logged())
+			}
+		})
 	}
 }

@@ -26,7 +26,11 @@ var causeOfVariant = map[logscan.Variant]Cause{
 // fromMessage returns what a record proves by itself.
 func fromMessage(c logscan.Conflict, from origin) Finding {
 	if cause, ok := causeOfVariant[c.Variant]; ok {
-		return Finding{Cause: cause, Certainty: Certain}
+		f := Finding{Cause: cause, Certainty: Certain}
+		if c.Refusal != "" {
+			f.Rule = readRefusal(c.Refusal).Rule
+		}
+		return f
 	}
 	switch {
 	case c.Type == logscan.FieldOwnership:
