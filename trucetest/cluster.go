@@ -7,6 +7,7 @@ import (
 	"os"
 	"sync"
 	"testing"
+	"time"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -35,6 +36,12 @@ type Cluster struct {
 	// GarbageCollection also runs kube-controller-manager, so that dependents
 	// go with their owner. Its first use builds one more binary.
 	GarbageCollection bool
+	// StandIns implies GarbageCollection, and makes workloads seem to run. Pods are bound, get
+	// an address on loopback, become ready and finish deleting; Jobs complete; claims bind.
+	StandIns bool
+	// Lag makes every watch event of every [Env.Config] arrive this late, until a test
+	// sets another lag for all resources with [Events.Lag].
+	Lag time.Duration
 
 	once  sync.Once
 	err   error
@@ -55,21 +62,24 @@ func (c *Cluster) connect() (err error) {
 	switch {
 	case c.Config == nil:
 		c.plane, err = controlplane.Start(context.Background(), controlplane.Options{
-			Flags: c.APIServerFlags, GarbageCollection: c.GarbageCollection, Progress: os.Stderr,
+			Flags: c.APIServerFlags, GarbageCollection: c.GarbageCollection, StandIns: c.StandIns, Prepare: c.installCRDs, Progress: os.Stderr,
 		})
-		if err != nil {
-			return err
+		if err == nil {
+			c.admin = c.plane.Config()
 		}
-		c.admin = c.plane.Config()
-	case len(c.APIServerFlags) > 0 || c.GarbageCollection:
-		return errors.New("Cluster.APIServerFlags and Cluster.GarbageCollection cannot be applied to the running server of Cluster.Config")
-	default:
-		c.admin = rest.CopyConfig(c.Config)
+		return err
+	case len(c.APIServerFlags) > 0 || c.GarbageCollection || c.StandIns:
+		return errors.New("Cluster.APIServerFlags, Cluster.GarbageCollection and Cluster.StandIns cannot be applied to the running server of Cluster.Config")
 	}
+	c.admin = rest.CopyConfig(c.Config)
+	return c.installCRDs(c.admin)
+}
+
+func (c *Cluster) installCRDs(cfg *rest.Config) error {
 	if len(c.CRDs)+len(c.CRDPaths) == 0 {
 		return nil
 	}
-	return controlplane.InstallCRDs(c.admin, c.CRDs, c.CRDPaths...)
+	return controlplane.InstallCRDs(cfg, c.CRDs, c.CRDPaths...)
 }
 
 // Stop ends the server, if the Cluster started one. Call it from TestMain, or

@@ -71,6 +71,7 @@ func (c *Cluster) Env(t testing.TB) *Env {
 func (e *Env) connect(cfg *rest.Config) *Env {
 	next := *e
 	next.faults = new(fault.Injector)
+	next.faults.Lag("", e.cluster.Lag)
 	seen, prefix := newSeenVersions(), wire.PrefixOf(cfg.Host)
 	cfg = rest.CopyConfig(cfg)
 	cfg.Wrap(func(server http.RoundTripper) http.RoundTripper { return lossTransport{&next, seen, prefix, server} })

@@ -68,7 +68,7 @@ func commandFor(program string) *cobra.Command {
 	case "kubectl-truce":
 		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl truce"}
 	}
-	root.AddCommand(newDemoCommand(), newRunCommand(), newSandboxCommand(), newExplainCommand(), newHistoryCommand(), newOperatorCommand())
+	root.AddCommand(newDemoCommand(), newCheckCommand(), newRunCommand(), newSandboxCommand(), newExplainCommand(), newHistoryCommand(), newOperatorCommand())
 	return root
 }
 

@@ -12,17 +12,18 @@ import (
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/truce-k8s/truce/cmd/truce/internal/check/checktest"
 	"github.com/truce-k8s/truce/internal/controlplane"
 )
 
 func TestMain(m *testing.M) {
-	testscript.Main(m, map[string]func(){"truce": main, "kubectl-truce": main, "helm-operator": main, "ansible-operator": main})
+	testscript.Main(m, map[string]func(){"truce": main, "kubectl-truce": main, "helm-operator": main, "ansible-operator": main, "widget-operator": checktest.Main})
 }
 
 // TestScripts runs testdata/script, where truce is this binary.
 func TestScripts(t *testing.T) {
 	// Scripts have no home folder, and so no cache of their own.
-	assets, err := controlplane.Assets(t.Context(), controlplane.Options{Progress: os.Stderr})
+	assets, err := controlplane.Assets(t.Context(), controlplane.Options{StandIns: true, Progress: os.Stderr})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -31,9 +32,11 @@ func TestScripts(t *testing.T) {
 		RequireExplicitExec: true,
 		Setup: func(env *testscript.Env) error {
 			env.Setenv("KUBEBUILDER_ASSETS", assets)
+			samples, err := filepath.Abs("internal/check/checktest")
+			env.Setenv("SAMPLES", samples)
 			// A PATH with nothing but truce, whose folder testscript puts first.
 			env.Setenv("TRUCE_PATH", filepath.SplitList(env.Getenv("PATH"))[0])
-			return nil
+			return err
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"await":          awaitFile,

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/truce-k8s/truce/cmd/truce/internal/check"
 	"github.com/truce-k8s/truce/cmd/truce/internal/demo"
 )
 
@@ -29,6 +30,7 @@ func TestRecord(t *testing.T) {
 		describeCommand(current, commandFor(program), program == "truce")
 	}
 	for output, root := range map[string]reflect.Type{
+		"truce check":            reflect.TypeFor[check.Result](),
 		"truce demo":             reflect.TypeFor[demo.Report](),
 		"truce explain":          reflect.TypeFor[explainJSON](),
 		"truce history (first)":  reflect.TypeFor[historyStartJSON](),

@@ -16,7 +16,7 @@ import (
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/validation"
-	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 
 	"github.com/truce-k8s/truce/cmd/truce/internal/proxy"
@@ -187,7 +187,7 @@ func (f *runFlags) withFaults(ctx context.Context, cmd *cobra.Command, cfg *rest
 		opts := chaos.Options{Seed: f.seed, OnFault: out.fault}
 		if f.chaosWrites {
 			var err error
-			if opts.Rival, err = metadata.NewForConfig(cfg); err != nil {
+			if opts.Rival, err = dynamic.NewForConfig(cfg); err != nil {
 				return nil, err
 			}
 		}

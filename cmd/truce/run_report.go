@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 
@@ -44,6 +45,10 @@ func (r *reportFile) createTemporary() (*os.File, error) {
 }
 
 func (r *reportFile) write(recorder *record.Recorder, program string) error {
+	return r.replace(func(w io.Writer) error { return recorder.WriteHTML(w, program) })
+}
+
+func (r *reportFile) replace(draw func(io.Writer) error) error {
 	if r == nil {
 		return nil
 	}
@@ -51,7 +56,7 @@ func (r *reportFile) write(recorder *record.Recorder, program string) error {
 	if err == nil {
 		defer os.Remove(temporary.Name())
 		w := bufio.NewWriter(temporary)
-		err = errors.Join(recorder.WriteHTML(w, program), w.Flush(), temporary.Close())
+		err = errors.Join(draw(w), w.Flush(), temporary.Close())
 	}
 	if err == nil {
 		err = os.Rename(temporary.Name(), r.path)

@@ -46,7 +46,7 @@ func (p program) in(dir string) string {
 // a supported version that setup-envtest has stored, and a new build.
 func Assets(ctx context.Context, opts Options) (string, error) {
 	programs := []program{etcd, apiServer}
-	if opts.GarbageCollection {
+	if opts.controllers() != "" {
 		programs = append(programs, controllerManager)
 	}
 	if dir := os.Getenv(assetsVariable); dir != "" {

@@ -91,7 +91,7 @@ func TestParallelCallersBuildOnce(t *testing.T) {
 	t.Setenv("GOOS", "plan9")
 
 	dir := filepath.Join(t.TempDir(), "assets")
-	var progress tail
+	var progress Tail
 	var callers sync.WaitGroup
 	for range 4 {
 		callers.Go(func() {

@@ -121,7 +121,7 @@ func compile(ctx context.Context, work string, packages []string, progress io.Wr
 	defer report(progress, func() string {
 		return fmt.Sprintf("%d modules downloaded, %d packages compiled", downloaded.Load(), compiled.Load())
 	})()
-	var complaints tail
+	var complaints Tail
 	for lines := bufio.NewScanner(stderr); lines.Scan(); {
 		switch line := lines.Text(); {
 		case strings.HasPrefix(line, "go: downloading "):

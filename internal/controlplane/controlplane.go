@@ -35,6 +35,12 @@ type Options struct {
 	// GarbageCollection also runs kube-controller-manager, so that dependents
 	// go with their owner and contents with their namespace.
 	GarbageCollection bool
+	// StandIns implies GarbageCollection, and makes workloads seem to run: it adds Kubernetes'
+	// controllers for them, and stand-ins for a scheduler, a kubelet and a storage driver.
+	StandIns bool
+	// Prepare, if set, runs before the controllers start. It is the place to install CRDs:
+	// the garbage collector can take 30 seconds to notice a later one.
+	Prepare func(*rest.Config) error
 	// Progress is told about a build of the binaries. Nil is silent.
 	Progress io.Writer
 }
@@ -45,14 +51,18 @@ type ControlPlane struct {
 	dir      string
 	lifeline *lifeline
 	// output is what the servers last printed, by program.
-	output map[program]*tail
+	output map[program]*Tail
 	admin  *rest.Config
 	etcd   etcdAccess
 
-	mu            sync.Mutex
-	env           *envtest.Environment
-	stopCollector func()
-	stopped       bool
+	// assets and controllers are the folder of the binaries, and kube-controller-manager's --controllers.
+	assets, controllers string
+
+	mu              sync.Mutex
+	env             *envtest.Environment
+	stopControllers func()
+	stopStandIns    func()
+	stopped         bool
 }
 
 // Start runs a control plane until Stop is called. ctx bounds the start alone.
@@ -69,10 +79,22 @@ func Start(ctx context.Context, opts Options) (*ControlPlane, error) {
 	if err != nil {
 		return nil, fmt.Errorf("create the control plane's data folder: %w", err)
 	}
-	cp := &ControlPlane{dir: dir, output: map[program]*tail{etcd: {}, apiServer: {}, controllerManager: {}}}
+	cp := &ControlPlane{
+		dir: dir, output: map[program]*Tail{etcd: {}, apiServer: {}, controllerManager: {}},
+		assets: assets, controllers: opts.controllers(), stopControllers: func() {}, stopStandIns: func() {},
+	}
+	if opts.StandIns && flags[serviceRangeFlag] == nil {
+		flags[serviceRangeFlag] = []string{serviceRange}
+	}
 	err = cp.start(ctx, assets, flags)
-	if err == nil && opts.GarbageCollection {
-		err = cp.startCollector(ctx, assets)
+	if err == nil && opts.Prepare != nil {
+		err = opts.Prepare(cp.Config())
+	}
+	if err == nil && opts.StandIns {
+		err = cp.startStandIns(ctx)
+	}
+	if err == nil && cp.controllers != "" {
+		err = cp.RestartControllers(ctx)
 	}
 	if err != nil {
 		return nil, errors.Join(err, cp.Stop())
@@ -237,9 +259,8 @@ func (cp *ControlPlane) Stop() error {
 	}
 	cp.stopped = true
 	var errs []error
-	if cp.stopCollector != nil {
-		cp.stopCollector()
-	}
+	cp.stopControllers()
+	cp.stopStandIns()
 	if cp.env != nil {
 		errs = append(errs, cp.env.Stop())
 	}

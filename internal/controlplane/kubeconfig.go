@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/tools/clientcmd/api"
 )
@@ -17,12 +18,17 @@ const ContextName = "truce-sandbox"
 // read. It replaces no file but one that [CheckKubeconfigPath] accepts.
 // remove deletes the file, unless another control plane has taken it over.
 func (cp *ControlPlane) WriteKubeconfig(path string) (remove func(), err error) {
+	return WriteKubeconfig(path, cp.admin)
+}
+
+// WriteKubeconfig is like [ControlPlane.WriteKubeconfig], for another way to the server.
+func WriteKubeconfig(path string, cfg *rest.Config) (remove func(), err error) {
 	if err := CheckKubeconfigPath(path); err != nil {
 		return nil, err
 	}
 	data, err := clientcmd.Write(api.Config{
-		Clusters:       map[string]*api.Cluster{ContextName: {Server: cp.admin.Host, CertificateAuthorityData: cp.admin.CAData}},
-		AuthInfos:      map[string]*api.AuthInfo{ContextName: {ClientCertificateData: cp.admin.CertData, ClientKeyData: cp.admin.KeyData}},
+		Clusters:       map[string]*api.Cluster{ContextName: {Server: cfg.Host, CertificateAuthorityData: cfg.CAData}},
+		AuthInfos:      map[string]*api.AuthInfo{ContextName: {ClientCertificateData: cfg.CertData, ClientKeyData: cfg.KeyData, Token: cfg.BearerToken}},
 		Contexts:       map[string]*api.Context{ContextName: {Cluster: ContextName, AuthInfo: ContextName}},
 		CurrentContext: ContextName,
 	})
@@ -45,7 +51,7 @@ func (cp *ControlPlane) WriteKubeconfig(path string) (remove func(), err error) 
 	}
 	return func() {
 		if now, err := clientcmd.LoadFromFile(path); err == nil && CheckKubeconfigPath(path) == nil &&
-			now.Clusters[ContextName] != nil && now.Clusters[ContextName].Server == cp.admin.Host {
+			now.Clusters[ContextName] != nil && now.Clusters[ContextName].Server == cfg.Host {
 			_ = os.Remove(path)
 		}
 	}, nil

@@ -2,7 +2,10 @@
 
 package controlplane
 
-import "os/exec"
+import (
+	"context"
+	"os/exec"
+)
 
 // A lifeline does nothing here: the servers share this process's console, so a
 // Ctrl-C reaches them directly.
@@ -14,4 +17,6 @@ func (*lifeline) tie(binary string) (string, error) { return binary, nil }
 
 func (*lifeline) cut() error { return nil }
 
-func isolate(*exec.Cmd) {}
+func (*lifeline) command(ctx context.Context, name string, args []string) *exec.Cmd {
+	return exec.CommandContext(ctx, name, args...)
+}

@@ -3,6 +3,7 @@
 package controlplane
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"os/exec"
@@ -71,8 +72,15 @@ func (l *lifeline) cut() error { return l.pipe.Close() }
 
 func quote(s string) string { return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'" }
 
-// isolate puts cmd in its own process group, as envtest does with its servers.
-func isolate(cmd *exec.Cmd) {
+// groupLauncher is like launcher, but kills the whole process group. Its first argument is the pipe.
+const groupLauncher = `exec 3<"$1"; shift
+(read -r _ <&3; kill -KILL 0) >/dev/null 2>&1 &
+exec "$@" 3<&-`
+
+// command runs in a process group of its own, as envtest's servers do.
+func (l *lifeline) command(ctx context.Context, name string, args []string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, "/bin/sh", append([]string{"-c", groupLauncher, "sh", l.pipe.Name(), name}, args...)...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	return cmd
 }

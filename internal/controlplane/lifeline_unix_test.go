@@ -4,6 +4,7 @@ package controlplane
 
 import (
 	"context"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -23,7 +24,6 @@ func TestLifelineEndsTheServerAndRemovesItsFolder(t *testing.T) {
 	path, err := line.tie("/bin/sh")
 	must(t, err)
 	server := exec.CommandContext(t.Context(), path, "-c", "echo started; exec sleep 60")
-	isolate(server)
 	started, err := server.StdoutPipe()
 	must(t, err)
 	must(t, server.Start())
@@ -38,4 +38,21 @@ func TestLifelineEndsTheServerAndRemovesItsFolder(t *testing.T) {
 		_, err := os.Stat(dir)
 		return os.IsNotExist(err), nil
 	}))
+}
+
+func TestLifelineEndsACommandWithItsChildren(t *testing.T) {
+	t.Parallel()
+	line, err := newLifeline(t.TempDir())
+	must(t, err)
+	cmd := line.command(t.Context(), "sh", []string{"-c", "(sleep 60; echo survived) & echo started; wait"})
+	output, err := cmd.StdoutPipe()
+	must(t, err)
+	must(t, cmd.Start())
+	_, err = io.ReadFull(output, make([]byte, len("started\n")))
+	must(t, err)
+
+	must(t, line.cut())
+	if rest, _ := io.ReadAll(output); len(rest) > 0 || cmd.Wait() == nil {
+		t.Errorf("the command or its child ran on, and printed %q", rest)
+	}
 }

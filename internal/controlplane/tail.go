@@ -7,13 +7,13 @@ import (
 
 const tailBytes = 4 << 10
 
-// A tail keeps the end of a program's output, which is where it says why it failed.
-type tail struct {
+// A Tail keeps the end of a program's output, which is where it says why it failed.
+type Tail struct {
 	mu  sync.Mutex
 	end []byte
 }
 
-func (t *tail) Write(p []byte) (int, error) {
+func (t *Tail) Write(p []byte) (int, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.end = append(t.end, p...)
@@ -21,7 +21,7 @@ func (t *tail) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func (t *tail) String() string {
+func (t *Tail) String() string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return strings.TrimSpace(string(t.end))

@@ -66,10 +66,15 @@ func DropResponse() Effect {
 		if err != nil {
 			return nil, err
 		}
-		// The server sends no header before a write has committed.
-		_ = resp.Body.Close()
-		return nil, ErrConnection
+		return Lose(resp)
 	}}
+}
+
+// Lose returns what a transport gives its caller in place of a response that is lost.
+func Lose(resp *http.Response) (*http.Response, error) {
+	// The server sends no header before a write has committed.
+	_ = resp.Body.Close()
+	return nil, ErrConnection
 }
 
 // Fail answers with an HTTP error status in the server's stead.

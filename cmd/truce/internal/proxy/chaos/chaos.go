@@ -10,9 +10,7 @@ import (
 	"slices"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/dynamic"
 
 	"github.com/truce-k8s/truce/internal/fault"
 	"github.com/truce-k8s/truce/internal/wire"
@@ -32,7 +30,7 @@ const (
 type Options struct {
 	Seed uint64
 	// Rival makes the one fault that writes to the cluster. Nil leaves it out.
-	Rival metadata.Interface
+	Rival dynamic.Interface
 	// OnFault is told what befalls a write, in words for the user.
 	OnFault func(target wire.Target, what string)
 }
@@ -73,8 +71,7 @@ func (o Options) pick(ctx context.Context, w fault.Write) fault.Kind {
 func (o Options) annotate(ctx context.Context, target wire.Target, value uint32) error {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:"%08x"}}}`, rivalAnnotation, value)
-	_, err := o.Rival.Resource(target.Resource).Namespace(target.Namespace).
-		Patch(ctx, target.Name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: rivalManager})
+	rival := fault.Rival{Client: o.Rival, Manager: rivalManager, Key: rivalAnnotation}
+	_, err := rival.Add(ctx, target, fault.Annotation, fmt.Sprintf("%08x", value))
 	return err
 }

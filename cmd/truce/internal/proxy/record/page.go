@@ -60,14 +60,18 @@ type mark struct {
 // WriteHTML writes a page that needs no other file, no network and no script.
 // program names what was run; its arguments are left out, as they may be secret.
 func (r *Recorder) WriteHTML(w io.Writer, program string) error {
-	tmpl, err := template.New("").Funcs(template.FuncMap{"text": safe.Text}).Parse(pageSource)
-	if err != nil {
-		return err
-	}
 	p := page{Program: program, Started: r.started.UTC(), Ended: time.Now().UTC(), Summary: r.Summary()}
 	p.Objects, p.Cut = r.charts()
 	p.Totals, p.Conflicts, p.Losses = r.tables()
-	return tmpl.Execute(w, p)
+	return writePage(w, "run", p)
+}
+
+func writePage[T any](w io.Writer, name string, content T) error {
+	pages, err := template.New("").Funcs(template.FuncMap{"text": safe.Text}).Parse(pageSource)
+	if err != nil {
+		return err
+	}
+	return pages.ExecuteTemplate(w, name, content)
 }
 
 func (r *Recorder) charts() (charts []chart, cut bool) {
@@ -94,14 +98,14 @@ func (r *Recorder) charts() (charts []chart, cut bool) {
 			steps = steps[1:]
 		}
 		if len(t.moments) > 0 {
-			charts = append(charts, draw(i, key, t))
+			charts = append(charts, draw(i, key.String(), t))
 		}
 	}
 	return charts, r.cut
 }
 
-func draw(index int, key proxy.Key, t *timeline) chart {
-	c := chart{Name: safe.Text(key.String()), Conflicts: t.conflicts, Losses: t.losses, Prevented: t.prevented, Width: (len(t.moments) + 1) * columnWidth}
+func draw(index int, name string, t *timeline) chart {
+	c := chart{Name: safe.Text(name), Conflicts: t.conflicts, Losses: t.losses, Prevented: t.prevented, Width: (len(t.moments) + 1) * columnWidth}
 	for i, m := range t.moments {
 		m.Writer = cmp.Or(m.Writer, "unknown writer")
 		at := slices.IndexFunc(c.Lanes, func(l lane) bool { return l.Writer == m.Writer && l.Own == m.Own })
@@ -114,7 +118,7 @@ func draw(index int, key proxy.Key, t *timeline) chart {
 	c.Height = len(c.Lanes)*laneHeight + axisHeight
 	for i := range c.Marks {
 		loser := &c.Marks[i]
-		if at := slices.IndexFunc(c.Marks, func(m mark) bool { return m.Label == "" && m.Version == loser.Winner }); at >= 0 {
+		if at := slices.IndexFunc(c.Marks, func(m mark) bool { return m.Label == "" && m.Version == loser.Winner && loser.Winner != "" }); at >= 0 {
 			winner := &c.Marks[at]
 			// Bowed, so that it shows also where both are in one lane.
 			loser.Beaten, loser.Join = winner, fmt.Sprintf("M%d %d Q%d %d %d %d",

@@ -22,6 +22,8 @@ type moment struct {
 	Time                 time.Time
 	Version, Writer      string
 	Own, First, Deletion bool
+	// Text, if set, says all that is known of it.
+	Text string
 
 	Label, Request, Base, Winner, Detail string
 	// Mark is the word on its mark. Harmless means that both writers' changes were stored.
@@ -30,14 +32,14 @@ type moment struct {
 	// Times counts the equal conflicts in a row that it stands for.
 	Times int
 
-	Rows []row
+	Rows []Row
 	// Omitted counts the changes that Rows lacks.
 	Omitted int
 	bytes   int
 }
 
-// A row is one change. A side is empty where the field was absent.
-type row struct{ Path, Before, After string }
+// A Row is one change. A side is empty where the field was absent.
+type Row struct{ Path, Before, After string }
 
 // repeat counts m with the last moment if that is the same conflict, as a blind retry gives.
 func (t *timeline) repeat(m moment) bool {
@@ -64,7 +66,7 @@ func (r *Recorder) extend(t *timeline, steps []transport.Step) {
 // insert needs mu.
 func (r *Recorder) insert(t *timeline, m moment, changes []merge.Change) {
 	for _, c := range changes[:min(len(changes), maxChanges)] {
-		shown := row{Path: clip(safe.Text(c.Path.String()))}
+		shown := Row{Path: clip(safe.Text(c.Path.String()))}
 		if c.Op != merge.Added {
 			shown.Before = value(c.Before)
 		}

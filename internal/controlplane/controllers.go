@@ -15,22 +15,32 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 )
 
-// startCollector runs kube-controller-manager, and returns once it has been
-// seen to collect an object.
-func (cp *ControlPlane) startCollector(ctx context.Context, assets string) error {
+// controllers returns those that kube-controller-manager is to run, or "" for none.
+func (o Options) controllers() string {
+	const collectors = "garbagecollector,namespace"
+	switch {
+	case o.StandIns:
+		return collectors + ",deployment,replicaset,statefulset,daemonset,job,serviceaccount,pvc-protection,pv-protection"
+	case o.GarbageCollection:
+		return collectors
+	}
+	return ""
+}
+
+// RestartControllers starts kube-controller-manager anew, so that it knows the present
+// CRDs. It returns once that has been seen to collect an object.
+func (cp *ControlPlane) RestartControllers(ctx context.Context) error {
+	cp.mu.Lock()
+	defer cp.mu.Unlock()
+	cp.stopControllers()
 	kubeconfig := filepath.Join(cp.dir, "kubeconfig")
 	if _, err := cp.WriteKubeconfig(kubeconfig); err != nil {
 		return err
 	}
-	path, err := cp.lifeline.tie(controllerManager.in(assets))
-	if err != nil {
-		return err
-	}
 	life, kill := context.WithCancel(context.WithoutCancel(ctx))
-	cmd := exec.CommandContext(life, path, "--kubeconfig="+kubeconfig, "--controllers=garbagecollector,namespace",
+	cmd := cp.Command(life, controllerManager.in(cp.assets), "--kubeconfig="+kubeconfig, "--controllers="+cp.controllers,
 		"--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=1000")
 	cmd.Stdout, cmd.Stderr = cp.output[controllerManager], cp.output[controllerManager]
-	isolate(cmd)
 	if err := cmd.Start(); err != nil {
 		kill()
 		return fmt.Errorf("start %s: %w", controllerManager.name, err)
@@ -42,7 +52,7 @@ func (cp *ControlPlane) startCollector(ctx context.Context, assets string) error
 		defer close(exited)
 		fail(errors.Join(errors.New("it exited"), cmd.Wait()))
 	}()
-	cp.stopCollector = func() {
+	cp.stopControllers = func() {
 		kill()
 		<-exited
 	}
@@ -75,4 +85,10 @@ func (cp *ControlPlane) awaitCollection(ctx context.Context) error {
 		}
 		return false, err
 	})
+}
+
+// Command is [exec.CommandContext] for a program that must not outlive this process, however
+// that ends. On Unix, calling its Cancel also kills the processes that it has started.
+func (cp *ControlPlane) Command(ctx context.Context, name string, args ...string) *exec.Cmd {
+	return cp.lifeline.command(ctx, name, args)
 }

@@ -1,0 +1,6 @@
+apiVersion: check.truce.example/v1
+kind: Widget
+metadata:
+  name: w
+spec:
+  size: 2
