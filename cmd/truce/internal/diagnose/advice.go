@@ -61,7 +61,7 @@ func (g *Group) advise() {
 		g.FixWithTruce = g.alreadyWithTruce()
 	}
 	if c.check != "" {
-		g.Check = "`truce check -f OBJECT.yaml -- COMMAND` " + c.check + ", on a control plane of its own, and shows the write at fault if that does lasting harm."
+		g.Check = "`truce check --setup CRDS -f OBJECT.yaml -- COMMAND` " + c.check + ", on a control plane of its own, and shows the write at fault if that does lasting harm."
 	}
 }
 
