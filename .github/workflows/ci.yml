@@ -35,4 +35,6 @@ jobs:
           key: controlplane-${{ runner.os }}-${{ runner.arch }}-${{ hashFiles('internal/controlplane/module/*', 'internal/controlplane/build.go') }}
       # Chromium's sandbox and the test of a Pod's mounts need user namespaces.
       - run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
+      # A release that patches finalizers with no lock, in an environment without the package kubernetes.
+      - run: pipx install kopf==1.37.5
       - run: .ci/run

@@ -24,7 +24,6 @@ import (
 	"github.com/truce-k8s/truce/cmd/truce/internal/proxy/child"
 	"github.com/truce-k8s/truce/cmd/truce/internal/proxy/record"
 	"github.com/truce-k8s/truce/internal/fault"
-	"github.com/truce-k8s/truce/internal/transport"
 )
 
 // exitCode is the error of a command that ends with a code of its choosing, and
@@ -55,7 +54,7 @@ are forwarded, and the exit code is the command's.
 The response to a write waits until the command's own watches have been passed
 its event, so that its cache is seldom stale. Each 409 is told who the other
 writer was and which fields it changed. A patch of finalizers, owners, conditions
-or taints keeps the items that the command has not seen.`,
+or a Node's taints keeps the items that the command has not been given.`,
 		Example: `  truce run -- kopf run operator.py
   truce run --merge --report conflicts.html -- ./manager
   truce run --hold 0 --lag 200ms --chaos 7 -- ./manager`,
@@ -199,9 +198,9 @@ func (f *runFlags) withFaults(ctx context.Context, cmd *cobra.Command, cfg *rest
 func (f *runFlags) startProxy(upstream *rest.Config, out *runPrinter) (*proxy.Proxy, *record.Recorder, error) {
 	// Each needs the other, and nothing is recorded before there is a grant.
 	var started atomic.Pointer[proxy.Proxy]
-	var history func(proxy.Key) []transport.Step
+	var history func(proxy.Key) []proxy.Step
 	if f.report != "" {
-		history = func(key proxy.Key) []transport.Step { return started.Load().History(key) }
+		history = func(key proxy.Key) []proxy.Step { return started.Load().History(key) }
 	}
 	recorder := record.New(history)
 	lists := proxy.ObserveLists
@@ -211,11 +210,11 @@ func (f *runFlags) startProxy(upstream *rest.Config, out *runPrinter) (*proxy.Pr
 	p, err := proxy.Start(proxy.Options{
 		Upstream: upstream, Hold: f.hold, Lists: lists, Trace: f.report != "", DisconnectOn: fault.ErrConnection,
 		OnRequest: recorder.Request, OnWrite: recorder.Write,
-		OnConflict: func(c transport.Conflict) {
+		OnConflict: func(c proxy.Conflict) {
 			out.conflict(c)
 			recorder.Conflict(c)
 		},
-		OnLoss: func(l transport.Loss) {
+		OnLoss: func(l proxy.Loss) {
 			out.loss(l)
 			recorder.Loss(l)
 		},

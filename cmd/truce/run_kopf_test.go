@@ -3,7 +3,9 @@
 package main
 
 import (
+	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"syscall"
 )
@@ -43,10 +45,6 @@ def first_seen(**_):
     print("waiting", flush=True)
     sys.stdin.readline()
 
-@kopf.on.create("widgets", when=is_parent)
-def created(**_):
-    print("created", flush=True)
-
 @kopf.on.delete("widgets", when=is_parent)
 def deleted(**_):
     pass
@@ -55,14 +53,20 @@ def deleted(**_):
 func testRunKopf(r *runRig, mounts, login string, flags ...string) {
 	r.write("handlers.py", kopfOperator+login)
 	r.enterPod(mounts)
-	p := r.start(slices.Concat(flags, []string{"--", "kopf", "run", "--standalone", "--namespace", r.Namespace, "handlers.py"})...)
+	// No event arrives, so a handler's write that was held would never return.
+	p := r.start(slices.Concat(flags, []string{"--lag", "1h", "--hold", "2h", "--", "kopf", "run", "--standalone", "--namespace", r.Namespace, "handlers.py"})...)
 	r.wantIn(p.line(), "waiting")
 	r.edit(r.widget(), "backup", `{"metadata": {"finalizers": ["test.example/backup"]}}`)
 	fmt.Fprintln(p.stdin)
-	r.wantIn(p.line(), "created")
-	r.wantStored("test.example/backup", "KopfFinalizerMarker")
+	// Old releases merge-patch the whole list, and later ones lock by a JSON patch.
+	outcome := regexp.MustCompile(`truce: (422|lost update prevented) on patch of widgets.*"backup" changed metadata.finalizers`)
+	r.Eventually(func() error {
+		if !outcome.MatchString(p.stderr()) {
+			return errors.New(p.stderr())
+		}
+		return nil
+	})
+	r.wantStored("test.example/backup")
 	r.must(syscall.Kill(-p.cmd.Process.Pid, syscall.SIGKILL))
 	_ = p.cmd.Wait() // It is killed.
-	// Old releases merge-patch the whole list, and later ones lock by a JSON patch.
-	r.wantIn(p.stderr(), `truce: (422|lost update prevented) on patch of widgets.*"backup" changed metadata.finalizers`)
 }

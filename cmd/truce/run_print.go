@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/truce-k8s/truce/cmd/truce/internal/proxy"
 	"github.com/truce-k8s/truce/cmd/truce/internal/proxy/record"
 	"github.com/truce-k8s/truce/internal/merge"
 	"github.com/truce-k8s/truce/internal/transport"
@@ -39,7 +40,7 @@ func (p *runPrinter) notef(format string, args ...any) {
 
 func (p *runPrinter) problem(err error) { p.linef("%s", err) }
 
-func (p *runPrinter) conflict(c transport.Conflict) {
+func (p *runPrinter) conflict(c proxy.Conflict) {
 	label := styled{red, strconv.Itoa(c.Code)}
 	if c.Outcome == transport.Merged {
 		label = styled{green, "conflict"}
@@ -47,9 +48,9 @@ func (p *runPrinter) conflict(c transport.Conflict) {
 	p.notef("%s on %s of %s: %s", label, strings.TrimSpace(fmt.Sprint(c.Verb, " ", c.Subresource)), c.Key, c.Detail)
 }
 
-func (p *runPrinter) loss(l transport.Loss) {
-	label := map[transport.LossOutcome]styled{
-		transport.Prevented: {green, "lost update prevented"}, transport.Lost: {red, "lost update"}, transport.Suspected: {yellow, "possible lost update"},
+func (p *runPrinter) loss(l proxy.Loss) {
+	label := map[proxy.LossOutcome]styled{
+		proxy.Prevented: {green, "lost update prevented"}, proxy.Lost: {red, "lost update"}, proxy.Suspected: {yellow, "possible lost update"},
 	}[l.Outcome]
 	p.notef("%s on %s of %s: %s", label, strings.TrimSpace(fmt.Sprint(wire.Patch, " ", l.Subresource)), l.Key, record.DescribeLoss(l))
 }

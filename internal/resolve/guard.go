@@ -156,13 +156,22 @@ func (g *guard) judge(ctx context.Context, stored object.Map) (v verdict, known 
 			continue
 		}
 		// Our changes were to another object if this one has replaced it.
-		if fields, err := g.withItems(v.fields, l, stored, result.Items); err == nil && !replaced {
+		if fields, err := g.withItems(v.fields, l, stored, result.Items); err == nil && !replaced && !g.undoesRestated(l, versions.Base, result.Items) {
 			v.fields, v.kept = fields, append(v.kept, result.Kept...)
 		} else {
 			v.lost = append(v.lost, result.Kept...)
 		}
 	}
 	return v, true
+}
+
+// undoesRestated reports whether merged lacks an item of a list that the patch sends just as base has it. With
+// nothing but the patch to go by, such a list was computed from no change: its author states what must be there.
+func (g *guard) undoesRestated(l merge.PatchedList, base object.Map, merged []any) bool {
+	read, _ := l.In(base)
+	return g.Patch.From == nil && g.Patch.Holds == nil && merge.SameItems(read, l.Items) && slices.ContainsFunc(l.Items, func(item any) bool {
+		return !slices.ContainsFunc(merged, func(kept any) bool { return merge.SameItems([]any{item}, []any{kept}) })
+	})
 }
 
 // dropStated leaves out each list that the author has changed in the base too, in order to state it outright.

@@ -1,7 +1,6 @@
 package transport
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -30,8 +29,6 @@ type write struct {
 	// unseen is what earlier merges kept from the write's author, or nil.
 	unseen   *unseen
 	conflict Conflict
-	// lists are those that are guarded.
-	lists []merge.PatchedList
 
 	reader *live.Reader
 	// asked is when the newest version was last asked for.
@@ -80,7 +77,6 @@ func (w *write) Send(_ context.Context, replacement *resolve.Replacement) resolv
 		if req.IsWhole() && req.Verb != wire.Delete {
 			w.Known.add(req.Resource, w.answer, w.conflict.Manager)
 		}
-		w.noteDeletes()
 	case req.Name != "" && wire.MayHaveCommitted(err):
 		w.own.record(req.Key(), "")
 	}
@@ -135,7 +131,12 @@ func (w *write) protobuf() bool {
 	return base.Protobuf
 }
 
-func (w *write) baseVersion() string { return cmp.Or(w.conflict.Base, w.req.ReadVersion) }
+func (w *write) baseVersion() string {
+	if w.req.Patch != nil {
+		return w.req.Patch.Version
+	}
+	return w.conflict.Base
+}
 
 func (w *write) knownBase(version string) (wire.Body, bool) {
 	return w.Known.Find(w.conflict.Key, func(b wire.Body) bool { return b.Version == version && b.Is(w.req.Resource) })

@@ -28,13 +28,13 @@ func TestBusyObjectsDoNotEvictAQuietOne(t *testing.T) {
 	for version := 2; version < 100; version++ {
 		add(fmt.Sprint("busy", version%3), version)
 	}
-	if len(s.of(keyNamed("quiet"))) != 1 || s.superseded.bytes > supersededBytes {
+	if len(s.Of(keyNamed("quiet"))) != 1 || s.superseded.bytes > supersededBytes {
 		t.Errorf("the quiet object is gone, or %d bytes of old versions are kept", s.superseded.bytes)
 	}
 	for version := 100; version < 200; version++ {
 		add(fmt.Sprint("many", version), version)
 	}
-	if len(s.of(keyNamed("quiet"))) != 0 || s.newest.bytes > newestBytes {
+	if len(s.Of(keyNamed("quiet"))) != 0 || s.newest.bytes > newestBytes {
 		t.Errorf("%d bytes of newest versions are kept", s.newest.bytes)
 	}
 }

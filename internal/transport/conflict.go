@@ -63,8 +63,8 @@ type Conflict struct {
 	Others []string
 	// Detail is one line that names writers and fields, and holds no value.
 	Detail string
-	// Changes are what the write meant to change, if known, with Secrets redacted.
-	Changes []merge.Change
+	// Judged is the write with its base, if both are known. It has the values of Secrets.
+	Judged *merge.Write
 }
 
 // Label sums the conflict up in a word: the rule of a refusal, or else the outcome.

@@ -31,7 +31,7 @@ func (w *write) explain(ctx context.Context, outcome resolve.Outcome) {
 		return
 	}
 	defer w.report()
-	w.conflict.Changes, w.conflict.Winner = shown(w.conflict.Key, outcome.Judged), w.Known.after(w.conflict.Key, w.conflict.Base)
+	w.conflict.Judged, w.conflict.Winner = outcome.Judged, w.Known.after(w.conflict.Key, w.conflict.Base)
 	switch {
 	case outcome.Merged != nil:
 		passed := merge.Refuse("", nil, outcome.Merged.Unseen.Changes)
@@ -79,13 +79,8 @@ func (w *write) explainOwnership(status metav1.Status) {
 		}
 	}
 	w.conflict.Outcome, w.conflict.Detail = FieldOwnership, fmt.Sprintf("%s owns %s", quoted(w.conflict.Others), listed(fields))
-	if known := w.Known.of(w.conflict.Key); len(known) > 0 {
+	if known := w.Known.Of(w.conflict.Key); len(known) > 0 {
 		w.conflict.Newest = known[len(known)-1].Version
-	}
-	for _, step := range w.Known.History(w.conflict.Key) {
-		if slices.Contains(w.conflict.Others, step.Writer) {
-			w.conflict.Winner = step.Version
-		}
 	}
 }
 
@@ -103,11 +98,11 @@ func (w *write) explainExisting(ctx context.Context) {
 	stored := &unstructured.Unstructured{Object: content}
 	w.conflict.Others = managersOf(stored)
 	w.conflict.Detail = "it was written by " + quoted(w.conflict.Others)
-	known := w.Known.of(w.conflict.Key)
+	known := w.Known.Of(w.conflict.Key)
 	if len(known) > 0 {
 		w.conflict.Winner = known[0].Version
 	}
-	if slices.ContainsFunc(known, func(v version) bool { return v.manager != "" && v.Metadata().UID == stored.GetUID() }) {
+	if slices.ContainsFunc(known, func(v Version) bool { return v.Manager != "" && v.Metadata().UID == stored.GetUID() }) {
 		w.conflict.Detail += "; this program wrote it earlier, so its cache may be behind"
 	}
 }

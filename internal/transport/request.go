@@ -4,8 +4,11 @@ import (
 	"bytes"
 	"fmt"
 	"io"
+	"mime"
 	"net/http"
 	"strconv"
+
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/truce-k8s/truce/internal/resolve"
 	"github.com/truce-k8s/truce/internal/wire"
@@ -26,10 +29,9 @@ type Request struct {
 	// Mergeable means that a conflict over this write may be merged. For a JSON merge
 	// patch of status, it also makes the patch count as an update.
 	Mergeable bool
-	// ReadVersion, if set on a merge patch, is the version that the program made it from.
-	// Its [Request.SharedLists] are then guarded. With ObserveLists, a loss is only reported.
-	ReadVersion  string
-	ObserveLists bool
+	// Patch, if set, has the patch guarded. With ObserveOnly, what it erases is only reported.
+	Patch       *resolve.Patch
+	ObserveOnly bool
 	// Unseen, if set, is what a merge by another of the program's clients has kept from the request's author.
 	Unseen *resolve.Unseen
 	// Deletion, if set on a delete or an eviction, makes it spare a replacement of the object.
@@ -72,6 +74,21 @@ func ReadBody(resp *http.Response) ([]byte, error) {
 // IsUpdate reports whether the request is a PUT of an object or of its status.
 func (r *Request) IsUpdate() bool {
 	return r.Verb == wire.Update && r.IsWhole()
+}
+
+// PatchType returns the type of a patch, and "" for any other request.
+func (r *Request) PatchType() types.PatchType {
+	if r.Verb != wire.Patch {
+		return ""
+	}
+	mediaType, _, _ := mime.ParseMediaType(r.HTTP.Header.Get("Content-Type"))
+	return types.PatchType(mediaType)
+}
+
+// IsMergePatch reports whether the request is a merge patch, plain or strategic.
+func (r *Request) IsMergePatch() bool {
+	kind := r.PatchType()
+	return kind == types.MergePatchType || kind == types.StrategicMergePatchType
 }
 
 // IsWhole reports whether the request is answered with the object itself.

@@ -26,16 +26,19 @@ type Versions struct {
 	newest, superseded queue
 }
 
+// A Version is an object as it passed.
+type Version struct {
+	wire.Body
+	Seen time.Time
+	// Manager is set if this was the answer to a write by a [Writer].
+	Manager string
+}
+
 type version struct {
 	wire.Body
-	key  Key
-	seen time.Time
-	// manager is set if this was the answer to a write through the proxy.
+	key     Key
+	seen    time.Time
 	manager string
-	// deleter is the field manager of a delete through the proxy that came after this version.
-	deleter string
-	// gone is when the object was deleted after this version, as far as is known.
-	gone time.Time
 
 	queue *queue
 	place *list.Element
@@ -117,13 +120,13 @@ func (s *Versions) drop(v *version) {
 	}
 }
 
-// of returns the known versions of an object, oldest first.
-func (s *Versions) of(key Key) []version {
+// Of returns the known versions of an object, oldest first.
+func (s *Versions) Of(key Key) []Version {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	all := make([]version, len(s.byKey[key]))
+	all := make([]Version, len(s.byKey[key]))
 	for i, v := range s.byKey[key] {
-		all[i] = *v
+		all[i] = Version{v.Body, v.seen, v.manager}
 	}
 	return all
 }

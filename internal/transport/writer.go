@@ -45,7 +45,6 @@ type Options struct {
 	BeforeNewest func(live.Query) func(wire.Body, error)
 
 	OnConflict func(Conflict)
-	OnLoss     func(Loss)
 }
 
 // A Writer sends the writes of one program. It is safe for concurrent use.
@@ -91,7 +90,6 @@ func (p *Writer) Write(req *Request) (*http.Response, wire.Body, error) {
 		w.explainFailedTest(ctx)
 	}
 	req.Outcome = outcome
-	w.reportLosses(outcome)
 	return w.resp, w.answer, w.failure
 }
 
@@ -136,7 +134,7 @@ func (w *write) describe() resolve.Write {
 	if w.unseen != nil {
 		rules.Unseen = w.unseen.Unseen
 	}
-	w.guard(&rules)
+	rules.Patch, rules.ObserveOnly = req.Patch, rules.ObserveOnly || req.ObserveOnly
 	return rules
 }
 
@@ -153,7 +151,7 @@ func (w *write) refuseUnsent(outcome resolve.Outcome) error {
 	}
 	w.refuse(refusal)
 	w.conflict.Detail += "; an earlier write was merged past that change, so read the object again"
-	w.conflict.Newest, w.conflict.Winner, w.conflict.Changes = w.unseen.version, w.unseen.winner, shown(key, outcome.Judged)
+	w.conflict.Newest, w.conflict.Winner, w.conflict.Judged = w.unseen.version, w.unseen.winner, outcome.Judged
 	w.report()
 	return apierrors.NewConflict(key.Resource, key.Name, errors.New(wire.Modified+": "+w.conflict.Detail))
 }

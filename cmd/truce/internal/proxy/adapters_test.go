@@ -42,7 +42,7 @@ var adapters = map[string]func(t *testing.T) *rig{
 		env.Config.UserAgent = "operator"
 		options := env.ManagerOptions()
 		options.Client.Cache = &client.CacheOptions{DisableFor: []client.Object{&corev1.Pod{}, &appsv1.StatefulSet{}}}
-		mgr, err := truce.NewManager(env.Config, options)
+		mgr, err := truce.NewManager(env.Config, options, truce.MergeFor((&rig{Env: env}).blank(), &corev1.Pod{}, &appsv1.StatefulSet{}))
 		must(t, err)
 		env.Start(mgr)
 		return &rig{Env: env, t: t, program: withoutWatch{Client: mgr.GetClient()}}

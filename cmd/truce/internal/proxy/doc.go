@@ -7,7 +7,8 @@
 //   - holds a write's response until the grant's watches have been passed its
 //     event, for at most [Options.Hold];
 //   - adds the other writer and the fields to each 409;
-//   - keeps or reports others' items in the lists that a patch replaces, by [Options.Lists];
+//   - keeps or reports the items of a shared list that a patch would erase, and that the
+//     grant has not been given, by [Options.Lists];
 //   - merges the writes that middleware has marked, by the table of package
 //     merge, but never past another write of the same grant;
 //   - refuses a later write whose lock only a merge would let pass.
@@ -20,13 +21,13 @@
 // A grant has its own [Middleware], so whatever belongs to one run is simply
 // captured by a closure:
 //
-//	grant := p.Grant(injectOwner(cr), readFromCache, proxy.MergeStatusPatch)
+//	grant := p.Grant(injectOwner(cr), readFromCache)
 //	defer grant.Revoke() // the token is dead, and its open requests end
 //	err := grant.WriteKubeconfig(path, "run", namespace)
 //
 // A request passes these layers, and its response passes them in reverse:
 //
-//	token, body limit → reads are noted → middleware, in order → hold, conflicts, merges → server
+//	token, body limit → reads are noted → middleware, in order → hold, guard, conflicts, merges → server
 //
 // Middleware can answer by itself, with [Respond] or by returning an error of
 // package apierrors; rewrite [Request.Body] or the URL's query and call next; or
@@ -37,7 +38,7 @@
 // Other upgrades (exec, port-forward) and requests that are not
 // about a resource pass through middleware too.
 //
-// [MergeUpdates] and [MergeStatusPatch] are the middleware that turn merging on.
+// Nothing is merged unless middleware, such as [MergeUpdates], sets [Request.Mergeable].
 // [Grant.ServeOpen] serves a grant without a token. Faults go underneath, by
 // wrapping the transport of [Options.Upstream].
 package proxy

@@ -41,11 +41,11 @@ type Grant struct {
 func (p *Proxy) Grant(middleware ...Middleware) *Grant {
 	g := &Grant{proxy: p, token: rand.Text(), watches: newWatches()}
 	if p.opts.Lists != IgnoreLists {
-		g.given = newGivenVersions(p.opts.Hold)
+		g.given = newGivenVersions()
 	}
 	g.writer = transport.NewWriter(transport.Options{
 		Send: p.upstream.send, Reader: p.upstream.reader, Known: p.versions, Trace: p.opts.Trace,
-		Shown: g.watches.showed, OnConflict: p.opts.OnConflict, OnLoss: p.opts.OnLoss,
+		Shown: g.watches.showed, OnConflict: p.reportConflict,
 	})
 	g.ctx, g.revoke = context.WithCancel(context.Background())
 	g.handler = g.write

@@ -30,6 +30,8 @@ type hold struct {
 	grant *Grant
 	req   *Request
 	wake  chan struct{}
+	// answered is set once the server has answered. watches.mu guards it.
+	answered bool
 	// events are those about the write's objects since it began, with true for a
 	// deletion. watches.mu guards it.
 	events map[eventKey]bool
@@ -83,6 +85,7 @@ func (h *hold) wait(ctx context.Context, answer wire.Body, limit time.Duration) 
 	if len(pending) == 0 {
 		return NotHeld
 	}
+	defer h.beginWait(limit)()
 	deadline := time.Now().Add(limit)
 	outcome := Delivered
 	var lastPassed time.Time
@@ -100,7 +103,7 @@ func (h *hold) wait(ctx context.Context, answer wire.Body, limit time.Duration) 
 			if e.tap.missed == nil && (expired || since != nil && time.Since(*since) > stalledAfter) {
 				e.tap.missed = &e.version
 			}
-			if e.tap.closed || e.tap.missed != nil {
+			if e.tap.closed || e.tap.missed != nil || e.tap.isPaused() {
 				outcome = GaveUp
 				return true
 			}
@@ -117,6 +120,22 @@ func (h *hold) wait(ctx context.Context, answer wire.Body, limit time.Duration) 
 		case <-ctx.Done():
 			return GaveUp
 		}
+	}
+}
+
+// beginWait records for how long the program is held.
+func (h *hold) beginWait(limit time.Duration) (end func()) {
+	w, held := h.grant.watches, &wait{}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for len(w.waits) > 0 && !w.waits[0].end.IsZero() && time.Since(w.waits[0].end) > limit {
+		w.waits = w.waits[1:]
+	}
+	h.answered, held.start, w.waits = true, time.Now(), append(w.waits, held)
+	return func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		held.end = time.Now()
 	}
 }
 
@@ -137,7 +156,7 @@ func (h *hold) expect(answer wire.Body) []expectation {
 	if req.Verb == wire.Create && req.Subresource == "" {
 		key.Name = answer.Name
 	}
-	taps := h.grant.watches.covering(key)
+	taps := slices.DeleteFunc(h.grant.watches.covering(key), func(t *tap) bool { return t.neverAwaited })
 	if len(taps) == 0 {
 		return nil
 	}

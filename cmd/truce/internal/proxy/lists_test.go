@@ -1,13 +1,17 @@
 package proxy_test
 
 import (
+	"context"
+	"errors"
 	"fmt"
+	"net/http"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
@@ -19,7 +23,7 @@ import (
 )
 
 func guardingRig(t *testing.T, mode proxy.ListMode) *rig {
-	return rigOn(t, cluster.Env(t), proxy.Options{Hold: time.Minute, Lists: mode})
+	return rigOn(t, cluster.Env(t), proxy.Options{Hold: 20 * time.Second, Lists: mode})
 }
 
 // finalizers is a merge patch of the whole list, as old kopf sends it.
@@ -83,34 +87,56 @@ func TestAPatchOfFinalizers(t *testing.T) {
 		r.patch(finalizers("mine"))
 		r.wantFinalizers("backup mine", "prevented"+backup)
 	})
-	t.Run("keeps it again while the watch lags", func(t *testing.T) {
+	t.Run("may remove one that the answer to a write showed", func(t *testing.T) {
 		r := rigOn(t, cluster.Env(t), proxy.Options{Lists: proxy.GuardLists})
 		r.widget()
 		r.openWatch()
 		r.Events("widgets").Hold()
 		r.edit(finalizers("backup"))
+		r.patch(label)
 		r.patch(finalizers("mine"))
-		r.patch(finalizers("mine"))
-		r.wantFinalizers("backup mine", "prevented"+backup, "prevented"+backup)
+		r.wantFinalizers("mine", "suspected"+backup)
 	})
-	t.Run("keeps one whose event overtook it during a hold", func(t *testing.T) {
-		r := guardingRig(t, proxy.GuardLists)
+	t.Run("keeps one that was added during a hold", func(t *testing.T) {
+		r := rigOn(t, cluster.Env(t), proxy.Options{Hold: 100 * time.Hour, Lists: proxy.GuardLists})
 		r.widget()
-		r.openWatch()
+		events := r.openWatch().ResultChan()
 		r.Events("widgets").Hold()
 		done := make(chan error, 1)
 		go func() { done <- r.program.Patch(t.Context(), r.blank(), mergePatch(label)) }()
-		r.awaitPending("widgets", 1)
+		r.awaitHold()
 		r.edit(finalizers("backup"))
 		r.awaitPending("widgets", 2)
 		r.Events("widgets").Release()
 		must(t, <-done)
-		r.patch(`{"metadata": {"labels": {"step": "two"}}}`) // Its answer shows the finalizer too.
+		r.awaitPause()
 		r.patch(finalizers("mine"))
 		r.wantFinalizers("backup mine", "prevented"+backup)
-
-		r.patch(finalizers("mine")) // A removal that is repeated is meant.
-		r.wantFinalizers("mine", "prevented"+backup, "suspected"+backup)
+		for _, want := range []int{0, 1, 2} {
+			if got := (<-events).Object.(*unstructured.Unstructured).GetFinalizers(); len(got) != want {
+				t.Errorf("an event has the finalizers %q, want %d", got, want)
+			}
+		}
+	})
+	t.Run("may remove one that the program added with no answer", func(t *testing.T) {
+		r := guardingRig(t, proxy.GuardLists)
+		r.widget()
+		r.DropResponse(trucetest.Match{Verbs: trucetest.Patch})
+		if r.program.Patch(t.Context(), r.blank(), mergePatch(finalizers("mine"))) == nil {
+			t.Fatal("the answer was not lost")
+		}
+		r.patch(finalizers())
+		r.wantFinalizers("")
+	})
+	t.Run("is of the object that is there now", func(t *testing.T) {
+		r := guardingRig(t, proxy.GuardLists)
+		r.widget()
+		r.patch(finalizers("mine", "old"))
+		r.edit(finalizers())
+		must(t, r.Client.Delete(t.Context(), r.blank()))
+		r.Create(r.blank())
+		r.patch(finalizers("mine"))
+		r.wantFinalizers("mine")
 	})
 	t.Run("may undo an addition on purpose after a hold", func(t *testing.T) {
 		r := guardingRig(t, proxy.GuardLists)
@@ -136,12 +162,12 @@ func TestAPatchOfFinalizers(t *testing.T) {
 		r.patch(finalizers("mine"))
 		r.wantFinalizers("mine", "lost"+backup)
 	})
-	t.Run("passes as a null, and is reported", func(t *testing.T) {
+	t.Run("is meant if it is null", func(t *testing.T) {
 		r := guardingRig(t, proxy.GuardLists)
 		r.widget()
 		r.edit(finalizers("backup"))
 		r.patch(`{"metadata": {"finalizers": null}}`)
-		r.wantFinalizers("", "lost"+backup)
+		r.wantFinalizers("")
 	})
 	t.Run("passes if the program has read nothing", func(t *testing.T) {
 		r := guardingRig(t, proxy.GuardLists)
@@ -164,86 +190,154 @@ func TestAPatchOfFinalizers(t *testing.T) {
 	})
 }
 
-// The program answers an event at once, as a patch that a hold had delayed would arrive.
-// Were its patch dropped, nothing would be stored, and no event would make it try again.
-func TestAPatchAfterAHoldPutsBack(t *testing.T) {
-	conditions := func(items ...string) string {
-		for i, item := range items {
-			name, status, _ := strings.Cut(item, "=")
-			items[i] = fmt.Sprintf(`{"type": %q, "status": %q}`, name, status)
+func (r *rig) awaitHold()  { r.awaitGrant("no write is held", (*proxy.Grant).IsHolding) }
+func (r *rig) awaitPause() { r.awaitGrant("no watch is paused", (*proxy.Grant).IsPaused) }
+
+func (r *rig) awaitGrant(otherwise string, done func(*proxy.Grant) bool) {
+	r.t.Helper()
+	r.Eventually(func() error {
+		if !done(r.grant) {
+			return errors.New(otherwise)
 		}
-		return `{"status": {"conditions": [` + strings.Join(items, ",") + `]}}`
+		return nil
+	})
+}
+
+// send is a merge patch of the Widget or of its status, whichever it is about.
+func (r *rig) send(writer client.Client, patch string) {
+	r.t.Helper()
+	if strings.HasPrefix(patch, `{"status"`) {
+		must(r.t, writer.Status().Patch(r.t.Context(), r.blank(), mergePatch(patch)))
+	} else {
+		must(r.t, writer.Patch(r.t.Context(), r.blank(), mergePatch(patch)))
 	}
-	for name, c := range map[string]struct{ before, theirs, ours, want string }{
-		"its finalizer, after all were removed": {
-			before: finalizers("mine", "backup"), theirs: finalizers(), ours: finalizers("mine"), want: finalizers("mine"),
+}
+
+func (r *rig) wantAllOf(patch string) {
+	r.t.Helper()
+	want, err := object.Decode([]byte(patch))
+	must(r.t, err)
+	if stored := r.read(r.Client).Object; !object.PatchKeeps(stored, want) {
+		r.t.Errorf("stored: %v, want %s", stored, patch)
+	}
+}
+
+// conditions is a merge patch of the whole list. An item is "type=status".
+func conditions(items ...string) string {
+	for i, item := range items {
+		name, status, _ := strings.Cut(item, "=")
+		items[i] = fmt.Sprintf(`{"type": %q, "status": %q}`, name, status)
+	}
+	return `{"status": {"conditions": [` + strings.Join(items, ",") + `]}}`
+}
+
+// The program sends before, a rival sends theirs, and the program sends ours. Only
+// if it has not been given the rival's version may anything but ours be stored.
+func TestWhatAPatchStores(t *testing.T) {
+	const blue, green = `{"name": "blue"}`, `{"name": "green"}`
+	taints := func(items string) string { return `{"spec": {"taints": [` + items + `]}}` }
+	for name, c := range map[string]struct{ before, theirs, ours, unseen string }{
+		"a finalizer that was added":   {label, finalizers("backup"), finalizers("mine"), finalizers("backup", "mine")},
+		"a finalizer that was removed": {finalizers("backup"), finalizers(), finalizers("backup", "mine"), finalizers("mine")},
+		"another's condition": {
+			conditions("A=False", "B=False"), conditions("A=False", "B=True"), conditions("A=True", "B=False"), conditions("A=True", "B=True"),
 		},
-		"its conditions, after all were removed": {
-			before: conditions("A=True", "B=True", "C=True"), theirs: conditions(),
-			ours: conditions("A=True", "B=True", "C=False"), want: conditions("A=True", "B=True", "C=False"),
+		"a new condition beside those that are stated again": {
+			conditions("A=True"), conditions("A=True", "B=True"), conditions("A=True"), conditions("A=True", "B=True"),
 		},
-		"its condition, after it was changed": {
-			before: conditions("A=True"), theirs: conditions("A=Unknown"), ours: conditions("A=True"), want: conditions("A=True"),
-		},
-		"but not a finalizer that its owner removed": {
-			before: finalizers("backup"), theirs: finalizers(), ours: finalizers("backup", "mine"), want: finalizers("mine"),
-		},
-		"but not the old state of another's condition": {
-			before: conditions("A=False", "B=False"), theirs: conditions("A=False", "B=True"),
-			ours: conditions("A=True", "B=False"), want: conditions("A=True", "B=True"),
-		},
-		"but not the absence of another's condition": {
-			before: conditions("A=True"), theirs: conditions("A=True", "B=True"), ours: conditions("A=True"), want: conditions("A=True", "B=True"),
+		"a finalizer that is stated again": {before: finalizers("mine"), theirs: finalizers(), ours: finalizers("mine")},
+		"a condition that is stated again": {before: conditions("A=True"), theirs: conditions("A=Unknown"), ours: conditions("A=True")},
+		"the same condition":               {before: conditions("A=False"), theirs: conditions("A=Unknown"), ours: conditions("A=True")},
+		"taints that are no Node's":        {before: label, theirs: taints(`{"key": "a"}`), ours: taints(`{"key": "b"}`)},
+		"another list that is emptied": {
+			before: `{"spec": {"backends": [` + blue + `]}}`, theirs: `{"spec": {"backends": [` + blue + `,` + green + `]}}`,
+			ours: `{"metadata": {"finalizers": ["a.io/mine"]}, "spec": {"backends": []}}`,
 		},
 	} {
-		for _, read := range []bool{true, false} {
-			t.Run(fmt.Sprintf("%s/read=%t", name, read), func(t *testing.T) {
-				r := guardingRig(t, proxy.GuardLists)
-				send := func(writer client.Client, patch string) {
-					if strings.Contains(patch, "conditions") {
-						must(t, writer.Status().Patch(t.Context(), r.blank(), mergePatch(patch)))
-					} else {
-						must(t, writer.Patch(t.Context(), r.blank(), mergePatch(patch)))
-					}
-				}
+		for way, give := range waysToGive {
+			t.Run(name+"/"+way, func(t *testing.T) {
+				r := rigOn(t, cluster.Env(t), proxy.Options{Lists: proxy.GuardLists})
 				r.widget()
-				events := r.openWatch().ResultChan()
-				send(r.Client, c.before)
-				<-events
-				if read { // Otherwise the version without the list is a candidate too.
-					r.read(r.program)
-				}
-				r.patch(label) // It is held.
-				<-events
-				send(r.Client, c.theirs)
-				<-events
-				send(r.program, c.ours)
-				want, err := object.Decode([]byte(c.want))
-				must(t, err)
-				if stored := r.read(r.Client).Object; !object.PatchKeeps(stored, want) {
-					t.Errorf("stored: %v, want %s", stored, c.want)
+				r.send(r.program, c.before)
+				r.send(r.Client, c.theirs)
+				give(r)
+				r.send(r.program, c.ours)
+				if way == "not given" && c.unseen != "" {
+					r.wantAllOf(c.unseen)
+				} else {
+					r.wantAllOf(c.ours)
 				}
 			})
 		}
 	}
 }
 
-func TestOnlySharedListsAreGuarded(t *testing.T) {
-	r := guardingRig(t, proxy.GuardLists)
+// waysToGive show the program the Widget as it is now.
+var waysToGive = map[string]func(*rig){
+	"not given": func(*rig) {},
+	"get":       func(r *rig) { r.read(r.program) },
+	"watch":     func(r *rig) { r.openWatch() },
+	"dry run": func(r *rig) {
+		must(r.t, r.program.Patch(r.t.Context(), r.blank(), mergePatch(label), client.DryRunAll))
+	},
+	"metadata": func(r *rig) {
+		list := &metav1.PartialObjectMetadataList{TypeMeta: metav1.TypeMeta{APIVersion: "test.example/v1", Kind: "WidgetList"}}
+		must(r.t, r.program.List(r.t.Context(), list, client.InNamespace(r.Namespace)))
+	},
+	"table": func(r *rig) {
+		req := r.request(http.MethodGet, "/apis/test.example/v1/namespaces/"+r.Namespace+"/widgets", nil)
+		req.Header.Set("Accept", "application/json;as=Table;v=v1;g=meta.k8s.io")
+		resp, err := r.httpClient().Do(req)
+		must(r.t, err)
+		must(r.t, resp.Body.Close())
+	},
+}
+
+// These are the requests of kopf 1.37. It lists and watches. For an event it runs the handlers, which
+// write by a client of their own, and then patches the object and its status from the event's copy.
+func TestKopfIsNeverDelayed(t *testing.T) {
+	r := rigOn(t, cluster.Env(t), proxy.Options{Hold: time.Hour, Lists: proxy.GuardLists})
+	handler, cfg := r.program, r.grant.Config()
+	cfg.UserAgent = "kopf/1.37.5"
+	var err error
+	r.program, err = client.NewWithWatch(cfg, client.Options{})
+	must(t, err)
 	r.widget()
-	r.edit(`{"spec": {"args": ["a"]}}`)
-	r.read(r.program)
-	r.edit(`{"spec": {"args": ["drift"]}}`)
-	condition := func(name string) client.Patch {
-		return mergePatch(`{"status": {"conditions": [{"type": "` + name + `", "status": "True"}]}}`)
+	r.openWatch()
+	r.Events("widgets").Hold()
+
+	child := r.blank()
+	child.SetName("child")
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	must(t, handler.Create(ctx, child))
+	r.edit(finalizers("backup"))
+	r.patch(finalizers("kopf"))
+	r.wantFinalizers("backup kopf", "prevented"+backup)
+
+	r.patch(`{"metadata": {"annotations": {"kopf.zalando.org/last-handled-configuration": "{}"}}}`)
+	r.send(r.Client, conditions("Backed=True"))
+	r.send(r.program, conditions("Ready=True"))
+	r.wantAllOf(conditions("Backed=True", "Ready=True"))
+	for _, w := range r.writes {
+		if w.Hold != proxy.NotHeld {
+			t.Errorf("a write was held: %+v", w)
+		}
 	}
-	must(t, r.Client.Status().Patch(t.Context(), r.blank(), condition("Backed")))
-	must(t, r.program.Status().Patch(t.Context(), r.blank(), condition("Ready")))
-	r.edit(`{"spec": {"args": ["more drift"]}}`)
-	r.patch(`{"spec": {"args": ["a"]}}`)
-	stored := r.read(r.Client).Object
-	if got := fmt.Sprint(stored["spec"], stored["status"]); got != "map[args:[a] color:red] map[conditions:[map[status:True type:Backed] map[status:True type:Ready]]]" {
-		t.Errorf("stored: %s", got)
+}
+
+func TestTheWatchOfAProgramThatLocksIsNotPaused(t *testing.T) {
+	r := rigOn(t, cluster.Env(t), proxy.Options{Hold: 100 * time.Hour, Lists: proxy.GuardLists})
+	w := r.widget()
+	events := r.openWatch().ResultChan()
+	must(t, r.program.Update(t.Context(), set(w, "spec.color", "blue")))
+	r.edit(finalizers("backup"))
+	for range 2 {
+		select {
+		case <-events:
+		case <-time.After(time.Minute):
+			t.Fatal("an event is kept back")
+		}
 	}
 }
 
@@ -260,7 +354,7 @@ func TestAFailedTestInAJSONPatchIsAConflict(t *testing.T) {
 	r.edit(label)
 	for _, c := range []struct{ path, value, want string }{
 		{"/metadata/resourceVersion", version, `"kubectl-edit" changed metadata.labels[team]`},
-		{"/metadata/labels/team", "search", `kubectl-edit`},
+		{"/metadata/labels/team", "search", "a test in the JSON patch failed"},
 	} {
 		before := len(r.conflicts)
 		// kopf retries on a 422, so the code must stay.

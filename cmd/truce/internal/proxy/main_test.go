@@ -15,7 +15,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/truce-k8s/truce/cmd/truce/internal/proxy"
-	"github.com/truce-k8s/truce/internal/transport"
 	"github.com/truce-k8s/truce/trucetest"
 )
 
@@ -41,8 +40,8 @@ type rig struct {
 	program client.WithWatch
 
 	mu        sync.Mutex
-	conflicts []transport.Conflict
-	losses    []transport.Loss
+	conflicts []proxy.Conflict
+	losses    []proxy.Loss
 	writes    []proxy.Write
 }
 
@@ -57,12 +56,12 @@ func rigOn(t testing.TB, env *trucetest.Env, opts proxy.Options, middleware ...p
 	if opts.Upstream == nil {
 		opts.Upstream = env.Config
 	}
-	opts.OnConflict = func(c transport.Conflict) {
+	opts.OnConflict = func(c proxy.Conflict) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.conflicts = append(r.conflicts, c)
 	}
-	opts.OnLoss = func(l transport.Loss) {
+	opts.OnLoss = func(l proxy.Loss) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.losses = append(r.losses, l)
@@ -165,7 +164,7 @@ func (r *rig) lastWrite() proxy.Write {
 	return r.writes[len(r.writes)-1]
 }
 
-func (r *rig) lastConflict() transport.Conflict {
+func (r *rig) lastConflict() proxy.Conflict {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.conflicts[len(r.conflicts)-1]

@@ -13,6 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/util/retry"
@@ -99,7 +100,7 @@ func TestBases(t *testing.T) {
 		r.Create(set(r.blank(), "spec.color", "red"))
 		w := r.read(r.Client)
 		r.edit(label)
-		wantConflict(t, r.program.Update(t.Context(), set(w, "spec.size", "L")), "no-base", "kubectl-edit")
+		wantConflict(t, r.program.Update(t.Context(), set(w, "spec.size", "L")), "no-base")
 	})
 	t.Run("a list gives one, and no get permission is needed", func(t *testing.T) {
 		env := cluster.Env(t)
@@ -253,10 +254,15 @@ func TestAMergeDoesNotDefeatALaterLock(t *testing.T) {
 			must(t, lock(r, r.read(r.program)))
 		})
 	}
+	// A get of the object would end all refusals.
+	list := func(r *rig) {
+		widgets := &unstructured.UnstructuredList{Object: map[string]any{"apiVersion": "test.example/v1", "kind": "WidgetList"}}
+		must(r.t, r.program.List(r.t.Context(), widgets, client.InNamespace(r.Namespace)))
+	}
 	t.Run("one write's refusal does not excuse another", func(t *testing.T) {
 		r, w := merged(t)
 		wantConflict(t, locks["annotation"](r, w))
-		r.read(r.program)
+		list(r)
 		wantConflict(t, locks["delete"](r, w))
 	})
 	t.Run("nor one patch's another", func(t *testing.T) {
@@ -267,7 +273,7 @@ func TestAMergeDoesNotDefeatALaterLock(t *testing.T) {
 		} {
 			for _, field := range []string{"a", "b"} {
 				wantConflict(t, r.program.Patch(t.Context(), r.blank(), client.RawPatch(patchType, fmt.Appendf(nil, form, w.GetResourceVersion(), field))), "read the object again")
-				r.read(r.program)
+				list(r)
 			}
 		}
 		must(t, r.program.Patch(t.Context(), w, mergePatch(fmt.Sprintf(`{"metadata": {"annotations": {"a": "later"}, "resourceVersion": %q}}`, w.GetResourceVersion()))))
@@ -332,7 +338,11 @@ func TestARecreatedObjectIsNotMerged(t *testing.T) {
 
 func TestStatusPatch(t *testing.T) {
 	env := cluster.Env(t)
-	r := rigOn(t, env.AsRole(rbacv1.PolicyRule{APIGroups: []string{"*"}, Resources: []string{"*"}, Verbs: []string{"get", "patch"}}), proxy.Options{}, proxy.MergeStatusPatch)
+	r := rigOn(t, env.AsRole(rbacv1.PolicyRule{APIGroups: []string{"*"}, Resources: []string{"*"}, Verbs: []string{"get", "patch"}}), proxy.Options{},
+		func(req *proxy.Request, next proxy.Handler) (*http.Response, error) {
+			req.Mergeable = req.Subresource == "status"
+			return next(req)
+		})
 	w := r.widget()
 	patch := func(status string) error {
 		return r.program.Status().Patch(t.Context(), w, mergePatch(fmt.Sprintf(`{"metadata": {"resourceVersion": %q}, "status": %s}`, w.GetResourceVersion(), status)))
@@ -407,6 +417,18 @@ func TestASecretsValuesAreNeverTold(t *testing.T) {
 	}
 	if told := fmt.Sprintf("%v %+v %+v", err, c, steps); strings.Contains(told, "hunter") || strings.Contains(told, "aHVudGVy") {
 		t.Errorf("a value is in %s", told)
+	}
+}
+
+func TestNoHistoryShowsASecretThatHasPassed(t *testing.T) {
+	r := rigOn(t, cluster.Env(t), proxy.Options{Trace: true})
+	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "db"}, StringData: map[string]string{"password": "a&b<c-7"}}
+	r.Create(secret)
+	must(t, r.program.Get(t.Context(), client.ObjectKeyFromObject(secret), secret))
+	must(t, r.program.Update(t.Context(), set(r.widget(), "spec.url", "db?password=a%26b%3Cc-7")))
+	steps := r.proxy.History(proxy.Key{Resource: schema.GroupResource{Group: "test.example", Resource: "widgets"}, Namespace: r.Namespace, Name: "w"})
+	if shown := fmt.Sprint(steps); strings.Contains(shown, "c-7") || !strings.Contains(shown, "db?password=(hidden)") {
+		t.Errorf("the history is %s", shown)
 	}
 }
 

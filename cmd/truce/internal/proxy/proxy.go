@@ -15,7 +15,9 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/rest"
+	"k8s.io/utils/lru"
 
+	"github.com/truce-k8s/truce/internal/safe"
 	"github.com/truce-k8s/truce/internal/transport"
 	"github.com/truce-k8s/truce/internal/wire"
 )
@@ -32,7 +34,8 @@ type Options struct {
 	// Lists is what to do about a patch that would erase another's item of a shared list.
 	Lists ListMode
 	// Trace asks the server for the versions behind a conflict that did not pass
-	// through, so that [Proxy.History] has the very write that won.
+	// through, so that [Proxy.History] has the very write that won. It also has
+	// that history hide the values of every Secret that passes.
 	Trace bool
 	// DisconnectOn is the error with which Upstream's transport asks for the
 	// program's connection to be broken. Any other becomes a 5xx.
@@ -44,12 +47,12 @@ type Options struct {
 	// OnWrite is told of each write that succeeded, dry runs aside.
 	OnWrite func(Write)
 	// OnConflict is told of each conflict, merged or not.
-	OnConflict func(transport.Conflict)
+	OnConflict func(Conflict)
 	// OnLoss is told of each guarded patch that met another's change to a list.
-	OnLoss func(transport.Loss)
+	OnLoss func(Loss)
 }
 
-// A ListMode applies to the lists of [transport.Request.SharedLists].
+// A ListMode applies to finalizers, owners, conditions and a Node's taints.
 type ListMode int
 
 // The losses that the last two find go to Options.OnLoss.
@@ -64,6 +67,9 @@ type Proxy struct {
 	opts      Options
 	upstream  *upstream
 	versions  *transport.Versions
+	deletions deletions
+	// secrets has the values of the Secrets that have passed, if Options.Trace is set.
+	secrets   safe.Secrets
 	server    *http.Server
 	address   string
 	authority []byte
@@ -95,7 +101,8 @@ func Start(opts Options) (*Proxy, error) {
 	}
 	p := &Proxy{
 		opts: opts, upstream: upstream, versions: transport.NewVersions(knownBytes),
-		address: listener.Addr().String(), authority: authority,
+		deletions: deletions{after: lru.New(maxDeletions)},
+		address:   listener.Addr().String(), authority: authority,
 		grants: map[[sha256.Size]byte]*Grant{},
 	}
 	p.server = newServer(p.authenticate)
@@ -118,9 +125,6 @@ func newServer(handler http.HandlerFunc) *http.Server {
 
 // Address returns the host and port that the proxy listens on.
 func (p *Proxy) Address() string { return p.address }
-
-// History returns what the proxy still knows of an object, oldest first.
-func (p *Proxy) History(key Key) []transport.Step { return p.versions.History(key) }
 
 // Close revokes every grant and stops listening.
 func (p *Proxy) Close() error {

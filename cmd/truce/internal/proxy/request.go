@@ -3,8 +3,6 @@ package proxy
 import (
 	"net/http"
 
-	"k8s.io/apimachinery/pkg/types"
-
 	"github.com/truce-k8s/truce/internal/transport"
 	"github.com/truce-k8s/truce/internal/wire"
 )
@@ -25,17 +23,6 @@ type Middleware func(req *Request, next Handler) (*http.Response, error)
 // MergeUpdates is middleware that lets a PUT of an object, or of its status, be merged.
 func MergeUpdates(req *Request, next Handler) (*http.Response, error) {
 	req.Mergeable = req.Mergeable || req.IsUpdate()
-	return next(req)
-}
-
-// MergeStatusPatch is middleware that lets a write of the status subresource be
-// merged: a PUT, and also a JSON merge patch that carries a resourceVersion.
-// Such a patch is otherwise taken as a lock that its author asked for, so use
-// this only where a tool is known to add the version by itself.
-func MergeStatusPatch(req *Request, next Handler) (*http.Response, error) {
-	if req.Subresource == "status" && (req.Verb == wire.Update || req.PatchType() == types.MergePatchType) {
-		req.Mergeable = true
-	}
 	return next(req)
 }
 

@@ -1,8 +1,10 @@
 package proxy
 
 import (
+	"context"
 	"io"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -21,10 +23,16 @@ type watches struct {
 	mu    sync.Mutex
 	open  map[schema.GroupResource][]*tap
 	holds map[schema.GroupResource][]*hold
+
+	// These decide on pauses. waits are the recent ones, in the order of their start. patched has the
+	// resources of which the program has sent a merge patch with no lock. updates is set by its first PUT.
+	waits   []*wait
+	patched map[schema.GroupResource]bool
+	updates bool
 }
 
 func newWatches() *watches {
-	return &watches{open: map[schema.GroupResource][]*tap{}, holds: map[schema.GroupResource][]*hold{}}
+	return &watches{open: map[schema.GroupResource][]*tap{}, holds: map[schema.GroupResource][]*hold{}, patched: map[schema.GroupResource]bool{}}
 }
 
 // A tap is the body of a watch. It keeps no queue: a program that does not read
@@ -34,10 +42,16 @@ type tap struct {
 	grant    *Grant
 	resource schema.GroupVersionResource
 	scope    wire.Scope
+	// ctx ends with the watch's request.
+	ctx context.Context
+	// neverAwaited means that no write waits for this watch.
+	neverAwaited bool
 
 	// Only Read touches these. inTransit are the events of the bytes that it last returned.
 	splitter  *wire.Splitter
 	inTransit []passedEvent
+	// resumed is when the last pause ended.
+	resumed time.Time
 	// handedOver is when Read last returned, or nil during a Read.
 	handedOver atomic.Pointer[time.Time]
 
@@ -49,6 +63,7 @@ type tap struct {
 	// missed is set once a hold has given up on this watch, to the version that it
 	// waited for. No write waits for the watch until it is past that.
 	missed *string
+	pause  *pause
 	closed bool
 }
 
@@ -65,9 +80,13 @@ func (g *Grant) tap(req *Request, contentType string, body io.ReadCloser) io.Rea
 	scope, err := wire.ParseScope(req.Target, query)
 	splitter := wire.NewSplitter(contentType)
 	if err != nil || splitter == nil {
+		g.given.add(Key{Resource: req.Resource.GroupResource()}, "")
 		return body
 	}
-	t := &tap{ReadCloser: body, grant: g, resource: req.Resource, scope: scope, splitter: splitter}
+	t := &tap{ReadCloser: body, grant: g, resource: req.Resource, scope: scope, splitter: splitter, ctx: req.HTTP.Context()}
+	// kopf gives each handler its event, and reads no cache that a hold would freshen. But releases such as 1.37 patch
+	// finalizers and conditions from that event's copy, after the handler, so that any delay there costs others' items.
+	t.neverAwaited = strings.HasPrefix(req.HTTP.UserAgent(), "kopf/")
 	if query.Get("sendInitialEvents") != "true" {
 		t.passed = query.Get("resourceVersion")
 	}
@@ -90,6 +109,16 @@ func (t *tap) Read(p []byte) (int, error) {
 	if t.splitter != nil && !t.splitter.Feed(p[:n], t.found) {
 		t.splitter = nil
 		t.grant.watches.forget(t)
+		t.grant.given.add(Key{Resource: t.resource.GroupResource()}, "")
+	}
+	// An event in JSON that lacks only its line break has reached the program already.
+	if len(t.inTransit) > 0 && p[0] != '\n' {
+		t.pauseFor(t.inTransit)
+	}
+	for _, e := range t.inTransit {
+		if e.kind != watch.Bookmark && e.kind != watch.Error {
+			t.grant.given.add(t.keyOf(e), e.version)
+		}
 	}
 	t.handedOver.Store(new(time.Now()))
 	return n, err
@@ -101,11 +130,15 @@ func (t *tap) found(e wire.Event) {
 	// when it has only left the watch's selector. That is no base.
 	if e.Type == watch.Added || e.Type == watch.Modified {
 		t.grant.proxy.versions.Add(t.resource, e.Object)
-		t.grant.given.add(key, given{version: e.Object.Version, at: time.Now()})
+		t.grant.proxy.learn(t.resource, e.Object)
 	} else if e.Type == watch.Deleted && !t.scope.Filtered() {
-		t.grant.proxy.versions.NoteGone(key, e.Object)
+		t.grant.proxy.noteGone(key, e.Object.Version)
 	}
 	t.inTransit = append(t.inTransit, passedEvent{overlay.Key{Namespace: e.Object.Namespace, Name: e.Object.Name}, e.Object.Version, e.Type})
+}
+
+func (t *tap) keyOf(e passedEvent) Key {
+	return Key{Resource: t.resource.GroupResource(), Namespace: e.key.Namespace, Name: e.key.Name}
 }
 
 func (t *tap) Close() error {

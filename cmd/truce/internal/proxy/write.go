@@ -4,7 +4,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/truce-k8s/truce/internal/merge"
+	"github.com/truce-k8s/truce/internal/wire"
 )
 
 // write is the innermost handler. All but writes pass straight through it.
@@ -15,26 +15,32 @@ func (g *Grant) write(req *Request) (*http.Response, error) {
 	h := g.beginHold(req)
 	defer h.end()
 
-	var lists []merge.PatchedList
+	p, sent := g.proxy, time.Now()
+	p.learn(req.Resource, req.Sent())
+	var base wire.Body
 	if g.given != nil {
-		lists = req.SharedLists()
-	}
-	if len(lists) > 0 {
-		req.ReadVersion, req.ObserveLists = g.readVersion(req.Key(), lists), g.proxy.opts.Lists == ObserveLists
+		g.watches.noteWrite(req)
+		base = g.guard(req)
 	}
 	resp, answer, err := g.writer.Write(req)
-	if err != nil || resp.StatusCode >= http.StatusMultipleChoices || req.DryRun {
+	if err != nil || resp.StatusCode >= http.StatusMultipleChoices {
+		if wire.MayHaveCommitted(req.Outcome.Err) {
+			g.given.setDoubt(req.Key(), true)
+		}
 		return resp, err
 	}
-	g.noteAnswer(req, lists, answer)
-	opts := g.proxy.opts
+	if g.given.addResponse(req, answer, answer.Items()); req.DryRun {
+		return resp, nil
+	}
+	p.learn(req.Resource, answer)
+	if p.noteDeletes(req, sent, answer); req.Patch != nil {
+		p.reportLosses(req, sent, base, answer)
+	}
+	opts := p.opts
 	done := Write{Key: req.KeyOf(answer), Hold: NotHeld}
 	if start := time.Now(); opts.Hold > 0 {
 		done.Hold = h.wait(req.HTTP.Context(), answer, opts.Hold)
 		done.Held = time.Since(start)
-	}
-	if done.Hold != NotHeld {
-		g.given.addHold(done.Held)
 	}
 	if opts.OnWrite != nil {
 		opts.OnWrite(done)

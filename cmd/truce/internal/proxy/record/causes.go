@@ -3,6 +3,7 @@ package record
 import (
 	"cmp"
 
+	"github.com/truce-k8s/truce/cmd/truce/internal/proxy"
 	"github.com/truce-k8s/truce/internal/merge"
 	"github.com/truce-k8s/truce/internal/transport"
 )
@@ -34,9 +35,9 @@ var causes = map[string]cause{
 	string(transport.FieldOwnership): {"an apply set fields that another manager owns", "Leave the fields out, or force the apply. A retry does not help."},
 	string(transport.OtherConflict):  {"the conflict was not about the version, or a merged write failed", "See the server's message in the program's log."},
 
-	lossLabel(transport.Prevented): {"a patch replaced a list from an old copy, and the other writer's items were put back", lockList},
-	lossLabel(transport.Lost):      {"a patch erased items that the program had never been given", lockList},
-	lossLabel(transport.Suspected): {"a patch undid another writer's change to a list, from an old copy or on purpose", lockList},
+	lossLabel(proxy.Prevented): {"a patch replaced a list from an old copy, and the other writer's items were put back", lockList},
+	lossLabel(proxy.Lost):      {"a patch erased items that the program had never been given", lockList},
+	lossLabel(proxy.Suspected): {"a patch undid another writer's change to a list, from an old copy or on purpose", lockList},
 }
 
 func causeOf(label string) cause {
@@ -44,15 +45,15 @@ func causeOf(label string) cause {
 	return cause{cmp.Or(c.Meaning, merge.Rule(label).Explanation()), cmp.Or(c.Cure, readAgain)}
 }
 
-func lossLabel(outcome transport.LossOutcome) string {
-	return map[transport.LossOutcome]string{transport.Prevented: "loss-prevented", transport.Lost: "lost-update", transport.Suspected: "possible-loss"}[outcome]
+func lossLabel(outcome proxy.LossOutcome) string {
+	return map[proxy.LossOutcome]string{proxy.Prevented: "loss-prevented", proxy.Lost: "lost-update", proxy.Suspected: "possible-loss"}[outcome]
 }
 
 // DescribeLoss says in one line what happened to whose items.
-func DescribeLoss(l transport.Loss) string {
-	return map[transport.LossOutcome]string{
-		transport.Prevented: "kept what the patch would have erased",
-		transport.Lost:      "the patch erased what the program had not seen",
-		transport.Suspected: "the patch undid another's change, perhaps from an old copy",
+func DescribeLoss(l proxy.Loss) string {
+	return map[proxy.LossOutcome]string{
+		proxy.Prevented: "kept what the patch would have erased",
+		proxy.Lost:      "the patch erased what the program had not seen",
+		proxy.Suspected: "the patch undid another's change, perhaps from an old copy",
 	}[l.Outcome] + l.Theirs.Sides()
 }

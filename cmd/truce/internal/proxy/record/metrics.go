@@ -10,7 +10,6 @@ import (
 
 	"github.com/truce-k8s/truce/cmd/truce/internal/proxy"
 	"github.com/truce-k8s/truce/internal/safe"
-	"github.com/truce-k8s/truce/internal/transport"
 	"github.com/truce-k8s/truce/internal/wire"
 )
 
@@ -50,11 +49,11 @@ func (m *metrics) write(w proxy.Write) {
 	m.holds.WithLabelValues(string(w.Hold)).Observe(w.Held.Seconds())
 }
 
-func (m *metrics) conflict(c transport.Conflict) {
+func (m *metrics) conflict(c proxy.Conflict) {
 	m.conflicts.WithLabelValues(safe.Text(c.Key.Resource.String()), string(c.Outcome), string(c.Rule)).Inc()
 }
 
-func (m *metrics) loss(l transport.Loss) {
+func (m *metrics) loss(l proxy.Loss) {
 	m.losses.WithLabelValues(safe.Text(l.Key.Resource.String()), string(l.Outcome)).Inc()
 }
 

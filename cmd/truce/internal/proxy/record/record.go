@@ -35,7 +35,7 @@ const (
 // A Recorder has a proxy's callbacks as its methods Request, Write, Conflict and Loss.
 // It is safe for concurrent use.
 type Recorder struct {
-	history func(proxy.Key) []transport.Step
+	history func(proxy.Key) []proxy.Step
 	metrics *metrics
 	started time.Time
 
@@ -77,7 +77,7 @@ type tallyKey struct {
 }
 
 // New returns an empty recorder. With a nil history it keeps no timelines.
-func New(history func(proxy.Key) []transport.Step) *Recorder {
+func New(history func(proxy.Key) []proxy.Step) *Recorder {
 	return &Recorder{
 		history: history, metrics: newMetrics(), started: time.Now(),
 		groups: map[groupKey]*group{}, totals: map[string]int{},
@@ -115,7 +115,7 @@ func (r *Recorder) Write(w proxy.Write) {
 }
 
 // Conflict counts a conflict, and keeps the writes around it while the proxy has them.
-func (r *Recorder) Conflict(c transport.Conflict) {
+func (r *Recorder) Conflict(c proxy.Conflict) {
 	r.metrics.conflict(c)
 	m := moment{
 		Time: c.Time, Version: c.Newest, Writer: c.Manager, Label: c.Label(), Mark: strconv.Itoa(c.Code),
@@ -131,7 +131,7 @@ func (r *Recorder) Conflict(c transport.Conflict) {
 }
 
 // Loss counts a patch that met another writer's items, and keeps the writes around it.
-func (r *Recorder) Loss(l transport.Loss) {
+func (r *Recorder) Loss(l proxy.Loss) {
 	r.metrics.loss(l)
 	m := moment{
 		Time: l.Time, Version: l.Version, Writer: l.Manager, Label: lossLabel(l.Outcome), Mark: "lost", Loss: true,
@@ -139,13 +139,13 @@ func (r *Recorder) Loss(l transport.Loss) {
 	}
 	r.mu.Lock()
 	switch l.Outcome {
-	case transport.Prevented:
+	case proxy.Prevented:
 		r.summary.Prevented++
 		m.Mark, m.Harmless = "kept", true
-	case transport.Suspected:
+	case proxy.Suspected:
 		r.summary.Suspected++
 		m.Mark = "lost?"
-	case transport.Lost:
+	case proxy.Lost:
 		r.summary.Lost++
 	}
 	r.mu.Unlock()
@@ -156,7 +156,7 @@ func (r *Recorder) Loss(l transport.Loss) {
 func (r *Recorder) add(key proxy.Key, m moment, others []string, changes []merge.Change) {
 	m.Own, m.Times, m.Writer, m.Request = true, 1, safe.Text(m.Writer), safe.Text(strings.TrimSpace(m.Request))
 	m.Base, m.Detail = clip(safe.Text(m.Base)), clipTo(safe.Text(m.Detail), 4*maxValue)
-	var steps []transport.Step
+	var steps []proxy.Step
 	if r.history != nil {
 		steps = r.history(key)
 	}

@@ -31,7 +31,7 @@ func TestRecordingIsBounded(t *testing.T) {
 	for i := range changes {
 		changes[i] = merge.Change{Path: object.Path{"spec", fmt.Sprint(i)}, Before: strings.Repeat("x", 2*maxValue), After: i}
 	}
-	r := New(func(proxy.Key) []transport.Step { return nil })
+	r := New(func(proxy.Key) []proxy.Step { return nil })
 	const conflicts = 4 * maxTallies
 	for i := range conflicts {
 		// Half go to a few objects, and half each to its own.
@@ -39,7 +39,7 @@ func TestRecordingIsBounded(t *testing.T) {
 		if i%2 == 0 {
 			name = fmt.Sprint("once", i)
 		}
-		r.Conflict(transport.Conflict{Key: proxy.Key{Name: name}, Outcome: transport.Refused, Rule: merge.ObserveOnly, Changes: changes})
+		r.Conflict(proxy.Conflict{Conflict: transport.Conflict{Key: proxy.Key{Name: name}, Outcome: transport.Refused, Rule: merge.ObserveOnly}, Changes: changes})
 	}
 	s := r.Summary()
 	if s.Conflicts != conflicts || len(s.Tallies) != maxTallies || s.Tallies[0].Count != conflicts/20 {
@@ -51,11 +51,11 @@ func TestRecordingIsBounded(t *testing.T) {
 }
 
 func TestEqualConflictsAreGroupedAcrossObjects(t *testing.T) {
-	r := New(func(proxy.Key) []transport.Step { return nil })
+	r := New(func(proxy.Key) []proxy.Step { return nil })
 	for i := range 10 {
-		r.Conflict(transport.Conflict{Code: 409, Key: proxy.Key{Name: fmt.Sprint("w", i/2)}, Outcome: transport.Refused, Rule: merge.OwnWrite, Detail: "stale"})
+		r.Conflict(proxy.Conflict{Conflict: transport.Conflict{Code: 409, Key: proxy.Key{Name: fmt.Sprint("w", i/2)}, Outcome: transport.Refused, Rule: merge.OwnWrite, Detail: "stale"}})
 	}
-	r.Conflict(transport.Conflict{Code: 409, Key: proxy.Key{Name: "w0"}, Outcome: transport.Refused, Rule: merge.OwnWrite, Detail: "other"})
+	r.Conflict(proxy.Conflict{Conflict: transport.Conflict{Code: 409, Key: proxy.Key{Name: "w0"}, Outcome: transport.Refused, Rule: merge.OwnWrite, Detail: "other"}})
 	page := regexp.MustCompile(`</?span[^>]*>| class="[^"]*"`).ReplaceAllString(render(t, r, "p"), "")
 	for _, want := range []string{"<td>11<td>own-write", "the last write returned", "<td>10<td>", "w0, w1, w2 and others<td>stale", "<td>w0<td>other", "409 ×2"} {
 		if !strings.Contains(page, want) {
@@ -67,14 +67,14 @@ func TestEqualConflictsAreGroupedAcrossObjects(t *testing.T) {
 func TestTextStaysText(t *testing.T) {
 	const text = "\"><script>\x1b\u202e"
 	changes := []merge.Change{{Path: object.Path{"data", text}, Before: text, After: text}}
-	r := New(func(proxy.Key) []transport.Step {
-		return []transport.Step{{Version: "2", Writer: text, Changes: changes}}
+	r := New(func(proxy.Key) []proxy.Step {
+		return []proxy.Step{{Version: "2", Writer: text, Changes: changes}}
 	})
-	r.Conflict(transport.Conflict{
+	r.Conflict(proxy.Conflict{Conflict: transport.Conflict{
 		Key: proxy.Key{Namespace: text, Name: text}, Subresource: text, Manager: text, Base: text, Newest: "2", Winner: "2",
-		Outcome: transport.Refused, Rule: merge.ObserveOnly, Others: []string{text}, Detail: text, Changes: changes,
-	})
-	r.Loss(transport.Loss{Key: proxy.Key{Name: text}, Manager: text, Subresource: text, Outcome: transport.Lost, Theirs: merge.Refuse("", nil, changes)})
+		Outcome: transport.Refused, Rule: merge.ObserveOnly, Others: []string{text}, Detail: text,
+	}, Changes: changes})
+	r.Loss(proxy.Loss{Key: proxy.Key{Name: text}, Manager: text, Subresource: text, Outcome: proxy.Lost, Theirs: merge.Refuse("", nil, changes)})
 	if page := render(t, r, text); strings.Contains(page, "<script") || strings.ContainsAny(page, "\x1b\u202e") || strings.Count(page, `class="join`) != 1 {
 		t.Error(page)
 	}
@@ -85,9 +85,9 @@ func TestMetrics(t *testing.T) {
 	key := proxy.Key{Resource: schema.GroupResource{Group: "apps", Resource: "deployments"}, Name: "web"}
 	r.Request(wire.Update, http.StatusConflict)
 	r.Write(proxy.Write{Key: key, Hold: proxy.Delivered})
-	r.Conflict(transport.Conflict{Key: key, Outcome: transport.Merged})
-	r.Conflict(transport.Conflict{Key: key, Outcome: transport.Refused, Rule: merge.ObserveOnly})
-	r.Loss(transport.Loss{Key: key, Outcome: transport.Lost, Theirs: &merge.Refusal{}})
+	r.Conflict(proxy.Conflict{Conflict: transport.Conflict{Key: key, Outcome: transport.Merged}})
+	r.Conflict(proxy.Conflict{Conflict: transport.Conflict{Key: key, Outcome: transport.Refused, Rule: merge.ObserveOnly}})
+	r.Loss(proxy.Loss{Key: key, Outcome: proxy.Lost, Theirs: &merge.Refusal{}})
 	scrape := httptest.NewRecorder()
 	r.Metrics().ServeHTTP(scrape, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/metrics", nil))
 	for _, series := range []string{

@@ -5,10 +5,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/truce-k8s/truce/cmd/truce/internal/proxy"
 	"github.com/truce-k8s/truce/internal/merge"
 	"github.com/truce-k8s/truce/internal/overlay"
 	"github.com/truce-k8s/truce/internal/safe"
-	"github.com/truce-k8s/truce/internal/transport"
 )
 
 // A timeline is in the order of versions. A conflict follows the version it met.
@@ -55,7 +55,7 @@ func (t *timeline) repeat(m moment) bool {
 }
 
 // extend adds the steps that t lacks. It needs mu.
-func (r *Recorder) extend(t *timeline, steps []transport.Step) {
+func (r *Recorder) extend(t *timeline, steps []proxy.Step) {
 	for _, step := range steps {
 		if !slices.ContainsFunc(t.moments, func(m moment) bool { return m.Label == "" && m.Version == step.Version && m.Deletion == step.Deletion }) {
 			r.insert(t, moment{Time: step.Seen, Version: step.Version, Writer: clip(safe.Text(step.Writer)), Own: step.Own, First: step.First, Deletion: step.Deletion}, step.Changes)

@@ -1,19 +1,16 @@
-package transport
+package proxy
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/truce-k8s/truce/internal/merge"
 	"github.com/truce-k8s/truce/internal/object"
-	"github.com/truce-k8s/truce/internal/safe"
+	"github.com/truce-k8s/truce/internal/transport"
 )
 
 // A Step leads from one known version of an object to the next. That is one
@@ -38,47 +35,53 @@ type Step struct {
 const otherDeleter = "another client"
 
 // History returns what the proxy still knows of an object, oldest first.
-func (s *Versions) History(key Key) []Step {
-	known := s.of(key)
+func (p *Proxy) History(key Key) []Step {
+	known := p.versions.Of(key)
 	// Two versions of an API can differ everywhere.
-	known = slices.DeleteFunc(slices.Clone(known), func(v version) bool { return v.Kind != known[len(known)-1].Kind })
+	known = slices.DeleteFunc(slices.Clone(known), func(v transport.Version) bool { return v.Kind != known[len(known)-1].Kind })
+	contents := make([]object.Map, len(known))
+	for i, v := range known {
+		contents[i], _ = v.Content() // It is nil if it does not decode.
+	}
+	shown := p.redacted(key, contents...)
 	var (
-		steps   []Step
-		before  *unstructured.Unstructured
-		deleter string
+		steps       []Step
+		before      *unstructured.Unstructured
+		shownBefore object.Map
+		deleter     string
 	)
-	deletion := func(version string, seen time.Time, changes []merge.Change) Step {
+	deletionStep := func(version string, seen time.Time, changes []merge.Change) Step {
 		return Step{Version: version, Seen: seen, Writer: cmp.Or(deleter, otherDeleter), Own: deleter != "", Deletion: true, Changes: changes}
 	}
 	for i, v := range known {
-		content, err := v.Content()
-		if err != nil {
+		content, deleted := contents[i], p.deletions.of(key, v.Version)
+		if content == nil {
 			continue
 		}
 		after := &unstructured.Unstructured{Object: content}
-		step := Step{Version: v.Version, Seen: v.seen, First: before == nil || before.GetUID() != after.GetUID()}
+		step := Step{Version: v.Version, Seen: v.Seen, First: before == nil || before.GetUID() != after.GetUID()}
 		writers := merge.LastWriters(content)
 		if step.First {
 			deleter = ""
 		} else {
-			writers, step.Changes = writersBetween(before.Object, content), redactedChanges(key, before.Object, content)
+			writers, step.Changes = writersBetween(before.Object, content), merge.Details(merge.Diff(shownBefore, shown[i]))
 		}
 		// Removing the last finalizer is answered with the deletion's version.
 		began := !step.First && before.GetDeletionTimestamp() == nil && after.GetDeletionTimestamp() != nil
 		if began {
-			steps = append(steps, deletion(v.Version, v.seen, slices.DeleteFunc(slices.Clone(step.Changes), func(c merge.Change) bool { return !marksDeletion(c) })))
+			steps = append(steps, deletionStep(v.Version, v.Seen, slices.DeleteFunc(slices.Clone(step.Changes), func(c merge.Change) bool { return !marksDeletion(c) })))
 			step.Changes = slices.DeleteFunc(step.Changes, marksDeletion)
 		}
-		if step.Own = v.isOwn(writers); step.Own {
-			writers = []string{v.manager}
+		if step.Own = isOwn(v, writers); step.Own {
+			writers = []string{v.Manager}
 		}
 		if step.Writer = strings.Join(writers, ", "); !began || len(step.Changes) > 0 {
 			steps = append(steps, step)
 		}
-		before, deleter = after, cmp.Or(v.deleter, deleter)
+		before, shownBefore, deleter = after, shown[i], cmp.Or(deleted.manager, deleter)
 		last := i == len(known)-1 || known[i+1].Metadata().UID != after.GetUID()
-		if last && after.GetDeletionTimestamp() == nil && (deleter != "" || !v.gone.IsZero()) {
-			steps = append(steps, deletion(v.Version, cmp.Or(v.gone, v.seen), nil))
+		if last && after.GetDeletionTimestamp() == nil && (deleter != "" || !deleted.at.IsZero()) {
+			steps = append(steps, deletionStep(v.Version, cmp.Or(deleted.at, v.Seen), nil))
 		}
 	}
 	return steps
@@ -97,32 +100,34 @@ func writersBetween(before, after object.Map) []string {
 
 // isOwn reports whether a write through the proxy made v. One that changes nothing is
 // answered with somebody else's version.
-func (v version) isOwn(writers []string) bool {
-	return v.manager != "" && (len(writers) == 0 || slices.Contains(writers, v.manager))
+func isOwn(v transport.Version, writers []string) bool {
+	return v.Manager != "" && (len(writers) == 0 || slices.Contains(writers, v.Manager))
 }
 
-// shown returns the changes that the write meant to make, fit for people to see.
-func shown(key Key, in *merge.Write) []merge.Change {
-	if in == nil {
-		return nil
+// A Conflict is told to [Options.OnConflict].
+type Conflict struct {
+	transport.Conflict
+	// Changes are what the write meant to change, if known, with secrets hidden.
+	Changes []merge.Change
+}
+
+func (p *Proxy) reportConflict(met transport.Conflict) {
+	if p.opts.OnConflict == nil {
+		return
 	}
-	return slices.DeleteFunc(redactedChanges(key, in.Base, in.Ours), func(c merge.Change) bool {
-		return in.Part != merge.WholeObject && c.InStatus() != (in.Part == merge.StatusOnly)
-	})
-}
-
-var secretFields = []string{"apiVersion", "kind", "metadata", "type", "immutable", "data", "stringData"}
-
-func redactedChanges(key Key, before, after object.Map) []merge.Change {
-	redacted := func(object object.Map) object.Map {
-		object = runtime.DeepCopyJSON(object)
-		isSecret := key.Resource == schema.GroupResource{Resource: "secrets"}
-		if isSecret {
-			// The server drops a misspelt field, such as string_data, but it has the values.
-			maps.DeleteFunc(object, func(name string, _ any) bool { return !slices.Contains(secretFields, name) })
+	c := Conflict{Conflict: met}
+	if write := c.Judged; write != nil {
+		shown := p.redacted(c.Key, write.Base, write.Ours)
+		c.Judged, c.Changes = nil, slices.DeleteFunc(merge.Details(merge.Diff(shown[0], shown[1])), func(c merge.Change) bool {
+			return write.Part != merge.WholeObject && c.InStatus() != (write.Part == merge.StatusOnly)
+		})
+	}
+	if c.Outcome == transport.FieldOwnership {
+		for _, step := range p.History(c.Key) {
+			if slices.Contains(c.Others, step.Writer) {
+				c.Winner = step.Version
+			}
 		}
-		safe.Redact(object, isSecret)
-		return object
 	}
-	return merge.Details(merge.Diff(redacted(before), redacted(after)))
+	p.opts.OnConflict(c)
 }
