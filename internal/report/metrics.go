@@ -17,7 +17,7 @@ var (
 	ApplyFights    = counters("truce_apply_fights_total", "Times that Apply and another manager were found to keep reverting a field. The log names both.", "kind")
 	CorrectedReads = counters("truce_corrected_reads_total", "Cached reads whose result was newer than the informer's own.", "kind")
 	SkippedWrites  = counters("truce_skipped_writes_total", "Writes that were not sent, as they were known to change nothing.", "kind")
-	EchoesDropped  = counters("truce_echoes_dropped_total", "Events that an echo filter dropped, as they showed only its controller's own write.", "kind")
+	EchoesDropped  = counters("truce_echoes_dropped_total", "Requests that an echo filter dropped, as their event showed only that request's own write.", "kind")
 	Requeues       = counters("truce_requeues_total", "Reconciles that were requeued for a lost race, with no error.").WithLabelValues()
 	LapsedWrites   = counters("truce_lapsed_lease_writes_total", "Writes that were not sent, as the leader election Lease had lapsed.").WithLabelValues()
 
