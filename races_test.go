@@ -10,7 +10,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
 	corev1ac "k8s.io/client-go/applyconfigurations/core/v1"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -63,6 +65,11 @@ func TestLosingToADeletion(t *testing.T) {
 	}{
 		"a status update": {gone(func(ctx context.Context, o *operator, w *widget) error { return o.c.Status().Update(ctx, w) }), "requeue"},
 		"a patch":         {gone(addFinalizer), "requeue"},
+		"a clientset's patch": {gone(func(ctx context.Context, o *operator, _ *widget) error {
+			_, err := dynamic.NewForConfigOrDie(o.mgr.GetConfig()).Resource(testapi.GroupVersion.WithResource("widgets")).Namespace(o.Namespace).
+				Patch(ctx, "w", types.MergePatchType, []byte("{}"), metav1.PatchOptions{}, "status")
+			return err
+		}), "requeue"},
 		"a live read": {gone(func(ctx context.Context, o *operator, w *widget) error {
 			return o.mgr.GetAPIReader().Get(ctx, o.key("w"), w)
 		}), "requeue"},

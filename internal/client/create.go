@@ -5,7 +5,6 @@ import (
 	"errors"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
@@ -79,7 +78,7 @@ func create(ctx context.Context, c client.Client, obj client.Object, m Mutation)
 	}
 	created := object.Clone(wanted)
 	if _, err := writeOnce(ctx, func(ctx context.Context) error { return c.Create(ctx, created) }); err != nil {
-		return controllerutil.OperationResultNone, apierrors.IsAlreadyExists(err) && !wire.IsDenial(err.Error()) && !errors.Is(err, commit.ErrUnknown), err
+		return controllerutil.OperationResultNone, wire.IsTaken(err) && !errors.Is(err, commit.ErrUnknown), err
 	}
 	object.Overwrite(obj, created)
 	// A dry run has stored nothing to add status to.

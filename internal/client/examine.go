@@ -25,7 +25,10 @@ import (
 // examine shows a write, by any tracked client, to all that follows a reconcile's writes.
 func (c *Client) examine(ctx context.Context, e views.Exchange) {
 	if !e.Succeeded {
-		c.reportApplyConflict(ctx, e)
+		status, _ := e.Answer.Status()
+		err := &apierrors.StatusError{ErrStatus: status}
+		c.reportApplyConflict(ctx, e, ownership.Conflicts(err))
+		c.noteClientsetFailure(ctx, e.Target, err)
 		return
 	}
 	// A review or a token is answered and not stored.
@@ -138,9 +141,7 @@ func (s *session) loopSubject() loop.Subject {
 }
 
 // reportApplyConflict names the call of a plain apply that has met another manager's field.
-func (c *Client) reportApplyConflict(ctx context.Context, e views.Exchange) {
-	status, _ := e.Answer.Status()
-	conflicts := ownership.Conflicts(&apierrors.StatusError{ErrStatus: status})
+func (c *Client) reportApplyConflict(ctx context.Context, e views.Exchange, conflicts []ownership.Conflict) {
 	if len(conflicts) == 0 || e.DryRun || inApply(ctx) {
 		return
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/truce-k8s/truce/internal/object"
 	"github.com/truce-k8s/truce/internal/report"
 	"github.com/truce-k8s/truce/internal/requeue"
+	"github.com/truce-k8s/truce/internal/views"
 	"github.com/truce-k8s/truce/internal/wire"
 )
 
@@ -106,6 +107,18 @@ func (at Address) noteFailure(ctx context.Context, s *session, subresource strin
 	s.noteOutcome(writeID{at.object(), subresource}, rerun, err)
 }
 
+// noteClientsetFailure is [Address.noteFailure] for a clientset's write to the reconciled object.
+func (c *Client) noteClientsetFailure(ctx context.Context, target wire.Target, err error) {
+	outer := callOf(ctx)
+	if outer == nil || outer.next == nil || outer.session == nil || !apierrors.IsNotFound(err) {
+		return
+	}
+	at, _ := outer.session.reconciled()
+	if at.client == c && at.Resource.GroupResource() == target.Resource.GroupResource() && at.Key == (client.ObjectKey{Namespace: target.Namespace, Name: target.Name}) {
+		at.noteFailure(ctx, outer.session, target.Subresource, false, err)
+	}
+}
+
 // noteOutcome records how the write ended. ownConflict means that a conflict is of Truce's own making.
 func (w *write) noteOutcome(ctx context.Context, ownConflict bool, err error) {
 	if w.session == nil || err == nil {
@@ -147,8 +160,11 @@ func (w *write) lostToCreate(ctx context.Context) bool {
 	if repeat(ctx, at.Key) {
 		return true
 	}
-	if view := at.client.registry.View(at.Form, at.Key); view != nil && view.Selectors() != "" && view.Lookup(at.Key) == nil {
-		at.client.reports.Add(ctx, report.Finding{Sort: report.OutsideCache, Kind: at.kindName(), Object: at.Key, Selector: view.Selectors()})
+	for _, shape := range [...]views.Shape{views.Typed, views.Unstructured, views.Metadata} {
+		if view := at.client.registry.View(views.Form{Kind: at.Kind, Shape: shape}, at.Key); view != nil && view.Selectors() != "" && view.Lookup(at.Key) == nil {
+			at.client.reports.Add(ctx, report.Finding{Sort: report.OutsideCache, Kind: at.kindName(), Object: at.Key, Selector: view.Selectors()})
+			break
+		}
 	}
 	return false
 }

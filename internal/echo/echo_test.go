@@ -79,6 +79,8 @@ func TestWhatTheServerMayChangeInAnEcho(t *testing.T) {
 		"a value":                        {"parent", `{size: 1}`, `{size: 3}`, false},
 		"a field of the reconciled one":  {"parent", `{}`, `{size: 3}`, false},
 		"a child's defaults":             {"child", `{ports: [{port: 1, target: 0}]}`, `{ports: [{port: 1, target: 1}], type: a}`, true},
+		"a child's sidecar":              {"child", `{containers: [a]}`, `{containers: [a, b]}`, false},
+		"a child's data":                 {"child", `{}`, `{}, data: {a: b}`, false},
 		"a child's value":                {"child", `{ports: [{port: 1}]}`, `{ports: [{port: 2}]}`, false},
 		"a child's item, which it drops": {"child", `{ports: [1, 2]}`, `{ports: [1]}`, false},
 	} {

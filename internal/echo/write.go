@@ -61,8 +61,11 @@ func (w Write) replaced(stored *metav1.ObjectMeta, reconciled bool) (from string
 	case w.Verb == wire.Create && !w.Listed, w.Verb == wire.Update && w.Sent.Version != "":
 		answer, err := w.Answer.Content()
 		sent, answer = w.writtenPart(sent, reconciled), w.writtenPart(answer, reconciled)
-		// The server's defaults fill nearly every child, so only what it adds to the reconciled object counts.
-		return w.Sent.Version, err == nil && holds(answer, sent) && (!reconciled || holds(sent, answer))
+		stated := err == nil && holds(answer, sent)
+		if _, builtIn := object.NewBuiltIn(w.Answer.Kind); builtIn && !reconciled {
+			delete(answer, "spec") // The server's defaults fill that of nearly every such child.
+		}
+		return w.Sent.Version, stated && holds(sent, answer)
 	}
 	return "", false
 }
@@ -96,7 +99,7 @@ func holds(whole, part any) bool {
 	case []any:
 		items, _ := whole.([]any)
 		for i, item := range part {
-			if i >= len(items) || !holds(items[i], item) {
+			if len(items) != len(part) || !holds(items[i], item) {
 				return false
 			}
 		}

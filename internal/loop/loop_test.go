@@ -80,7 +80,11 @@ func TestLoopsAreNamedOnceAndSlowed(t *testing.T) {
 	}{
 		"a phase that is reset": {flip, "state-loop [status.phase]"},
 		"a timestamp":           {stamp, "timestamp-loop [status.checkedAt]"},
-		"five states in turn":   {func(w *world, round int) { w.write("child", object.Map{"step": int64(round % 5)}) }, "state-loop [status.step]"},
+		"a time in a message": {func(w *world, _ int) {
+			w.write("w", object.Map{"message": fmt.Sprint("checked at ", w.now.In(time.FixedZone("EST", -5*3600)), ", all is well")})
+		}, "timestamp-loop [status.message]"},
+		"a Unix time":         {func(w *world, _ int) { w.write("w", object.Map{"seen": w.now.UnixMilli()}) }, "timestamp-loop [status.seen]"},
+		"five states in turn": {func(w *world, round int) { w.write("child", object.Map{"step": int64(round % 5)}) }, "state-loop [status.step]"},
 		"a list in any order": {func(w *world, _ int) {
 			var items []any
 			for _, i := range random.Perm(20) {

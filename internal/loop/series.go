@@ -133,7 +133,7 @@ func (r *Run) Wrote(w Write, now time.Time) (finding report.Finding, found bool)
 	if !s.looping() || s.named {
 		return finding, false
 	}
-	return w.describe(), true
+	return w.describe(now), true
 }
 
 // End notes how a reconcile ended. requeueAfter is what the reconciler asked for.

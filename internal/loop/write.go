@@ -13,9 +13,6 @@ import (
 	"github.com/truce-k8s/truce/internal/report"
 )
 
-// recentWithin is how far back a timestamp counts as "now". An older one may be a position in a backlog.
-const recentWithin = time.Minute
-
 // Target is the part of an object that a write is sent to.
 type Target struct {
 	Resource    schema.GroupResource
@@ -69,9 +66,7 @@ func digestOf(value any, now time.Time) uint64 {
 			sum += maphash.Comparable(seed, digestOf(item, now))
 		}
 	default:
-		if at, ok := timeOf(value); !ok || now.Sub(at) > recentWithin {
-			sum = maphash.Comparable(seed, value)
-		}
+		sum = maphash.Comparable(seed, withoutPresent(value, now))
 	}
 	return sum
 }
@@ -84,26 +79,25 @@ func isBookkeeping(key string, in object.Map) bool {
 	return key == "observedGeneration"
 }
 
-func timeOf(value any) (at time.Time, ok bool) {
-	text, _ := value.(string)
-	if len(text) < len("2006-01-02T15:04:05Z") || text[len("2006-01-02")] != 'T' {
-		return at, false
-	}
-	at, err := time.Parse(time.RFC3339, text)
-	return at, err == nil
-}
-
 // describe says what sort of loop w is part of.
-func (w Write) describe() report.Finding {
+func (w Write) describe(now time.Time) report.Finding {
 	before, after := w.Change()
 	if taken := merge.Overruled(before, after, w.Manager); len(taken) > 0 {
 		return findingOf(report.FieldFight, taken)
 	}
 	changes := merge.Details(merge.Diff(before, after))
-	if len(changes) > 0 && !slices.ContainsFunc(changes, func(c merge.Change) bool { _, isTime := timeOf(c.After); return !isTime }) {
+	if len(changes) > 0 && !slices.ContainsFunc(changes, func(c merge.Change) bool { return !movesOnlyTime(c, now) }) {
 		return findingOf(report.TimestampLoop, changes)
 	}
 	return findingOf(report.StateLoop, changes)
+}
+
+func movesOnlyTime(c merge.Change, now time.Time) bool {
+	switch c.After.(type) {
+	case string, int64:
+		return withoutPresent(c.After, now) != c.After && digestOf(c.Before, now) == digestOf(c.After, now)
+	}
+	return false
 }
 
 func findingOf(sort report.Sort, changes []merge.Change) report.Finding {

@@ -23,7 +23,7 @@ const (
 	// objectsPerRequest is about how many listed objects cost as much as one more request.
 	objectsPerRequest = 200
 	// optionalTimeout bounds the LISTs for a read that can do without them.
-	optionalTimeout = 10 * time.Second
+	optionalTimeout = 5 * time.Second
 	// failurePause is the least time for which such reads send no LIST, after one was slow to fail.
 	failurePause = time.Second
 	// unservedPause is how often a resource that is not served is asked for again.
