@@ -289,6 +289,9 @@ func (s *site) awaitCondition(conditionType string, parts ...string) {
 	s.t.Helper()
 	s.Eventually(func() error {
 		cr := s.stored()
+		if cr == nil {
+			return fmt.Errorf("want %s with %q, and the resource is gone", conditionType, parts)
+		}
 		c := operator.StatusOf(cr).Condition(conditionType)
 		text := fmt.Sprintf("%v %v: %v", c["status"], c["reason"], c["message"])
 		if field(cr, "status.observedGeneration") != field(cr, "metadata.generation") || (c == nil) != (len(parts) == 0) ||
