@@ -190,7 +190,7 @@ func (c *Controller) reconcile(ctx context.Context, request reconcile.Request) (
 	}
 	var result Result
 	if err == nil {
-		recordCreation(cr)
+		createdAt.Set(cr, float64(cr.GetCreationTimestamp().Unix()))
 		if cr.GetDeletionTimestamp() != nil {
 			result, err = c.finalize(ctx, cr)
 		} else {
@@ -261,7 +261,7 @@ func (c *Controller) hasFinalizer(cr *unstructured.Unstructured) bool {
 
 func (c *Controller) forget(key types.NamespacedName) {
 	c.handler.Forget(key)
-	forgetCreation(c.Kind, key)
+	createdAt.Forget(c.Kind, key)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	delete(c.written, key)

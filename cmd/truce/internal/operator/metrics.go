@@ -2,11 +2,13 @@ package operator
 
 import (
 	"errors"
+	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"github.com/truce-k8s/truce/cmd/truce/internal/version"
@@ -14,14 +16,49 @@ import (
 
 var createdAt = NewResourceGauge("resource_created_at_seconds", "When each custom resource was created, in seconds since 1970.")
 
-// NewResourceGauge returns a gauge with a series for each custom resource, named by [ResourceLabels].
-func NewResourceGauge(name, help string) *prometheus.GaugeVec {
-	return prometheus.NewGaugeVec(prometheus.GaugeOpts{Name: name, Help: help}, []string{"name", "namespace", "group", "version", "kind"})
+// A ResourceGauge has a series for each custom resource, from its first reconcile until it is
+// forgotten. It keeps only the numbers: a GaugeVec would take nearly a kilobyte for each.
+type ResourceGauge struct {
+	desc *prometheus.Desc
+
+	mu     sync.Mutex
+	values map[series]float64
 }
 
-// ResourceLabels returns the values of the labels of a resource's series.
-func ResourceLabels(kind schema.GroupVersionKind, key types.NamespacedName) []string {
-	return []string{key.Name, key.Namespace, kind.Group, kind.Version, kind.Kind}
+type series struct {
+	kind schema.GroupVersionKind
+	key  types.NamespacedName
+}
+
+// NewResourceGauge returns a gauge for [RegisterMetrics].
+func NewResourceGauge(name, help string) *ResourceGauge {
+	return &ResourceGauge{desc: prometheus.NewDesc(name, help, []string{"name", "namespace", "group", "version", "kind"}, nil), values: map[series]float64{}}
+}
+
+// Set sets cr's series.
+func (g *ResourceGauge) Set(cr *unstructured.Unstructured, value float64) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.values[series{cr.GroupVersionKind(), client.ObjectKeyFromObject(cr)}] = value
+}
+
+// Forget removes a resource's series.
+func (g *ResourceGauge) Forget(kind schema.GroupVersionKind, key types.NamespacedName) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	delete(g.values, series{kind, key})
+}
+
+// Describe implements [prometheus.Collector].
+func (g *ResourceGauge) Describe(out chan<- *prometheus.Desc) { out <- g.desc }
+
+// Collect implements [prometheus.Collector].
+func (g *ResourceGauge) Collect(out chan<- prometheus.Metric) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for s, value := range g.values {
+		out <- prometheus.MustNewConstMetric(g.desc, prometheus.GaugeValue, value, s.key.Name, s.key.Namespace, s.kind.Group, s.kind.Version, s.kind.Kind)
+	}
 }
 
 func registerMetrics(runtime Runtime) error {
@@ -43,13 +80,4 @@ func RegisterMetrics(collectors ...prometheus.Collector) error {
 		}
 	}
 	return nil
-}
-
-func recordCreation(cr *unstructured.Unstructured) {
-	labels := ResourceLabels(cr.GroupVersionKind(), types.NamespacedName{Namespace: cr.GetNamespace(), Name: cr.GetName()})
-	createdAt.WithLabelValues(labels...).Set(float64(cr.GetCreationTimestamp().Unix()))
-}
-
-func forgetCreation(kind schema.GroupVersionKind, key types.NamespacedName) {
-	createdAt.DeleteLabelValues(ResourceLabels(kind, key)...)
 }

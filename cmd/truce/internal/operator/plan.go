@@ -180,6 +180,9 @@ func (c *Controller) planResource(ctx context.Context, planner Planner, cr *unst
 	plan.Uses = slices.Concat(plan.Uses,
 		Permissions(finalizer, c.resource, cr.GetNamespace(), cr.GetName(), "update"),
 		Permissions(Later, c.subresource("status"), cr.GetNamespace(), cr.GetName(), "update"),
+		// truce.Mutate patches, and updates only where that is forbidden.
+		Permissions(Optional, c.resource, cr.GetNamespace(), cr.GetName(), "get", "patch"),
+		Permissions(Optional, c.subresource("status"), cr.GetNamespace(), cr.GetName(), "patch"),
 		Permissions(Optional, events, cmp.Or(cr.GetNamespace(), "default"), "", "create", "patch"))
 	return plan
 }

@@ -50,12 +50,18 @@ func (c *objectClient) repair(ctx context.Context, o object, at target) error {
 		last, when = nil, firstSeen
 	}
 	if informer := c.watch(ctx, at); informer != nil {
-		cached := informer.find(at.ref)
-		if last != nil && (informer.behind(last.version) || cached != nil && cached.ResourceVersion == last.version) {
+		if last != nil && informer.behind(last.version) {
 			return nil
 		}
+		var data []byte
+		cached := informer.find(at.ref)
 		if cached != nil {
-			if live := fromJSON(cached.json); c.repaired(o, at, live, when) == nil {
+			if data = cached.take(); last != nil && cached.ResourceVersion == last.version {
+				return nil
+			}
+		}
+		if data != nil {
+			if live := fromJSON(data); c.repaired(o, at, live, when) == nil {
 				c.observe(o, at, live)
 				return nil
 			}

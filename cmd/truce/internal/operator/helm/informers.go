@@ -66,8 +66,17 @@ type snapshot struct {
 	metav1.ObjectMeta
 	// release is the namespace and name of the release that a Secret stores, or "".
 	release string
-	// json is the whole object but for managedFields. It is nil for a release's Secret.
-	json []byte
+	// json is the whole object but for managedFields, until it is taken. It is nil for a release's Secret.
+	json atomic.Pointer[[]byte]
+}
+
+// take returns the object's JSON once, and nil after that. One look
+// at each version is enough, and keeping it would take most of the informer's memory.
+func (s *snapshot) take() []byte {
+	if data := s.json.Swap(nil); data != nil {
+		return *data
+	}
+	return nil
 }
 
 func newInformers(ctx context.Context, c *operator.Controller, reconnected func()) (*informers, error) {
@@ -213,7 +222,7 @@ func takeSnapshot(item any) (any, error) {
 		s.Annotations = map[string]string{operator.OwnerAnnotation: owner, operator.OwnerTypeAnnotation: annotations[operator.OwnerTypeAnnotation]}
 	}
 	whole.SetManagedFields(nil)
-	s.json = toJSON(whole.Object)
+	s.json.Store(new(toJSON(whole.Object)))
 	return s, nil
 }
 

@@ -214,7 +214,8 @@ func (rc *reconcile) end(ctx context.Context, r report, write func(operator.Stat
 		r.failure = rc.state.attempts.err
 		rc.state.failing = r.failure != nil
 	}
-	recordRelease(rc.cr, readiness(r).Status == metav1.ConditionTrue && !rc.isDeleted(), rc.state.failing || r.driftErr != nil)
+	readyGauge.Set(rc.cr, oneIf(readiness(r).Status == metav1.ConditionTrue && !rc.isDeleted()))
+	failedGauge.Set(rc.cr, oneIf(rc.state.failing || r.driftErr != nil))
 	rc.retryAt(rc.state.attempts)
 	err := rc.controller.WriteStatus(ctx, rc.cr, func(s operator.Status) { write(s, r) })
 	return operator.Result{After: rc.retry}, errors.Join(append(rc.failures, err)...)

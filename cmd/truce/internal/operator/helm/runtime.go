@@ -180,7 +180,7 @@ func (h *handler) Setup(ctx context.Context, c *operator.Controller) (operator.P
 	h.controller, h.server = c, &serverFacts{client: c.Discovery}
 	// A new version of the server ends every watch, so no polling is needed to learn of it.
 	reconnected := func() { go h.server.recheck(ctx, h.enqueueAll) }
-	err := operator.RegisterMetrics(releaseReady, releaseFailing)
+	err := operator.RegisterMetrics(readyGauge, failedGauge)
 	if err != nil {
 		return operator.Policy{}, err
 	}
@@ -195,7 +195,8 @@ func (h *handler) Forget(key types.NamespacedName) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	delete(h.states, key)
-	forgetRelease(h.controller.Kind, key)
+	readyGauge.Forget(h.controller.Kind, key)
+	failedGauge.Forget(h.controller.Kind, key)
 }
 
 func (h *handler) stateOf(cr *unstructured.Unstructured) *state {
