@@ -7,9 +7,12 @@ import (
 	"testing"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/kustomize/api/krusty"
 	"sigs.k8s.io/kustomize/kyaml/filesys"
 )
@@ -63,6 +66,13 @@ func TestExampleRunsUnderItsOwnRole(t *testing.T) {
 
 	cfg := rest.CopyConfig(s.Config)
 	cfg.Impersonate.UserName = account
+	// The admission of owner references learns of a new kind only every 30 seconds.
+	asAccount, err := client.New(cfg, client.Options{Mapper: s.Client.RESTMapper()})
+	must(t, err)
+	s.Eventually(func() error {
+		owned := metav1.ObjectMeta{Namespace: s.Namespace, Name: "probe", OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(s.cr, s.cr.GroupVersionKind())}}
+		return asAccount.Create(t.Context(), &corev1.Secret{ObjectMeta: owned}, client.DryRunAll)
+	})
 	s.options.Namespaces = nil
 	s.options.LeaderElect, s.options.LeaseName, s.options.LeaseNamespace = true, "gateway-operator", "gateway-system"
 	s.startWith(cfg)
