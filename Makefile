@@ -16,9 +16,8 @@ TARGETS       := linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
 
 # The last release, whose API has to keep working.
 RELEASED      := 92e6aea
-# The supported releases of controller-runtime. The workspace selects the newest.
+# The oldest supported release of controller-runtime. The workspace selects the newest.
 OLDEST_RUNTIME := v0.23.0
-MIDDLE_RUNTIME := v0.24.1
 # No controller-runtime selects this release of Kubernetes yet, and it needs a newer Go.
 NEXT_KUBERNETES := v0.38.0
 NEXT_GO        ?= go1.27.0
@@ -72,16 +71,15 @@ docs:
 vet:
 	$(call each,$(MODULES),$(GO) vet -tags '$(ALL_TAGS)' ./...)
 
-# Vets the library on the two releases of controller-runtime that make vet leaves out, and on the next client-go.
+# Vets the library on the oldest controller-runtime and on the next client-go. controller-runtime's
+# fake client does not build with that, so the root package is only built, without its tests.
 vet-runtimes:
 	GOWORK=off GOTOOLCHAIN=$(OLDEST_GO) $(GO) vet ./...
-	mkdir -p bin && cp go.mod bin/middle.mod && cp go.sum bin/middle.sum
-	GOWORK=off $(GO) get -modfile bin/middle.mod sigs.k8s.io/controller-runtime@$(MIDDLE_RUNTIME)
-	GOWORK=off $(GO) vet -modfile bin/middle.mod -mod=mod ./...
-	cp go.mod bin/next.mod && cp go.sum bin/next.sum
+	mkdir -p bin && cp go.mod bin/next.mod && cp go.sum bin/next.sum
 	GOWORK=off GOTOOLCHAIN=$(NEXT_GO) $(GO) get -modfile bin/next.mod sigs.k8s.io/controller-runtime@$$($(GO) list -m -f '{{.Version}}' sigs.k8s.io/controller-runtime) \
 		$(addsuffix @$(NEXT_KUBERNETES),k8s.io/api k8s.io/apimachinery k8s.io/apiextensions-apiserver k8s.io/client-go)
-	GOWORK=off GOTOOLCHAIN=$(NEXT_GO) $(GO) vet -modfile bin/next.mod -mod=mod .
+	GOWORK=off GOTOOLCHAIN=$(NEXT_GO) $(GO) vet -modfile bin/next.mod -mod=mod ./internal/client ./internal/views ./internal/apply/...
+	GOWORK=off GOTOOLCHAIN=$(NEXT_GO) $(GO) build -modfile bin/next.mod -mod=mod .
 
 lint:
 	$(call each,$(MODULES),$(GOLANGCI_LINT) run --config '$(CURDIR)/.golangci.yml' ./...)

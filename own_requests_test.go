@@ -143,10 +143,10 @@ func TestOnAServerThatChanges(t *testing.T) {
 		must(t, admin.Delete(t.Context(), testapi.CRDs()[1]))
 		o.Eventually(func() error { return is(apierrors.IsNotFound(o.Client.List(t.Context(), &testapi.GadgetList{})), true) })
 		elect()
-		missing := func() error {
-			return is(apierrors.IsNotFound(getInReconcile(t.Context(), o.c, o.key("g"), &testapi.Gadget{})), true)
-		}
-		o.Eventually(missing)
+		o.Eventually(func() error {
+			_, err := reconcileOnce(t.Context(), func(ctx context.Context) error { return o.c.List(ctx, &testapi.GadgetList{}) })
+			return err
+		})
 	})
 
 	t.Run("a write shows only in its own shard", func(t *testing.T) {
@@ -205,6 +205,23 @@ func TestTrucesOwnRequestsObeyTheRateLimiter(t *testing.T) {
 	o.wantGone("w", &widget{})
 	o.wantRequests(traffic, 3)
 	equal(t, "the waits", limiter.waits.Load()-before, 3)
+}
+
+func TestTrucesOwnRequestsObeyQPS(t *testing.T) {
+	t.Parallel()
+	env := cluster.Env(t)
+	env.Config.QPS, env.Config.Burst = 0.0001, 4
+	o := startOn(t, env, nil)
+	w := o.widget("w")
+	o.Create(w)
+	// A limiter fails at once a request that would wait past its deadline.
+	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
+	defer cancel()
+	for range 4 {
+		must(t, truce.Confirm(ctx, o.c, w))
+	}
+	equal(t, "the fifth read is held back", strings.Contains(fmt.Sprint(truce.Confirm(ctx, o.c, w)), "rate limiter"), true)
+	must(t, o.c.Delete(ctx, w)) // The client's own bucket is still full.
 }
 
 // It reads a metric of the whole process, and so runs alone.
