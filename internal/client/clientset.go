@@ -84,7 +84,7 @@ func (t *Tracker) write(record *call, write *transport.Request) (*http.Response,
 		if err := c.confirmSubject(record, true); err != nil {
 			return nil, err
 		}
-		if at, known := t.locate(write); known && write.Name != "" && sent.Size() > 0 && !sent.HasPreconditions() {
+		if at, known := t.locate(write); known && write.Name != "" && len(write.Body) > 0 && !sent.HasPreconditions() {
 			write.Deletion = at.deletion(record.session, "")
 		}
 	}
