@@ -15,7 +15,7 @@ VERSION       :=
 TARGETS       := linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
 
 # The last release, whose API has to keep working.
-RELEASED      := 92e6aea
+RELEASED      := e0bb7ab
 # The oldest supported release of controller-runtime. The workspace selects the newest.
 OLDEST_RUNTIME := v0.23.0
 # No controller-runtime selects this release of Kubernetes yet, and it needs a newer Go.
@@ -113,5 +113,10 @@ dist:
 bench:
 	cd bench && $(GO) run ./library $(BENCHFLAGS)
 
+# The packages with property tests are those that ask for a seed.
+soak: export TRUCE_SEED ?= $(shell date +%s)
 soak: assets
+	@echo "To repeat this run: TRUCE_SEED=$$TRUCE_SEED make soak"
+	$(GO) test -count=1 -timeout 2h ./internal/differentialtest -programs 2000
+	$(GO) test -count=1 -timeout 2h $$(git grep -l 'seedtest\.Seed' -- '*_test.go' | sed 's|^|./|; s|[^/]*$$||' | sort -u)
 	$(GO) test ./internal/e2e/proof -run TestHistories -count=1 -v -timeout 2h -soak -calls 100000

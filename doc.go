@@ -5,6 +5,9 @@
 //	mgr, err := truce.NewManager(cfg, ctrl.Options{Scheme: scheme})
 //	err = ctrl.NewControllerManagedBy(mgr).For(&v1.Widget{}).Complete(truce.Reconciler(r))
 //
+// Truce does not guess why you wrote something. It makes reads fresher, refuses a write
+// that would undo what you never saw and runs the reconcile again, and reports.
+//
 // # Reads show your own writes
 //
 // Once a write of the manager's client has returned, each Get and List of that
@@ -18,11 +21,15 @@
 //
 // # A write does not erase what you never saw
 //
-// A merge patch replaces a list whole. Truce keeps the finalizers, owners,
-// conditions and other keyed items that someone added after you read the object.
-// Inside a [Reconciler], it also notices an update that copies old data into a
-// newer version. Where it sees a loss that it cannot prevent, it logs a report with
-// the file and line of the call.
+// A merge patch replaces a list whole. Truce keeps the finalizers, owners, conditions
+// and Node taints that someone added after you read the object. If they changed the same
+// item, or any other list of the patch, a [Reconciler] gets a [ConflictError] and runs again.
+//
+// Inside a Reconciler, a delete spares a new object of the same name, and an update that
+// copies old data into a newer version is noticed. Where Truce sees a loss that it cannot
+// prevent, it logs a report with the file and line of the call.
+//
+// An update that lost a race is a conflict. [MergeFor] merges it instead, for a kind.
 //
 // A new leader reads nothing from before its election. [Confirm] and
 // [ConfirmBeforeActing] ask the server before an act that cannot be undone.
@@ -31,25 +38,6 @@
 //
 // [SkipUnchanged] sends no write that is known to change nothing. An [EchoFilter]
 // drops the events of a controller's own writes.
-//
-// # An Update is merged where the two writes cannot affect each other
-//
-// If Update or Status().Update meets a newer version, Truce compares your changes
-// with those of others. By this table it stores both, or returns a [ConflictError]:
-//
-//	ours \ theirs        labels,      finalizers,  conditions  other   spec
-//	                     annotations  owners                   status
-//	spec                 merge        merge        merge       merge   refuse
-//	adds finalizer/owner merge        as a set     merge       merge   refuse
-//	conditions           merge        merge        by type     refuse  refuse
-//	other status         merge        merge        refuse      refuse  refuse
-//	labels, annotations  refuse       refuse       refuse      refuse  refuse
-//	removes fin./owner   refuse       refuse       refuse      refuse  refuse
-//
-// In any doubt it refuses, as it does a change of spec after the object lost
-// readiness. Later writes from a merged object are judged against the other write
-// too; a copy that is read after the merge is free of that. [DependsOn], [Strict],
-// [StrictFor], [StrictForAll] and [ObserveOnly] merge less, and [Independent] more.
 //
 // # Two more ways to write
 //
@@ -62,14 +50,11 @@
 //
 // # What you may not assume
 //
-//   - Merging is not serializability. A write that was based on a field can pass a
-//     change of that field where the table says merge, and two conditions that should
-//     exclude each other can both be stored.
-//   - A patch still overwrites a list item that both sides changed, and a list with no key.
+//   - Outside a Reconciler, and on the third try inside one, a patch still overwrites
+//     a list that both sides changed. Use [Mutate] for a value that must land.
 //   - Reads do not show other processes' writes any sooner, nor those of clients
 //     that are not built on the manager's or a [Tracker]'s config.
 //   - A List is not a snapshot: it can hold a write of this process and lack an
 //     earlier one of another. See [WaitForCache].
-//   - A former leader's request that is already on its way still arrives. Its writes
-//     are recognised by its field manager's name, which is best effort.
+//   - A former leader's request that is already on its way still arrives.
 package truce

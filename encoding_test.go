@@ -29,6 +29,7 @@ import (
 	"sigs.k8s.io/randfill"
 
 	"github.com/truce-k8s/truce"
+	"github.com/truce-k8s/truce/internal/seedtest"
 	"github.com/truce-k8s/truce/trucetest"
 )
 
@@ -130,7 +131,7 @@ func TestARivalsLabelIsTheOnlyDifferenceInEveryBuiltInKind(t *testing.T) {
 	equal(t, "there are many kinds", len(kinds) > 100, true)
 
 	for _, mediaType := range []string{runtime.ContentTypeProtobuf, runtime.ContentTypeJSON} {
-		filler := randfill.NewWithSeed(1).NilChance(0.3).NumElements(0, 2).Funcs(
+		filler := randfill.NewWithSeed(int64(seedtest.Seed())).NilChance(0.3).NumElements(0, 2).Funcs(
 			func(s *string, c randfill.Continue) { *s = []string{"", "a", latin1}[c.Intn(3)] },
 			func(q *resource.Quantity, c randfill.Continue) {
 				*q = *resource.NewQuantity(c.Int63n(9), resource.DecimalSI)

@@ -82,11 +82,11 @@ var TrustCache = MutateOption{trustCache: true}
 // last unless the object is being deleted: see [PartialCommitError]. A write
 // whose outcome is unknown is never repeated: see [ErrUnknownOutcome].
 //
-// Like Update, a typed Mutate drops stored fields that the Go type lacks, from
-// the part that it writes.
+// Only the difference is sent, as a patch under the version's lock. Fields that the Go
+// type lacks, and the spelling of untouched values, stay as stored.
 //
-// c can be any client. If it is not Truce's, or obj is metadata only, each call
-// is a Get and a patch under an optimistic lock, which needs the verb patch.
+// c can be any client, and its Get decides which object is meant. If it is not built
+// on Truce's, each call is a Get and a patch of its own.
 func Mutate[T client.Object](ctx context.Context, c client.Client, obj T, change func(T) error, opts ...MutateOption) error {
 	_, err := adapter.Mutate(ctx, c, obj, newMutation(opts, func(current T, _ int64) error { return change(current) }))
 	return err

@@ -12,14 +12,12 @@ import (
 
 	"github.com/truce-k8s/truce"
 	"github.com/truce-k8s/truce/internal/differentialtest"
+	"github.com/truce-k8s/truce/internal/seedtest"
 	"github.com/truce-k8s/truce/internal/testapi"
 	"github.com/truce-k8s/truce/trucetest"
 )
 
-var (
-	seed     = flag.Uint64("seed", 1, "chooses the programs")
-	programs = flag.Int("programs", 240, "how many to run")
-)
+var programs = flag.Int("programs", 200, "how many to run")
 
 func TestTheLibraryKeepsTheRule(t *testing.T) {
 	log.SetLogger(logr.Discard())
@@ -42,7 +40,7 @@ func TestTheLibraryKeepsTheRule(t *testing.T) {
 				t.Fatal(err)
 			}
 			subject := differentialtest.Subject{Client: mgr.GetClient(), Clientset: clientset, Wrap: truce.Reconciler[reconcile.Request], Cached: true}
-			differentialtest.Run(t, env, subject, *seed*shards+shard, *programs/shards)
+			differentialtest.Run(t, env, subject, seedtest.Seed()*shards+shard, *programs/shards)
 		})
 	}
 }

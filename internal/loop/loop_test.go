@@ -12,6 +12,7 @@ import (
 
 	"github.com/truce-k8s/truce/internal/loop"
 	"github.com/truce-k8s/truce/internal/object"
+	"github.com/truce-k8s/truce/internal/seedtest"
 )
 
 var epoch = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
@@ -73,7 +74,7 @@ func flip(w *world, _ int) {
 func stamp(w *world, _ int) { w.write("w", object.Map{"checkedAt": w.now.Format(time.RFC3339Nano)}) }
 
 func TestLoopsAreNamedOnceAndSlowed(t *testing.T) {
-	random := rand.New(rand.NewPCG(1, 2))
+	random := rand.New(rand.NewPCG(seedtest.Seed(), 2))
 	for name, tt := range map[string]struct {
 		body func(*world, int)
 		want string

@@ -133,10 +133,12 @@ func (w Write) refuseLifecycle(stored object.Map, theirs []Change) *Refusal {
 func (w Write) refuseAuthors(theirs []Change) *Refusal {
 	own := digestsOf(w.Own)
 	foreign := filter(theirs, func(c Change) bool { return !c.independent && !own.explain(c) })
-	if met := filter(foreign, func(c Change) bool { return slices.Contains(c.Managers, w.Manager) }); len(met) > 0 {
+	if met := filter(foreign, func(c Change) bool { return !c.presumed && slices.Contains(c.Managers, w.Manager) }); len(met) > 0 {
 		return Refuse(OwnManager, nil, met)
 	}
-	if met := filter(foreign, func(c Change) bool { return c.Op == Removed && len(c.Managers) == 0 }); len(met) > 0 {
+	if met := filter(foreign, func(c Change) bool {
+		return c.Op == Removed && (len(c.Managers) == 0 || slices.Contains(c.Managers, w.Manager))
+	}); len(met) > 0 {
 		return Refuse(UnknownRemover, nil, met)
 	}
 	return nil

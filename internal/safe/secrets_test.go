@@ -16,6 +16,8 @@ import (
 	"unicode/utf16"
 
 	"sigs.k8s.io/yaml"
+
+	"github.com/truce-k8s/truce/internal/seedtest"
 )
 
 func hiding(values ...string) *Secrets {
@@ -82,7 +84,7 @@ func generateValue(random *rand.Rand) string {
 // Each layer of a generated message has text of its own around the layer below.
 func TestAValueIsHiddenHoweverItWasEscaped(t *testing.T) {
 	names := slices.Sorted(maps.Keys(encoders))
-	random := rand.New(rand.NewPCG(1, 2))
+	random := rand.New(rand.NewPCG(seedtest.Seed(), 2))
 	for range 1500 {
 		value := generateValue(random)
 		// twin is the same message about another value, and so tells which of its parts are the value's.

@@ -11,6 +11,7 @@ import (
 	toolscache "k8s.io/client-go/tools/cache"
 
 	"github.com/truce-k8s/truce/internal/overlay"
+	"github.com/truce-k8s/truce/internal/seedtest"
 )
 
 // The model's informer keeps only the changes of each key in order, calls its handler
@@ -21,7 +22,7 @@ func TestTheInferredWatermarkIsNeverAheadOfTheStore(t *testing.T) {
 		return &metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name, ResourceVersion: version}
 	}
 	for seed := range uint64(500) {
-		random := rand.New(rand.NewPCG(seed, 0))
+		random := rand.New(rand.NewPCG(seed, seedtest.Seed()-1))
 		b := &backlog{store: toolscache.NewIndexer(toolscache.MetaNamespaceKeyFunc, nil)}
 		server, told := map[overlay.Key]string{}, map[overlay.Key]string{}
 		version, connected := 1, true

@@ -22,6 +22,8 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	clientfeatures "k8s.io/client-go/features"
 	toolscache "k8s.io/client-go/tools/cache"
+
+	"github.com/truce-k8s/truce/internal/seedtest"
 )
 
 func inferringWithout(gates ...clientfeatures.Feature) []clientfeatures.Feature {
@@ -81,7 +83,7 @@ func eachSetup(t *testing.T, test func(*testing.T, *rig)) {
 
 func TestReadsShowOwnWritesWhileTheInformerWorks(t *testing.T) {
 	eachSetup(t, func(t *testing.T, r *rig) {
-		random, want := rand.New(rand.NewPCG(1, 1)), map[string]string{}
+		random, want := rand.New(rand.NewPCG(seedtest.Seed(), 1)), map[string]string{}
 		for i := range 1000 {
 			name, value := strconv.Itoa(random.IntN(5)), strconv.Itoa(i)
 			if want[name] != "" && random.IntN(3) == 0 {

@@ -24,6 +24,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/truce-k8s/truce/internal/apply/intent"
+	"github.com/truce-k8s/truce/internal/seedtest"
 )
 
 type thing struct {
@@ -184,7 +185,7 @@ func TestCheck(t *testing.T) {
 
 // What is left out must be what a decoder fills in by itself.
 func TestABodyDecodesToItsObject(t *testing.T) {
-	filler := randfill.NewWithSeed(1).NilChance(0.3).NumElements(0, 2).Funcs(
+	filler := randfill.NewWithSeed(int64(seedtest.Seed())).NilChance(0.3).NumElements(0, 2).Funcs(
 		func(s *string, c randfill.Continue) { *s = []string{"", "a"}[c.Intn(2)] },
 		func(n *int32, c randfill.Continue) { *n = c.Int31n(2) },
 		func(q *resource.Quantity, c randfill.Continue) {

@@ -30,6 +30,7 @@ import (
 	"github.com/truce-k8s/truce"
 	"github.com/truce-k8s/truce/internal/controlplane"
 	"github.com/truce-k8s/truce/internal/fault"
+	"github.com/truce-k8s/truce/internal/seedtest"
 	"github.com/truce-k8s/truce/internal/testapi"
 	"github.com/truce-k8s/truce/trucetest"
 )
@@ -46,7 +47,7 @@ const (
 
 var (
 	calls = flag.Int("calls", 3*callsPerEpoch, "calls to make, not counting those that fail")
-	seed  = flag.Uint64("seed", 1, "the seed of calls and faults")
+	seed  = flag.Uint64("seed", seedtest.Seed(), "the seed of calls and faults")
 	soak  = flag.Bool("soak", false, "also restart the server, compact and restore etcd, fail over, and from 100,000 calls check that goroutines and heap stay flat")
 
 	plane   *controlplane.ControlPlane

@@ -6,6 +6,7 @@ import (
 	"math"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -14,11 +15,12 @@ import (
 
 	"github.com/truce-k8s/truce/internal/merge"
 	"github.com/truce-k8s/truce/internal/object"
+	"github.com/truce-k8s/truce/internal/seedtest"
 )
 
 func TestMain(m *testing.M) {
 	// Flags on the command line are parsed later, and win.
-	if flag.Set("rapid.seed", "1") != nil || flag.Set("rapid.checks", "3000") != nil {
+	if flag.Set("rapid.seed", strconv.FormatUint(seedtest.Seed(), 10)) != nil || flag.Set("rapid.checks", "3000") != nil {
 		os.Exit(2)
 	}
 	m.Run()

@@ -14,11 +14,12 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/truce-k8s/truce/internal/overlay"
+	"github.com/truce-k8s/truce/internal/seedtest"
 )
 
 func TestMain(m *testing.M) {
 	// Flags on the command line are parsed later, and win.
-	if flag.Set("rapid.seed", "1") != nil || flag.Set("rapid.checks", "1000") != nil || flag.Set("rapid.steps", "60") != nil {
+	if flag.Set("rapid.seed", strconv.FormatUint(seedtest.Seed(), 10)) != nil || flag.Set("rapid.checks", "1000") != nil || flag.Set("rapid.steps", "60") != nil {
 		os.Exit(2)
 	}
 	m.Run()

@@ -1,0 +1,226 @@
+package truce_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/truce-k8s/truce"
+	"github.com/truce-k8s/truce/trucetest"
+)
+
+// A binding's subjects are a list that is not shared.
+func (o *operator) frozenBinding() *rbacv1.RoleBinding {
+	binding := &rbacv1.RoleBinding{ObjectMeta: o.meta("b"), RoleRef: rbacv1.RoleRef{Kind: "Role", Name: "r"}}
+	o.Create(binding)
+	o.freeze("rolebindings", binding)
+	return binding
+}
+
+func grant(name string) func(*rbacv1.RoleBinding) {
+	return func(b *rbacv1.RoleBinding) {
+		if subject := (rbacv1.Subject{APIGroup: rbacv1.GroupName, Kind: rbacv1.UserKind, Name: name}); !slices.Contains(b.Subjects, subject) {
+			b.Subjects = append(b.Subjects, subject)
+		}
+	}
+}
+
+// patchGrant reads the binding, calls meanwhile, and patches in a subject.
+func (o *operator) patchGrant(ctx context.Context, name string, meanwhile func()) error {
+	binding := &rbacv1.RoleBinding{}
+	if err := o.c.Get(ctx, o.key("b"), binding); err != nil {
+		return err
+	}
+	meanwhile()
+	patch := client.MergeFrom(binding.DeepCopy())
+	grant(name)(binding)
+	return o.c.Patch(ctx, binding, patch)
+}
+
+func (o *operator) granted() (names []string) {
+	binding := &rbacv1.RoleBinding{}
+	must(o.t, o.Client.Get(o.t.Context(), o.key("b"), binding))
+	for _, subject := range binding.Subjects {
+		names = append(names, subject.Name)
+	}
+	return names
+}
+
+func TestAListThatIsNotSharedIsNeverCombined(t *testing.T) {
+	t.Parallel()
+	t.Run("a reconcile runs again, even if it drops the error and writes on", func(t *testing.T) {
+		o := start(t)
+		binding, w := o.frozenBinding(), o.frozenWidget()
+		rival := sync.OnceFunc(func() { must(t, trucetest.Edit(o.Env, binding, grant("theirs"))) })
+		var errs []error
+		o.settle(func(ctx context.Context) error {
+			errs = append(errs, o.patchGrant(ctx, "ours", rival))
+			return errors.Join(o.c.Patch(ctx, binding, mergePatch(`{}`)), o.c.Patch(ctx, w, mergePatch(`{}`)))
+		})
+		conflict := refused(t, errs[0], "list-changed")
+		equal(t, "the other write", append(conflict.Theirs, conflict.Managers...), []string{"subjects", "rival"})
+		equal(t, "the subjects", o.granted(), []string{"theirs", "ours"})
+	})
+	t.Run("the third in a row is stored, and reported", func(t *testing.T) {
+		o := start(t)
+		binding, run := o.frozenBinding(), 0
+		var found *findings
+		o.settle(func(ctx context.Context) error {
+			ctx, found = logging(ctx)
+			return o.patchGrant(ctx, "ours", func() { run++; must(t, trucetest.Edit(o.Env, binding, grant(fmt.Sprint(run)))) })
+		})
+		equal(t, "the subjects", o.granted(), []string{"1", "2", "ours"})
+		equal(t, "the last run's reports", found.summary(), []string{"lost-update [subjects] [rival]"})
+	})
+	t.Run("outside a reconcile it is stored at once", func(t *testing.T) {
+		o := start(t)
+		binding := o.frozenBinding()
+		must(t, o.patchGrant(t.Context(), "ours", func() { must(t, trucetest.Edit(o.Env, binding, grant("theirs"))) }))
+		equal(t, "the subjects", o.granted(), []string{"ours"})
+	})
+	t.Run("reconciles of one process never overwrite each other", func(t *testing.T) {
+		o := start(t)
+		o.frozenBinding()
+		r := truce.Reconciler(reconcile.Func(func(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+			return reconcile.Result{}, o.patchGrant(ctx, request.Name, func() {})
+		}))
+		siblings := 0
+		runs := o.settle(func(ctx context.Context) error {
+			return o.patchGrant(ctx, "ours", func() {
+				if siblings++; siblings <= 4 {
+					_, err := r.Reconcile(t.Context(), reconcile.Request{NamespacedName: o.key(fmt.Sprint(siblings))})
+					must(t, err)
+				}
+			})
+		})
+		equal(t, "the runs and subjects", fmt.Sprint(runs, o.granted()), "5 [1 2 3 4 ours]")
+	})
+}
+
+func TestConcurrentPatchesOfASharedListAreAllStored(t *testing.T) {
+	t.Parallel()
+	const writers = 32
+	o := start(t)
+	w := o.frozenWidget()
+	var read sync.WaitGroup
+	read.Add(writers)
+	must(t, errors.Join(together(writers, func(i int) error {
+		result, err := reconcileOnce(t.Context(), func(ctx context.Context) error {
+			read.Done()
+			read.Wait()
+			return o.patchIn(ctx, w, addCondition(fmt.Sprint("C", i)))
+		})
+		return errors.Join(err, is(result.IsZero(), true))
+	})...))
+	equal(t, "the conditions", len(o.stored("w").Status.Conditions), writers)
+	o.wantRequests(traffic, writers)
+}
+
+func TestAnAuthorsOwnWriteIsNoRival(t *testing.T) {
+	t.Parallel()
+	const busy, done, theirs = "example.com/busy", "example.com/done", "example.com/theirs"
+	for name, own := range map[string]func(ctx context.Context, o *operator, w *widget) error{
+		"a JSON patch": func(ctx context.Context, o *operator, w *widget) error {
+			return o.c.Patch(ctx, w, client.RawPatch(types.JSONPatchType, []byte(`[{"op":"add","path":"/metadata/finalizers/-","value":"`+busy+`"}]`)))
+		},
+		"a patch of metadata alone": func(ctx context.Context, o *operator, _ *widget) error {
+			m := widgetMetadata()
+			m.ObjectMeta = o.meta("w")
+			return truce.AddFinalizer(ctx, o.c, m, busy)
+		},
+		"Mutate": func(ctx context.Context, o *operator, w *widget) error { return truce.AddFinalizer(ctx, o.c, w, busy) },
+		"a second client, without the reconcile's context": func(_ context.Context, o *operator, w *widget) error {
+			c, err := client.New(o.mgr.GetConfig(), client.Options{Scheme: cluster.Scheme})
+			must(o.t, err)
+			return truce.AddFinalizer(o.t.Context(), c, w, busy)
+		},
+		"a write that changed nothing": func(ctx context.Context, o *operator, w *widget) error { return o.c.Patch(ctx, w, mergePatch(`{}`)) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			o := start(t)
+			o.frozenWidget(finalizers("example.com/old"))
+			equal(t, "the runs", o.settle(func(ctx context.Context) error {
+				base := o.read(ctx)
+				o.rival(base, finalizers(theirs))
+				must(t, own(ctx, o, base.DeepCopy()))
+				return o.patchIn(ctx, base, finalizers(done))
+			}), 1)
+			equal(t, "the finalizers", o.stored("w").Finalizers, []string{"example.com/old", theirs, done})
+		})
+	}
+	t.Run("nor is what the server made of it", func(t *testing.T) {
+		o := start(t)
+		service := &corev1.Service{ObjectMeta: o.meta("s"), Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{{Name: "a", Port: 80}}}}
+		o.Create(service)
+		o.freeze("services", service)
+		equal(t, "the runs", o.settle(func(ctx context.Context) error {
+			must(t, o.c.Get(ctx, o.key("s"), service))
+			patch := client.MergeFrom(service.DeepCopy())
+			must(t, o.c.Patch(ctx, service.DeepCopy(), mergePatch(`{"spec":{"type":"NodePort"}}`))) // The server gives the port a nodePort.
+			service.Spec.Ports[0].Name = "b"
+			return o.c.Patch(ctx, service, patch)
+		}), 1)
+	})
+}
+
+func TestARivalsChangeThatTheGoTypeLacksIsKept(t *testing.T) {
+	t.Parallel()
+	o := start(t)
+	w := o.widget("w")
+	o.Create(w)
+	o.rivalStatus(w, addCondition("Theirs"))
+	o.freeze("widgets", w)
+	base := o.get("w")
+	must(t, o.Client.Status().Patch(t.Context(), w, client.RawPatch(types.JSONPatchType, []byte(`[{"op":"add","path":"/status/conditions/0/severity","value":0}]`))))
+	must(t, o.patchIn(t.Context(), base, addCondition("Ours")))
+	must(t, truce.SetCondition(t.Context(), o.c, w, condition("Theirs", "False")))
+
+	stored := untypedWidget()
+	must(t, o.Client.Get(t.Context(), o.key("w"), stored))
+	conditions, _, _ := unstructured.NestedSlice(stored.Object, "status", "conditions")
+	theirs := conditions[0].(map[string]any)
+	equal(t, "the conditions, and their severity and status", fmt.Sprintln(len(conditions), theirs["severity"], theirs["status"]), "2 0 False\n")
+}
+
+func TestBothPatchesOfCreateOrPatchAreGuarded(t *testing.T) {
+	o := start(t)
+	o.frozenWidget()
+	absorbed := metric(t, "truce_absorbed_conflicts_total")
+	w := o.widget("w")
+	_, err := controllerutil.CreateOrPatch(t.Context(), o.c, w, func() error {
+		o.rivalAs("rival", w, func(w *widget) { finalizers("example.com/theirs")(w); addCondition("Theirs")(w) })
+		finalizers("example.com/ours")(w)
+		addCondition("Ours")(w)
+		return nil
+	})
+	must(t, err)
+	equal(t, "the lists", fmt.Sprint(w.Finalizers, conditionTypes(w)), "[example.com/theirs example.com/ours] [Ours Theirs]")
+	equal(t, "the requests", o.Requests(traffic), []string{"patch widgets w: 409", "get widgets w: 200", "patch widgets w: 200", "patch widgets/status w: 200"})
+	equal(t, "the absorbed conflicts", metric(t, "truce_absorbed_conflicts_total")-absorbed, 1)
+}
+
+func TestAPatchIsNotCombinedWithAReplacementsItems(t *testing.T) {
+	t.Parallel()
+	o := start(t)
+	o.frozenWidget()
+	_, err := reconcileOnce(t.Context(), func(ctx context.Context) error {
+		old, replacement := o.read(ctx), o.widget("w")
+		must(t, o.Client.Delete(ctx, old))
+		finalizers("example.com/theirs")(replacement)
+		o.Create(replacement)
+		refused(t, o.patchIn(ctx, old, finalizers("example.com/ours")), "list-changed")
+		return nil
+	})
+	must(t, err)
+}
