@@ -39,7 +39,7 @@ func newRace(t testing.TB, withTruce bool, finalizers ...string) *race {
 	must(t, trucetest.EditStatus(env, r.service, setCondition("Theirs", metav1.ConditionFalse)))
 	mgr, err := manager.New(r.Config, r.ManagerOptions())
 	if withTruce {
-		mgr, err = truce.NewManager(r.Config, r.ManagerOptions())
+		mgr, err = truce.NewManager(r.Config, r.ManagerOptions(), truce.MergeFor(r.service))
 	}
 	must(t, err)
 	r.Start(mgr)

@@ -72,15 +72,16 @@ func TestAForgottenOwnWriteIsOwnedUpTo(t *testing.T) {
 		record("a", version)
 	}
 	record("lost", "")
+	all := func(bases.OwnWrite) bool { return true }
 	var since []string
 	for _, w := range own.Since(key("a"), "5") {
 		since = append(since, w.Version)
 	}
-	got := [][]string{since, own.MayLack(key("a"), "5", began), own.MayLack(key("lost"), "5", began)}
+	got := [][]string{since, own.MayLack(key("a"), "5", began, all), own.MayLack(key("lost"), "5", began, all)}
 	for n := range 10_000 {
 		record("busy", strconv.Itoa(100+n))
 	}
-	got = append(got, own.MayLack(key("a"), "5", began), own.MayLack(key("a"), "99999", began), own.MayLack(key("a"), "5", began.Add(time.Hour)))
+	got = append(got, own.MayLack(key("a"), "5", began, all), own.MayLack(key("a"), "99999", began, all), own.MayLack(key("a"), "5", began.Add(time.Hour), all))
 	if diff := cmp.Diff([][]string{{"9", "12"}, nil, {"us"}, {"us"}, nil, nil}, got); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}

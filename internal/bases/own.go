@@ -122,14 +122,15 @@ func (o *OwnWrites) Since(key Key, base string) (found []OwnWrite) {
 	return slices.CompactFunc(found, func(a, b OwnWrite) bool { return a.Version == b.Version })
 }
 
-// MayLack returns this process's field managers if [OwnWrites.Since] may lack a write
-// that ended after the given time, and else nil.
-func (o *OwnWrites) MayLack(key Key, base string, after time.Time) []string {
+// MayLack returns this process's field managers if [OwnWrites.Since] may lack a write that ended
+// after the given time, and else nil. That is a forgotten one, or a wanted one whose version is not known.
+func (o *OwnWrites) MayLack(key Key, base string, after time.Time, wanted func(OwnWrite) bool) []string {
 	o.mu.Lock()
-	defer o.mu.Unlock()
-	forgot := o.forgotten.Ended.After(after) && !overlay.Reached(base, o.forgotten.Version)
-	if forgot || slices.ContainsFunc(o.writes.of(key), func(w OwnWrite) bool { return !overlay.Ordered(w.Version) && w.Ended.After(after) }) {
-		return slices.Clone(o.managers)
+	forgot, managers := o.forgotten.Ended.After(after) && !overlay.Reached(base, o.forgotten.Version), slices.Clip(o.managers)
+	unknown := slices.DeleteFunc(slices.Clone(o.writes.of(key)), func(w OwnWrite) bool { return overlay.Ordered(w.Version) || !w.Ended.After(after) })
+	o.mu.Unlock()
+	if forgot || slices.ContainsFunc(unknown, wanted) {
+		return managers
 	}
 	return nil
 }

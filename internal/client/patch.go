@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/truce-k8s/truce/internal/bases"
 	"github.com/truce-k8s/truce/internal/merge"
 	"github.com/truce-k8s/truce/internal/object"
 	"github.com/truce-k8s/truce/internal/overlay"
@@ -112,14 +113,14 @@ func (h patchHistory) decoded(body wire.Body) object.Map {
 }
 
 func (h patchHistory) Writes() (writes []resolve.EarlierWrite, doubted []string) {
-	own := h.at.client.own
+	own, isOwn := h.at.client.own, func(w bases.OwnWrite) bool { return h.at.isAuthors(h.session, h.began, w) }
 	for _, w := range own.Since(h.at.key(), h.base) {
-		writes = append(writes, resolve.EarlierWrite{Version: w.Version, From: w.From, Manager: w.Manager, Own: h.at.isAuthors(h.session, h.began, w)})
+		writes = append(writes, resolve.EarlierWrite{Version: w.Version, From: w.From, Manager: w.Manager, Own: isOwn(w)})
 	}
 	// A reconcile that has read the base has seen every write from before it started.
 	var since time.Time
 	if h.session.held(h.at.client).Has(h.at.id(), h.base) {
 		since = h.session.started
 	}
-	return writes, own.MayLack(h.at.key(), h.base, since)
+	return writes, own.MayLack(h.at.key(), h.base, since, isOwn)
 }

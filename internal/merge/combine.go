@@ -98,7 +98,7 @@ func (l PatchedList) combine(key func(any) string, from object.Map, steps []Step
 			}
 			result.Lost = append(result.Lost, change)
 		}
-		if weChanged || moved {
+		if weChanged || moved || our.present != their.present {
 			edits = append(edits, edit{id, our})
 		}
 	}

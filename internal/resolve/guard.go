@@ -141,9 +141,11 @@ func (g *guard) judge(ctx context.Context, stored object.Map) (v verdict, known 
 		g.dropIgnored(ctx)
 	case p.From != nil:
 		from = p.From()
-		g.dropStated(from, versions)
 	}
 	steps, bySiblings, known := g.steps(ctx, versions, stored)
+	if p.From != nil {
+		g.dropStated(from, versions, steps)
+	}
 	if !known || len(g.lists) == 0 {
 		return v, false
 	}
@@ -175,13 +177,15 @@ func (g *guard) undoesRestated(l merge.PatchedList, base object.Map, merged []an
 }
 
 // dropStated leaves out each list that the author has changed in the base too, in order to state it outright.
-func (g *guard) dropStated(from object.Map, versions Versions) {
+// A change that the author has since stored is no such thing: Flux's helper makes each patch from the one before.
+func (g *guard) dropStated(from object.Map, versions Versions, steps []merge.Step) {
 	seen, _, _ := versions.View(from) // It is nil if it does not fit the base's Go type.
 	g.lists = slices.DeleteFunc(g.lists, func(l merge.PatchedList) bool {
 		read, _ := l.In(versions.Base)
 		held, _ := l.In(from)
 		converted, _ := l.In(seen)
-		return !merge.SameItems(read, held) && (seen == nil || !merge.SameItems(read, converted))
+		stored := slices.ContainsFunc(steps, func(s merge.Step) bool { return s.Own && l.Differs(s.Before, s.After) })
+		return !stored && !merge.SameItems(read, held) && (seen == nil || !merge.SameItems(read, converted))
 	})
 }
 

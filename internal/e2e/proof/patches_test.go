@@ -13,8 +13,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-
-	"github.com/truce-k8s/truce/internal/resolve"
 )
 
 const finalizerPrefix = "example.com/"
@@ -38,14 +36,13 @@ func (a *actor) patch(ctx context.Context, v verb, name string) error {
 		meta.SetStatusCondition(&w.Status.Conditions, metav1.Condition{Type: a.writer, Status: metav1.ConditionTrue, Reason: "Patched", Message: strconv.Itoa(a.serial)})
 		err = a.client.Status().Patch(ctx, w, patch)
 	}
-	o.gaveUp = sent.unlocked && (sent.conflicts >= resolve.Attempts-1 || sent.readFailed)
+	o.gaveUp = sent.unlocked && sent.readFailed
 	return a.end(o, w, err)
 }
 
 // attempts is what the requests of one patch met. The guarantee lets a patch go with no
-// lock after several conflicts, or if the newest version or the base cannot be read.
+// lock if the newest version or the base cannot be read.
 type attempts struct {
-	conflicts            int
 	readFailed, unlocked bool
 }
 
@@ -62,7 +59,6 @@ func (r attemptRecorder) RoundTrip(req *http.Request) (*http.Response, error) {
 	case req.Method != http.MethodPatch:
 		sent.readFailed = sent.readFailed || err != nil || resp.StatusCode != http.StatusOK
 	case err == nil && resp.StatusCode == http.StatusConflict:
-		sent.conflicts++
 	default:
 		body, _ := req.GetBody() // client-go's bodies are in memory.
 		data, _ := io.ReadAll(body)

@@ -96,7 +96,12 @@ func startProcess(t *testing.T, env *trucetest.Env, name string) *process {
 	faults := &fault.Injector{}
 	config := faults.Config(env.Config)
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return attemptRecorder{next} })
-	mgr, err := truce.NewManager(config, options)
+	// One process merges, and the others have the defaults.
+	var opts []truce.Option
+	if name == "Second" {
+		opts = append(opts, truce.MergeFor(&widget{}))
+	}
+	mgr, err := truce.NewManager(config, options, opts...)
 	must(t, err)
 	c := mgr.GetClient()
 	must(t, builder.ControllerManagedBy(mgr).For(&widget{}).Complete(truce.Reconciler(reconcile.Func(func(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {

@@ -72,9 +72,9 @@ func (a *actor) act(ctx context.Context) error { return a.do(ctx, a.random.IntN(
 func (a *actor) do(ctx context.Context, n int) error {
 	switch {
 	case n < 5:
-		return a.patch(ctx, patchFinalizer, a.patched)
+		return inReconcile(ctx, func(ctx context.Context) error { return a.patch(ctx, patchFinalizer, a.patched) })
 	case n < 10:
-		return a.patch(ctx, patchCondition, a.patched)
+		return inReconcile(ctx, func(ctx context.Context) error { return a.patch(ctx, patchCondition, a.patched) })
 	case n < 13:
 		return a.get(ctx, a.patched)
 	case n < 30:
@@ -129,10 +129,10 @@ func (a *actor) end(o op, w *widget, err error) error {
 	return err
 }
 
-// inReconcile runs a read where it fails rather than be stale.
-func inReconcile(ctx context.Context, read func(context.Context) error) (err error) {
+// inReconcile runs calls where a read fails rather than be stale, and other actors' writes are rivals to a patch.
+func inReconcile(ctx context.Context, calls func(context.Context) error) (err error) {
 	_, _ = truce.Reconciler(reconcile.Func(func(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
-		err = read(ctx)
+		err = calls(ctx)
 		return reconcile.Result{}, nil
 	})).Reconcile(ctx, reconcile.Request{})
 	return err
