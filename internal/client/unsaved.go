@@ -5,7 +5,6 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/truce-k8s/truce/internal/bases"
 	"github.com/truce-k8s/truce/internal/commit"
 	"github.com/truce-k8s/truce/internal/merge"
 	"github.com/truce-k8s/truce/internal/object"
@@ -51,12 +50,10 @@ func (w *write) changedOtherHalf() object.Object {
 	if w.session == nil || !w.isWhole() || w.transient || w.dryRun || w.read == "" || w.obj.GetUID() == "" || w.at.Shape == views.Metadata {
 		return nil
 	}
-	copies := w.at.copies(w.session, w.read)
-	at := slices.IndexFunc(copies, func(c bases.Copy) bool { return reflect.TypeOf(c.Object) == reflect.TypeOf(w.obj) })
-	if at < 0 {
+	read := w.readCopy()
+	if read == nil {
 		return nil
 	}
-	read := copies[at].Object
 	if w.subresource == "" {
 		if commit.SameStatus(w.obj, read) || commit.SameStatus(w.obj, object.EmptyLike(w.obj)) {
 			return nil
@@ -73,6 +70,25 @@ func (w *write) changedOtherHalf() object.Object {
 		return nil
 	}
 	return read
+}
+
+// readCopy returns the version that the caller read, in its Go type, or nil.
+func (w *write) readCopy() object.Object {
+	fits := func(obj object.Object) bool {
+		return reflect.TypeOf(obj) == reflect.TypeOf(w.obj) && obj.GetResourceVersion() == w.read
+	}
+	// Nearly always the view still shows it, which spares the search.
+	if view := w.at.view(); view != nil {
+		if newest, _ := view.Lookup(w.at.Key).(object.Object); fits(newest) {
+			return newest
+		}
+	}
+	for _, c := range w.at.copies(w.session, w.read) {
+		if fits(c.Object) {
+			return c.Object
+		}
+	}
+	return nil
 }
 
 // noteSaved strikes off the fields that the answer to a write shows changed.
