@@ -94,7 +94,8 @@ func TestOnAServerThatChanges(t *testing.T) {
 	}
 	count := func(o *operator) int {
 		var list corev1.ConfigMapList
-		must(o.t, o.c.List(o.t.Context(), &list))
+		_, err := reconcileOnce(o.t.Context(), func(ctx context.Context) error { return o.c.List(ctx, &list) })
+		must(o.t, err)
 		return len(list.Items)
 	}
 

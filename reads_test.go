@@ -1,6 +1,7 @@
 package truce_test
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -19,6 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
+	"github.com/truce-k8s/truce/internal/testapi"
 	"github.com/truce-k8s/truce/trucetest"
 )
 
@@ -140,5 +142,9 @@ func TestAStalledWatchCostsRequestsAndNotMemory(t *testing.T) {
 		}
 		return nil
 	})
-	equal(t, "the number of widgets", len(o.names()), written)
+	// Only a reconcile waits for so large a LIST on a slow machine.
+	var list testapi.WidgetList
+	_, err := reconcileOnce(t.Context(), func(ctx context.Context) error { return o.c.List(ctx, &list) })
+	must(t, err)
+	equal(t, "the number of widgets", len(list.Items), written)
 }
