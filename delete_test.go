@@ -3,6 +3,7 @@ package truce_test
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"sync"
 	"testing"
 
@@ -87,6 +88,41 @@ func TestWhereADeleteIsAsOnStock(t *testing.T) {
 			return o.c.Delete(ctx, old)
 		}), 1)
 		o.wantGone("w", &widget{})
+	})
+	t.Run("also without its context", func(t *testing.T) {
+		o := start(t)
+		o.frozenWidget()
+		result, err := reconcileOnce(t.Context(), func(ctx context.Context) error {
+			old := o.read(ctx)
+			must(t, o.c.Delete(ctx, old))
+			must(t, o.c.Create(t.Context(), o.widget("w")))
+			return o.c.Delete(ctx, old)
+		})
+		equal(t, "the reconcile is done", err == nil && result.IsZero(), true)
+	})
+	t.Run("for a renamed copy of another object", func(t *testing.T) {
+		o := start(t)
+		o.Create(o.widget("mirror"))
+		o.frozenWidget()
+		equal(t, "the runs", o.settle(func(ctx context.Context) error {
+			mirror := o.read(ctx)
+			mirror.Name = "mirror"
+			return o.c.Delete(ctx, mirror)
+		}), 1)
+		o.wantGone("mirror", &widget{})
+	})
+	t.Run("if a terminating owner cannot be checked", func(t *testing.T) {
+		o := start(t)
+		owner, child := o.widget("w"), &corev1.ConfigMap{ObjectMeta: o.meta("child")}
+		finalizers("example.com/children")(owner)
+		o.Create(owner, child)
+		must(t, o.Client.Delete(t.Context(), owner))
+		o.freeze("widgets", owner)
+		o.FailRequest(trucetest.Match{Verbs: trucetest.Reads, Resource: "widgets", Times: trucetest.Forever}, http.StatusServiceUnavailable)
+		reconciling(t, func(ctx context.Context) {
+			o.read(ctx)
+			must(t, o.c.Delete(ctx, child))
+		})
 	})
 }
 

@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -80,4 +82,25 @@ func TestMutateAndConfirmTakeTheObjectThatAWrapperReads(t *testing.T) {
 			o.wantRequests(trucetest.Match{Verbs: trucetest.Watch}, 0)
 		})
 	}
+}
+
+// hiding does not find a typed widget that is red.
+type hiding struct{ client.Client }
+
+func (c hiding) Get(ctx context.Context, key client.ObjectKey, obj client.Object, opts ...client.GetOption) error {
+	err := c.Client.Get(ctx, key, obj, opts...)
+	if w, ok := obj.(*widget); ok && w.Spec.Color == "red" {
+		return apierrors.NewNotFound(schema.GroupResource{Resource: "widgets"}, key.Name)
+	}
+	return err
+}
+
+func TestMutateLeavesAloneWhatAWrapperDoesNotFind(t *testing.T) {
+	t.Parallel()
+	o := start(t)
+	o.Create(o.widget("alias"))
+	for name, c := range map[string]client.Client{"hidden": hiding{o.c}, "missing": aliasing{o.c}, "missing, on a stock client": aliasing{o.Client}} {
+		equal(t, "not found, if "+name, apierrors.IsNotFound(truce.Mutate(t.Context(), c, o.widget("alias"), always(increment))), true)
+	}
+	equal(t, "the count", o.stored("alias").Status.Count, 0)
 }

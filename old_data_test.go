@@ -140,6 +140,20 @@ func TestARefusalForAReplacedObjectEndsWithAFreshRead(t *testing.T) {
 	equal(t, "the generation and count", fmt.Sprint(o.stored("w").Generation, o.stored("w").Status.Count), "1 2")
 }
 
+func TestARefusalOfARenamedCopyLeavesItsOriginalAlone(t *testing.T) {
+	t.Parallel()
+	o := start(t)
+	o.Create(o.widget("mirror"))
+	o.frozenWidget()
+	reconciling(t, func(ctx context.Context) {
+		w, mirror := o.read(ctx), o.read(ctx)
+		mirror.Name = "mirror"
+		refused(t, o.c.Update(ctx, mirror), "recreated")
+		increment(w)
+		must(t, o.c.Status().Update(ctx, w))
+	})
+}
+
 func TestARolloutIsNotMergedPastLostReadiness(t *testing.T) {
 	t.Parallel()
 	ready := func(n int32) func(*appsv1.Deployment) {

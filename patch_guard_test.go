@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
@@ -12,11 +13,15 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/truce-k8s/truce"
+	"github.com/truce-k8s/truce/internal/object"
 	"github.com/truce-k8s/truce/trucetest"
 )
 
@@ -82,6 +87,43 @@ func TestAListThatIsNotSharedIsNeverCombined(t *testing.T) {
 		})
 		equal(t, "the subjects", o.granted(), []string{"1", "2", "ours"})
 		equal(t, "the last run's reports", found.summary(), []string{"lost-update [subjects] [rival]"})
+	})
+	t.Run("also if each run has a patch that meets nobody", func(t *testing.T) {
+		o := start(t)
+		binding, run := o.frozenBinding(), 0
+		equal(t, "the runs", o.settle(func(ctx context.Context) error {
+			if run++; run > 5 {
+				return nil
+			}
+			must(t, o.c.Patch(ctx, binding, mergePatch(fmt.Sprintf(`{"metadata":{"labels":{"run":"%d"}}}`, run))))
+			return o.patchGrant(ctx, "ours", func() { must(t, trucetest.Edit(o.Env, binding, grant(fmt.Sprint(run)))) })
+		}), 3)
+	})
+	t.Run("a run in which the patch meets nobody ends the row", func(t *testing.T) {
+		o := start(t)
+		binding, w, run := o.frozenBinding(), o.frozenWidget(), 0
+		o.settle(func(ctx context.Context) error {
+			err := o.patchGrant(ctx, fmt.Sprint("ours", run), func() {
+				if run++; run != 3 && run < 5 {
+					must(t, trucetest.Edit(o.Env, binding, grant(fmt.Sprint(run))))
+				}
+			})
+			if run != 3 {
+				return err
+			}
+			base := o.read(ctx)
+			o.rivalStatus(w, addCondition("Ready"))
+			return o.patchIn(ctx, base, func(w *widget) { w.Status.Conditions = append(w.Status.Conditions, condition("Ready", "False")) })
+		})
+		equal(t, "the subjects", o.granted(), []string{"1", "2", "ours2", "4", "ours4"})
+	})
+	t.Run("a dry run erases nothing, and is not refused", func(t *testing.T) {
+		o := start(t)
+		binding := o.frozenBinding()
+		o.c = client.NewDryRunClient(o.c)
+		equal(t, "the runs", o.settle(func(ctx context.Context) error {
+			return o.patchGrant(ctx, "ours", func() { must(t, trucetest.Edit(o.Env, binding, grant("theirs"))) })
+		}), 1)
 	})
 	t.Run("outside a reconcile it is stored at once", func(t *testing.T) {
 		o := start(t)
@@ -223,4 +265,75 @@ func TestAPatchIsNotCombinedWithAReplacementsItems(t *testing.T) {
 		return nil
 	})
 	must(t, err)
+}
+
+func TestTheReadsForManyPatchesFromOneBase(t *testing.T) {
+	t.Parallel()
+	t.Run("none, if each is guarded", func(t *testing.T) {
+		o := start(t)
+		// The answers to a few writes of this widget fill the room that there is for them.
+		o.frozenWidget(func(w *widget) { w.Spec.Payload = strings.Repeat("x", 150<<10) })
+		reconciling(t, func(ctx context.Context) {
+			base := o.read(ctx)
+			for i := range 12 {
+				must(t, o.patchIn(ctx, base, addCondition(fmt.Sprint("C", i))))
+			}
+		})
+		o.wantRequests(reads, 0)
+	})
+	t.Run("a bounded number, after any number of unlocked writes", func(t *testing.T) {
+		o := start(t)
+		o.frozenWidget()
+		reconciling(t, func(ctx context.Context) {
+			base := o.read(ctx)
+			for i := range 80 {
+				must(t, o.c.Patch(ctx, base.DeepCopy(), mergePatch(fmt.Sprintf(`{"metadata":{"finalizers":["example.com/%d"]}}`, i))))
+			}
+			must(t, o.patchIn(ctx, base, finalizers("example.com/done")))
+		})
+		equal(t, "the finalizers", o.stored("w").Finalizers, []string{"example.com/done"})
+		o.AtMost(64, reads)
+	})
+}
+
+func TestAJSONPatchOfANumberedFieldAtTheTopIsAsOnStock(t *testing.T) {
+	t.Parallel()
+	o := start(t)
+	must(t, o.c.Status().Patch(t.Context(), o.frozenWidget(), client.RawPatch(types.JSONPatchType, []byte(`[{"op":"add","path":"/0","value":1}]`))))
+}
+
+func TestAPatchIsGuardedHoweverItsBaseWasRead(t *testing.T) {
+	t.Parallel()
+	for setup, configure := range map[string]func(*manager.Options){
+		"cached": nil,
+		"uncached": func(options *manager.Options) {
+			options.Client.Cache = &client.CacheOptions{DisableFor: []client.Object{&widget{}}}
+		},
+		"transformed": func(options *manager.Options) { options.Cache.DefaultTransform = cache.TransformStripManagedFields() },
+		"shared":      func(options *manager.Options) { options.Cache.DefaultUnsafeDisableDeepCopy = ptr.To(true) },
+	} {
+		t.Run(setup, func(t *testing.T) {
+			o := startWith(t, configure)
+			for form, like := range map[string]client.Object{"typed": &widget{}, "untyped": untypedWidget(), "metadata": widgetMetadata()} {
+				for _, kind := range []types.PatchType{types.MergePatchType, types.JSONPatchType} {
+					w := o.widget(fmt.Sprint(form, len(kind)))
+					finalizers("example.com/first", "example.com/ours", "example.com/last")(w)
+					o.Create(w)
+					o.Eventually(func() error { return o.c.Get(t.Context(), o.key(w.Name), object.Clone(like)) })
+					rival := sync.OnceFunc(func() { o.rival(w, func(w *widget) { w.Finalizers = append(w.Finalizers[1:], "example.com/theirs") }) })
+					o.settle(func(ctx context.Context) error {
+						base := object.Clone(like)
+						must(t, o.c.Get(ctx, o.key(w.Name), base))
+						rival()
+						obj, patch := object.Clone(base), client.MergeFrom(base)
+						if controllerutil.RemoveFinalizer(obj, "example.com/ours"); kind == types.JSONPatchType {
+							patch = client.RawPatch(kind, fmt.Appendf(nil, `[{"op":"remove","path":"/metadata/finalizers/%d"}]`, slices.Index(base.GetFinalizers(), "example.com/ours")))
+						}
+						return o.c.Patch(ctx, obj, patch)
+					})
+					equal(t, fmt.Sprint("the finalizers, ", form, " by ", kind), o.stored(w.Name).Finalizers, []string{"example.com/last", "example.com/theirs"})
+				}
+			}
+		})
+	}
 }

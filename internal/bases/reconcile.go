@@ -196,6 +196,19 @@ func (r *Reconcile) UID(id ID) (uid types.UID) {
 	return uid
 }
 
+// HasUID reports whether [Reconcile.UID] gives uid for any object.
+func (r *Reconcile) HasUID(uid types.UID) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.index()
+	for _, h := range r.objects {
+		if h.uid == uid {
+			return true
+		}
+	}
+	return false
+}
+
 // ask is false if the reconcile has had no version of the object.
 func (r *Reconcile) ask(id ID, question func(*history) bool) bool {
 	if r == nil {

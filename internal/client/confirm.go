@@ -35,7 +35,7 @@ func identityOf(obj metav1.Object) identity {
 	return identity{exists: true, deleting: obj.GetDeletionTimestamp() != nil, uid: obj.GetUID(), generation: obj.GetGeneration()}
 }
 
-// outdatedBy returns the rule by which read is no ground to act on, or "".
+// outdatedBy returns how stored differs from what was read, or "" if it is safe to act on that.
 func (read identity) outdatedBy(stored identity) merge.Rule {
 	switch {
 	case read.exists && !stored.exists:
@@ -212,7 +212,8 @@ func (w *write) acts() bool {
 // confirmSubject is called before each write that can create or delete.
 //
 // Every reconcile that has read its subject as terminating is checked before its first delete:
-// if the subject has been replaced, what it would clean up belongs to the new one.
+// if the subject has been replaced, what it would clean up belongs to the new one. If that
+// check fails, the delete goes ahead as on stock.
 func (c *Client) confirmSubject(ctx context.Context, deletes bool) error {
 	if !c.settings.ConfirmBeforeActing && !deletes {
 		return nil
@@ -229,9 +230,9 @@ func (c *Client) confirmSubject(ctx context.Context, deletes bool) error {
 	if sub.at.client == nil || sub.done || !wide && !sub.read.deleting {
 		return sub.conflict
 	}
-	// The caller's context may be that of an apply.
+	// A call of its own keeps this read apart from the write, which may be an apply.
 	stored, err := sub.at.identify(&call{Context: ctx, session: s}, sub.read, sub.like)
-	if err != nil && (wide || !apierrors.IsForbidden(err)) {
+	if err != nil && wide {
 		return err
 	}
 	if rule := sub.read.outdatedBy(stored); rule == merge.Recreated || rule != "" && wide {

@@ -3,6 +3,7 @@ package client
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -54,19 +55,29 @@ func (at Address) deletion(s *session, uid types.UID) *resolve.Deletion {
 		return nil
 	}
 	return &resolve.Deletion{UID: uid, MayRefuse: func(replacement types.UID) bool {
+		isLastRead := in.UID(at.id()) == uid
+		if !isLastRead && s.hasRead(uid) {
+			return false // The caller has renamed a copy of another object, whose UID says nothing of this one.
+		}
 		for _, w := range at.client.own.Since(at.key(), "1") {
 			answer, _ := at.client.own.Answer(at.key(), at.Kind, w.Version)
-			if w.By == in && at.isAuthors(s, began, w) && replacement != "" && answer.Metadata().UID == replacement {
+			if w.Ended.After(s.started) && at.isAuthors(s, began, w) && replacement != "" && answer.Metadata().UID == replacement {
 				return false // The reconcile has itself written the replacement.
 			}
 		}
-		// The next read through this client shows the replacement. A copy from elsewhere may never change.
+		// A rerun that reads the object again gets the replacement. One that keeps the object in memory would be refused for ever.
 		by := eachRun
-		if in.Has(at.id(), "") && replacement != "" && in.UID(at.id()) == uid {
+		if isLastRead && replacement != "" {
 			by = uncounted
 		}
 		return s.mayRefuse(refusedWrite{objectID: at.object(), rule: merge.Recreated}, by)
 	}}
+}
+
+// hasRead reports whether the reconcile was given an object with the UID, by any client.
+func (s *session) hasRead(uid types.UID) (found bool) {
+	s.with(func() { found = slices.ContainsFunc(s.reads, func(r clientReads) bool { return r.held.HasUID(uid) }) })
+	return found
 }
 
 // maxFingerprintReads bounds the requests for forgotten versions, for one conflict.

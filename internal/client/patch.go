@@ -53,26 +53,30 @@ func (w *write) guardedPatch() *resolve.Patch {
 		p.Type != types.MergePatchType && p.Type != types.StrategicMergePatchType && p.Type != types.JSONPatchType {
 		return nil
 	}
-	p.History = patchHistory{w, p.Version, time.Now()}
+	p.History = &patchHistory{write: w, base: p.Version, began: time.Now()}
 	p.TakeTurn = func(ctx context.Context) func() { return w.at.client.turns.Take(ctx, w.at.key()) }
 	p.MayRefuse = func(bySiblings bool) bool {
+		by := eachCall
 		if bySiblings {
-			// One of them gets through in each round, so none has to be overwritten.
-			return w.session.mayRefuse(w.refusedBy(merge.ListChanged), uncounted)
+			by = uncounted // Of this process's competing patches one is stored in each round, so the reruns end.
 		}
-		return w.session.mayRefuse(w.refusedBy(merge.ListChanged), eachCall)
+		return !w.dryRun && w.session.mayRefuse(w.refusedBy(merge.ListChanged), by)
 	}
 	return p
 }
+
+// maxHistoryReads bounds the requests for earlier versions, for one patch. Past it, the patch is sent as it is.
+const maxHistoryReads = 64
 
 // patchHistory is the [resolve.History] of a call that began at the given time.
 type patchHistory struct {
 	*write
 	base  string
 	began time.Time
+	reads int
 }
 
-func (h patchHistory) Later() (version string, stored object.Map) {
+func (h *patchHistory) Later() (version string, stored object.Map) {
 	isLater := func(version, than string) bool { return version != than && overlay.Reached(version, than) }
 	answer, _ := h.at.client.own.Answer(h.at.key(), h.at.Kind, "")
 	cached := h.at.Cached(h.obj)
@@ -89,9 +93,12 @@ func (h patchHistory) Later() (version string, stored object.Map) {
 	return answer.Version, h.decoded(answer)
 }
 
-func (h patchHistory) At(ctx context.Context, version string) object.Map {
+func (h *patchHistory) At(ctx context.Context, version string) object.Map {
 	body, known := h.at.client.own.Answer(h.at.key(), h.at.Kind, version)
 	if !known {
+		if h.reads++; h.reads > maxHistoryReads {
+			return nil
+		}
 		newest, _ := h.at.client.own.Answer(h.at.key(), h.at.Kind, "")
 		if body, known = h.at.client.live.Version(ctx, h.at.query(readForBase), version, newest.Version); !known {
 			return nil
@@ -100,19 +107,22 @@ func (h patchHistory) At(ctx context.Context, version string) object.Map {
 	return h.decoded(body)
 }
 
-func (h patchHistory) Before(ctx context.Context, version string) object.Map {
+func (h *patchHistory) Before(ctx context.Context, version string) object.Map {
+	if h.reads++; h.reads > maxHistoryReads {
+		return nil
+	}
 	for body := range h.at.client.live.Between(ctx, h.at.query(readForBase), h.base, version) {
 		return h.decoded(body)
 	}
 	return nil
 }
 
-func (h patchHistory) decoded(body wire.Body) object.Map {
+func (h *patchHistory) decoded(body wire.Body) object.Map {
 	content, _ := h.content(body) // What does not decode cannot be had.
 	return content
 }
 
-func (h patchHistory) Writes() (writes []resolve.EarlierWrite, doubted []string) {
+func (h *patchHistory) Writes() (writes []resolve.EarlierWrite, doubted []string) {
 	own, isOwn := h.at.client.own, func(w bases.OwnWrite) bool { return h.at.isAuthors(h.session, h.began, w) }
 	for _, w := range own.Since(h.at.key(), h.base) {
 		writes = append(writes, resolve.EarlierWrite{Version: w.Version, From: w.From, Manager: w.Manager, Own: isOwn(w)})

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"maps"
 	"sync"
 
 	"github.com/truce-k8s/truce/internal/merge"
@@ -15,8 +16,10 @@ const refusalsInARow = 2
 // a conflict. So of several contended writes in one reconcile, each gets through in the end.
 type refusals struct {
 	counts map[refusedWrite]int
-	// thisRun has the writes that the present run was refused.
+	// thisRun has the writes that met another's change in the present run, and whether that refused them.
 	thisRun map[refusedWrite]bool
+	// harmless has the counted writes that the present run has stored without a loss.
+	harmless map[refusedWrite]bool
 }
 
 type refusedWrite struct {
@@ -41,24 +44,29 @@ func (s *session) mayRefuse(w refusedWrite, by tally) (may bool) {
 	s.with(func() {
 		r := &s.refusals
 		free := by == uncounted || by == eachRun && r.thisRun[w]
-		if may = free || r.counts[w] < refusalsInARow; may {
-			set(&r.thisRun, w, true)
-		}
-		if may && !free {
+		may = free || r.counts[w] < refusalsInARow
+		if set(&r.thisRun, w, may || r.thisRun[w]); may && !free {
 			set(&r.counts, w, r.counts[w]+1)
 		}
 	})
 	return may
 }
 
-// noteImposed takes a conflict of Truce's own making. No later write makes it good, so the
-// reconcile runs again even if it drops the error.
+// noteImposed records a conflict that stock would not have given. The reconcile then runs
+// again, even if it drops the error or a later write of the object succeeds.
 func (at Address) noteImposed(s *session, err error) {
 	s.noteOutcome(writeID{at.object(), "imposed"}, true, err)
 }
 
-// noteHarmless ends the row of refusals of a write that has been stored without a loss.
-func (s *session) noteHarmless(w refusedWrite) { s.with(func() { delete(s.refusals.counts, w) }) }
+// noteHarmless records a write that was stored without a loss. That ends its row of
+// refusals, unless another write of the same object meets a change in this run.
+func (s *session) noteHarmless(w refusedWrite) {
+	s.with(func() {
+		if s.refusals.counts[w] > 0 {
+			set(&s.refusals.harmless, w, true)
+		}
+	})
+}
 
 // carriedRefusals holds the counts of the requests that are due to run again.
 type carriedRefusals[Request comparable] struct {
@@ -73,10 +81,16 @@ func (c *carriedRefusals[Request]) carry(request Request, s *session) (end func(
 	s.refusals.counts = c.byRequest[request]
 	delete(c.byRequest, request)
 	return func() {
-		if len(s.refusals.thisRun) > 0 {
+		r, refused := &s.refusals, false
+		for w, wasRefused := range r.thisRun {
+			refused = refused || wasRefused
+			delete(r.harmless, w)
+		}
+		if refused {
+			maps.DeleteFunc(r.counts, func(w refusedWrite, _ int) bool { return r.harmless[w] })
 			c.mu.Lock()
 			defer c.mu.Unlock()
-			set(&c.byRequest, request, s.refusals.counts)
+			set(&c.byRequest, request, r.counts)
 		}
 	}
 }

@@ -26,8 +26,8 @@ type session struct {
 	reads []clientReads
 	// merged has the objects that were merged and not read since.
 	merged map[objectID]mergedVersion
-	// replaced has the UIDs of the objects whose write was refused as they had been replaced.
-	replaced map[types.UID]bool
+	// replaced has the UID that a write of each object carried, when that was refused for a replacement.
+	replaced map[objectID]types.UID
 	refusals refusals
 }
 
@@ -96,12 +96,14 @@ func (s *session) forgetUnseen(c *Client, read []bases.Held) {
 	})
 }
 
-func (s *session) isReplaced(uid types.UID) (replaced bool) {
-	s.with(func() { replaced = s.replaced[uid] })
+func (s *session) isReplaced(id objectID, uid types.UID) (replaced bool) {
+	s.with(func() { replaced = s.replaced[id] == uid })
 	return replaced && uid != ""
 }
 
-func (s *session) setReplaced(uid types.UID) { s.with(func() { set(&s.replaced, uid, true) }) }
+func (s *session) setReplaced(id objectID, uid types.UID) {
+	s.with(func() { set(&s.replaced, id, uid) })
+}
 
 // end frees the session.
 func (s *session) end() {

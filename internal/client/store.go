@@ -66,14 +66,41 @@ func (s *store) Load(ctx context.Context, fresh bool) (client.Object, bool, erro
 	obj = object.EmptyLike(s.like)
 	served, err := s.get(ctx, obj, fresh)
 	if apierrors.IsNotFound(err) && !served.live {
-		// A cache can lack what the server has, and a dry run returns that.
-		obj.SetNamespace(s.key.Namespace)
-		obj.SetName(s.key.Name)
-		if s.dryRun(ctx, obj, client.RawPatch(types.MergePatchType, []byte("{}"))) == nil && obj.GetResourceVersion() != "" {
-			return obj, true, nil
+		if uncached := s.loadUncached(ctx); uncached != nil {
+			return uncached, true, nil
 		}
 	}
 	return obj, served.live, err
+}
+
+// loadUncached returns an object that the caller's cache lacks, or nil if the server has none to give.
+func (s *store) loadUncached(ctx context.Context) client.Object {
+	obj := object.EmptyLike(s.like)
+	stored, err := s.getUntyped(ctx)
+	if err == nil {
+		obj, err = object.FromMap(obj, stored.Object)
+	} else if apierrors.IsForbidden(err) {
+		// For a role without get, an empty dry run returns the object.
+		obj.SetNamespace(s.key.Namespace)
+		obj.SetName(s.key.Name)
+		err = s.dryRun(ctx, obj, client.RawPatch(types.MergePatchType, []byte("{}")))
+	}
+	if err != nil || obj.GetResourceVersion() == "" {
+		return nil
+	}
+	return obj
+}
+
+// getUntyped reads through the caller's wrappers. controller-runtime's client sends such a Get to the server.
+func (s *store) getUntyped(ctx context.Context) (*unstructured.Unstructured, error) {
+	kind, err := s.caller.GroupVersionKindFor(s.like)
+	if err != nil {
+		return nil, err
+	}
+	stored := &unstructured.Unstructured{}
+	stored.SetGroupVersionKind(kind)
+	_, err = s.get(ctx, stored, true)
+	return stored, err
 }
 
 func (s *store) Confirm(ctx context.Context, obj client.Object) (client.Object, error) {
@@ -130,7 +157,7 @@ func (s *store) conflict(cause error) error {
 	return apierrors.NewConflict(s.at.Resource.GroupResource(), s.key.Name, cause)
 }
 
-// mutatedPart is what a role's rule names.
+// mutatedPart is a resource or its status in one namespace, which is the unit that RBAC grants verbs on.
 type mutatedPart struct {
 	resource  schema.GroupResource
 	namespace string
@@ -213,13 +240,11 @@ func (s *store) storedAt(ctx context.Context, version string, ask bool) (object.
 			return content, nil
 		}
 	}
-	kind, err := s.caller.GroupVersionKindFor(s.like)
-	if !ask || err != nil {
-		return nil, err
+	if !ask {
+		return nil, nil
 	}
-	stored := &unstructured.Unstructured{}
-	stored.SetGroupVersionKind(kind)
-	if _, err := s.get(ctx, stored, true); err != nil {
+	stored, err := s.getUntyped(ctx)
+	if err != nil {
 		return nil, err
 	}
 	if stored.GetResourceVersion() != version {

@@ -54,7 +54,8 @@ func (r *wholeRead) get(ctx context.Context, c client.Client, key client.ObjectK
 			return served, err
 		}
 	}
-	return servedObject{}, err
+	// If a wrapper hides what Truce's client has served, that is as final as the server's NotFound.
+	return servedObject{live: len(r.served) > 0 && apierrors.IsNotFound(err)}, err
 }
 
 // serveWhole reports false, and does nothing, for a Get that is no [wholeRead].

@@ -182,7 +182,7 @@ func (w *write) recall(ctx context.Context, rules *resolve.Write) {
 	if w.verb == wire.Create && w.subresource == "" {
 		w.mark = mark{}
 	}
-	rules.Unseen, rules.Recreated, rules.Patch = w.unseen, w.session.isReplaced(w.obj.GetUID()), w.guardedPatch()
+	rules.Unseen, rules.Recreated, rules.Patch = w.unseen, w.session.isReplaced(w.at.object(), w.obj.GetUID()), w.guardedPatch()
 	if w.unconditional {
 		rules.Deletion = w.at.deletion(w.session, w.obj.GetUID())
 	}
@@ -217,7 +217,7 @@ func (w *write) conclude(ctx context.Context, outcome resolve.Outcome) error {
 		err = c.settings.Refused(status, refusal)
 		report.Refusals.WithLabelValues(w.at.kindName(), string(refusal.Rule)).Inc()
 		if refusal.Rule == merge.Recreated && w.lock != "" {
-			w.session.setReplaced(w.obj.GetUID())
+			w.session.setReplaced(w.at.object(), w.obj.GetUID())
 		}
 	}
 	if outcome.Merged != nil && w.stored {

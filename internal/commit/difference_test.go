@@ -25,9 +25,10 @@ type plan struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata"`
 	Spec              struct {
-		Steps  []planStep `json:"steps,omitempty"`
-		Limits limits     `json:"limits"`
-		Backup *limits    `json:"backup,omitempty"`
+		Steps  []planStep        `json:"steps,omitempty"`
+		Limits limits            `json:"limits"`
+		Backup *limits           `json:"backup,omitempty"`
+		Zones  map[string]limits `json:"zones,omitempty"`
 	} `json:"spec"`
 	Status struct {
 		Ready int64  `json:"ready"`
@@ -102,6 +103,13 @@ func TestOnlyTheDifferenceIsStored(t *testing.T) {
 		"a pointer that is cleared":          {`spec: {backup: {cpu: 1, extra: 1}}`, func(p *plan) { p.Spec.Backup = nil }, `spec: {}`, types.MergePatchType, 1},
 		"a first status has its zeros":       {`status: {extra: 1}`, func(p *plan) { p.Status.Phase = "a" }, `status: {extra: 1, phase: a, ready: 0}`, types.MergePatchType, 1},
 		"a struct that becomes zero":         {`status: {extra: 1, phase: a}`, func(p *plan) { p.Status.Phase = "" }, `status: {extra: 1}`, types.MergePatchType, 1},
+		"a struct that is deleted from a map": {
+			`spec: {zones: {a: {cpu: 1}, b: {cpu: 2, extra: 1}}}`, func(p *plan) { delete(p.Spec.Zones, "a") },
+			`spec: {zones: {b: {cpu: 2, extra: 1}}}`, types.MergePatchType, 1,
+		},
+		"a zero struct that is put in a map": {
+			`spec: {zones: {a: {cpu: 1}}}`, func(p *plan) { p.Spec.Zones["b"] = limits{} }, `spec: {zones: {a: {cpu: 1}, b: {}}}`, types.MergePatchType, 1,
+		},
 		"an item that is put first": {
 			steps, func(p *plan) { p.Spec.Steps = slices.Insert(p.Spec.Steps, 0, planStep{Name: "c"}) },
 			`spec: {steps: [{name: c, limits: {}}, {name: a, timeout: 5m, extra: 1}, {name: b, extra: 2}]}`, types.JSONPatchType, 1,
@@ -128,6 +136,20 @@ func TestOnlyTheDifferenceIsStored(t *testing.T) {
 			t.Errorf("(-want +got):\n%s", diff)
 		}
 	})
+}
+
+func TestAClearedStructGoesWholeIfTheSchemaRequiresItsFields(t *testing.T) {
+	after := &plan{ObjectMeta: metav1.ObjectMeta{ResourceVersion: "1"}}
+	before := object.Clone(after)
+	before.Status.Ready = 1
+	d := &commit.Difference{Before: before, Zeros: true}
+	if err := d.Prepare(after); err != nil {
+		t.Fatal(err)
+	}
+	got, _ := d.Applied(parse(t, `status: {ready: 1}`))
+	if diff := cmp.Diff(parse(t, ""), got); diff != "" {
+		t.Errorf("(-want +got):\n%s", diff)
+	}
 }
 
 func TestItemsKeepWhatTheTypeLacksInAnyOrder(t *testing.T) {

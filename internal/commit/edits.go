@@ -42,12 +42,19 @@ func (e *editor) fields(path object.Path, t reflect.Type, before, after, stored 
 		}
 		child := typeOfField(t, key)
 		_, isStored := stored[key]
+		// A struct field that is left out when it is zero can still hold fields that the Go type
+		// lacks, so only its known ones go. A schema that requires those needs all of it gone.
+		implied := isPlainStruct(child) && dereferenced(t).Kind() == reflect.Struct && (has || !e.zeros && (isStored || !e.exact))
 		switch {
 		case had == has && reflect.DeepEqual(was, is):
 			if _, isMap := is.(object.Map); zeros && has && !isMap && isZero(is) {
 				e.set("add", path.Child(key), t, is)
 			}
-		case has || isPlainStruct(child):
+		case implied:
+			wasFields, _ := was.(object.Map)
+			isFields, _ := is.(object.Map)
+			e.value("add", path.Child(key), child, wasFields, isFields, stored[key])
+		case has:
 			e.value("add", path.Child(key), child, was, is, stored[key])
 		case !e.exact || isStored:
 			e.edits = append(e.edits, edit{op: "remove", path: path.Child(key)})
@@ -64,8 +71,7 @@ func (e *editor) value(op string, path object.Path, t reflect.Type, before, afte
 	isItems, _ := after.([]any)
 	storedItems, _ := stored.([]any)
 	switch {
-	// A struct that is left out when it is zero can still have fields that the Go type lacks.
-	case (wasMap && isMap || isPlainStruct(t)) && (mapIsStored || !e.exact):
+	case wasMap && isMap && (mapIsStored || !e.exact):
 		e.fields(path, t, was, is, storedFields)
 	case len(wasItems) > 0 && len(isItems) > 0 && !e.wholeLists && itemsMayHideContent(t) && (len(storedItems) == len(wasItems) || !e.exact):
 		e.needsJSONPatch = true

@@ -87,7 +87,7 @@ func PositionedLists(operations []Operation, base object.Map) (found []PatchedLi
 		for _, path := range []object.Path{parsePointer(operation.From), parsePointer(operation.Path)} {
 			list := path
 			for i, step := range path {
-				if _, err := strconv.Atoi(step); err == nil && isList(path[:i]) {
+				if _, err := strconv.Atoi(step); err == nil && i > 0 && isList(path[:i]) {
 					list = path[:i]
 					break
 				}

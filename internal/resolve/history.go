@@ -53,9 +53,13 @@ func (g *guard) steps(ctx context.Context, versions Versions, stored object.Map)
 	}
 
 	newest := (&unstructured.Unstructured{Object: stored}).GetResourceVersion()
-	for _, w := range writes {
-		if !overlay.Reached(newest, w.Version) || !known {
-			break
+	writes = slices.DeleteFunc(writes, func(w EarlierWrite) bool { return !overlay.Reached(newest, w.Version) })
+	for i := 0; i < len(writes) && known; i++ {
+		w := writes[i]
+		if i+1 < len(writes) && w.From == atVersion && writes[i+1].From == w.Version && writes[i+1].Own == w.Own {
+			// Locked writes in a row leave no room for a rival. They are one step, so the versions between need not be fetched.
+			atVersion = w.Version
+			continue
 		}
 		after, by := history.At(ctx, w.Version), &w
 		if after != nil && w.From != atVersion && g.differ(at, view(after)) {
