@@ -55,7 +55,11 @@ type escaping struct {
 }
 
 var (
-	escapings = []escaping{{`\`, undoBackslash}, {"%", undoPercent}, {"&", undoEntity}, {`'"`, undoQuote}, {base64Digits, undoBase64}}
+	escapings = []escaping{
+		{`\`, undoBackslash}, {"%", undoPercent}, {"&", undoEntity}, {base64Digits, undoBase64},
+		// Shells write a quote inside quotes in the first two ways, YAML and SQL in the third, and CSV in the last.
+		quoteAs(`'"'"'`), quoteAs(`'\''`), quoteAs(`''`), quoteAs(`""`),
+	}
 	// folding is what YAML and terminals do to long lines, and to the lines of a nested text.
 	folding = escaping{whitespace, func(text string) (string, int) { return " ", len(text) - len(strings.TrimLeft(text, whitespace)) }}
 )
@@ -194,7 +198,7 @@ func backslashCode(text string) (r rune, n int) {
 	if err != nil {
 		return 0, 0
 	}
-	return rune(code), n //nolint:gosec // It has 21 bits.
+	return rune(code), n
 }
 
 func undoPercent(text string) (string, int) {
@@ -215,14 +219,14 @@ func undoEntity(text string) (string, int) {
 	return html.UnescapeString(text[:end+1]), end + 1
 }
 
-// undoQuote reads a quote inside quotes, as shells, YAML, SQL and CSV write it.
-func undoQuote(text string) (string, int) {
-	for _, quoted := range []string{`'"'"'`, `'\''`, `''`, `""`} {
-		if strings.HasPrefix(text, quoted) {
-			return text[:1], len(quoted)
+// quoteAs is the escaping that writes the first character of escape as all of it.
+func quoteAs(escape string) escaping {
+	return escaping{escape[:1], func(text string) (string, int) {
+		if strings.HasPrefix(text, escape) {
+			return escape[:1], len(escape)
 		}
-	}
-	return text[:1], 1
+		return escape[:1], 1
+	}}
 }
 
 // undoBase64 reads a word that is the base64 of some text.

@@ -3,7 +3,6 @@ package safe
 import (
 	"cmp"
 	"encoding/base64"
-	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -60,13 +59,6 @@ func (s *Secrets) Allow(names ...string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.names, s.index = append(s.names, names...), nil
-}
-
-// Values returns what has been added, in order.
-func (s *Secrets) Values() []string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return slices.Sorted(maps.Keys(s.values))
 }
 
 // Hide returns text with [Placeholder] for each value, and for the data of any Secret that is written out in it.

@@ -85,7 +85,7 @@ func generateValue(random *rand.Rand) string {
 func TestAValueIsHiddenHoweverItWasEscaped(t *testing.T) {
 	names := slices.Sorted(maps.Keys(encoders))
 	random := rand.New(rand.NewPCG(seedtest.Seed(), 2))
-	for range 1500 {
+	for range 5000 {
 		value := generateValue(random)
 		// twin is the same message about another value, and so tells which of its parts are the value's.
 		text, twin, path := value, "harmless", []string{}
@@ -112,9 +112,9 @@ func TestAValueIsHiddenHoweverItWasEscaped(t *testing.T) {
 }
 
 func TestHide(t *testing.T) {
-	deep := "a&b<c"
+	deep, deepHidden := "a&b<c", Placeholder
 	for range 12 {
-		deep = encoders["JSON"](deep)
+		deep, deepHidden = encoders["JSON"](deep), encoders["JSON"](deepHidden)
 	}
 	const phrase = "correct horse battery staple"
 	folded, _ := yaml.Marshal(map[string]string{"k": strings.Repeat("x ", 35) + phrase})
@@ -122,7 +122,7 @@ func TestHide(t *testing.T) {
 		"four characters":       {"k9!z", "ak9!zb", "a(hidden)b"},
 		"not three":             {"k9!", "k9!", "k9!"},
 		"nor a boolean":         {"True", "True", "True"},
-		"twelve times quoted":   {"a&b<c", deep, deep[:strings.Index(deep, "a")] + "(hidden)" + deep[strings.LastIndex(deep, "c")+1:]},
+		"twelve times quoted":   {"a&b<c", deep, deepHidden},
 		"in a query":            {"a b&c", "?p=a+b%26c&q", "?p=(hidden)&q"},
 		"folded":                {phrase, string(folded), "k: " + strings.Repeat("x ", 35) + "(hidden)\n"},
 		"indented":              {"a: 1\nb: 2\n", "k: |\n  a: 1\n  b: 2\n", "k: |\n  (hidden)\n"},
@@ -186,7 +186,7 @@ func TestLearn(t *testing.T) {
 		},
 		map[string]any{"kind": "ConfigMap", "data": map[string]any{"a": "public", "b": "kind: Secret\ndata:\n  a: ZW1iZWRkZWQ=\n"}},
 	}})
-	equal(t, fmt.Sprint(s.Values()), "[12345 deploy embedded not base64 postgres sesame u-7f3a9c]")
+	equal(t, fmt.Sprint(slices.Sorted(maps.Keys(s.values))), "[12345 deploy embedded not base64 postgres sesame u-7f3a9c]")
 }
 
 func TestCredentials(t *testing.T) {
@@ -203,6 +203,19 @@ func TestWhatCannotBeSearchedIsHiddenWhole(t *testing.T) {
 	endless := "%" + strings.Repeat("25", maxDecodings+1)
 	equal(t, hiding("s3cr3t").Hide("first\n"+endless+"\nlast s3cr3t\n"), "first\n(hidden)\nlast (hidden)\n")
 	equal(t, hiding(strings.Repeat("x", maxSecretBytes+1), "one more").Hide("any text"), Placeholder)
+}
+
+func FuzzNoTextShowsAValue(f *testing.F) {
+	f.Add("k9!z", "kind: Secret\ndata:\n  a: \\\n  %5Cu0026 &amp;'' YWJj", "data: {")
+	f.Add("\xff\\ a\n", `\ud83d\ude00\x`, "%")
+	f.Fuzz(func(t *testing.T, value, before, after string) {
+		value = "#1" + value + "2#"
+		s := hiding(value)
+		s.Learn(map[string]any{"text": before + after})
+		if shown := s.Hide(before + value + after); strings.Contains(shown, value) && !strings.Contains(value, Placeholder) {
+			t.Errorf("%q is in %q", value, shown)
+		}
+	})
 }
 
 func BenchmarkHide(b *testing.B) {

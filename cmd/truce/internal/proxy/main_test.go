@@ -15,10 +15,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/truce-k8s/truce/cmd/truce/internal/proxy"
+	"github.com/truce-k8s/truce/internal/testapi"
 	"github.com/truce-k8s/truce/trucetest"
 )
 
-var cluster = &trucetest.Cluster{CRDPaths: []string{"testdata/widgets.yaml"}}
+var cluster = &trucetest.Cluster{Scheme: testapi.NewScheme(), CRDs: testapi.CRDs(), CRDPaths: []string{"testdata/widgets.yaml"}}
 
 func TestMain(m *testing.M) {
 	log.SetLogger(logr.Discard())

@@ -41,8 +41,7 @@ type wait struct{ start, end time.Time }
 // pauseFor returns when events may be passed on.
 func (t *tap) pauseFor(events []passedEvent) {
 	g, w, limit := t.grant, t.grant.watches, t.grant.proxy.opts.Hold
-	// Between two pauses the watch catches up, so that they cannot add up.
-	if g.proxy.opts.Lists != GuardLists || time.Since(t.resumed) < limit {
+	if g.proxy.opts.Lists != GuardLists || time.Now().Before(t.nextPause) {
 		return
 	}
 	var held time.Duration
@@ -62,8 +61,10 @@ func (t *tap) pauseFor(events []passedEvent) {
 	ctx, end := context.WithTimeout(t.ctx, min(limit, held+limit/pauseMargin))
 	defer end()
 	if w.beginPause(t, &pause{t.keyOf(events[at]), events[at].version, end}) {
+		start := time.Now()
 		<-ctx.Done()
-		t.resumed = time.Now()
+		// The watch gets time to catch up, so that its pauses cannot add up.
+		t.nextPause = time.Now().Add(time.Since(start) / 2)
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		t.pause = nil

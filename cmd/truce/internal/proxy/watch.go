@@ -50,8 +50,8 @@ type tap struct {
 	// Only Read touches these. inTransit are the events of the bytes that it last returned.
 	splitter  *wire.Splitter
 	inTransit []passedEvent
-	// resumed is when the last pause ended.
-	resumed time.Time
+	// nextPause is the earliest time for another pause.
+	nextPause time.Time
 	// handedOver is when Read last returned, or nil during a Read.
 	handedOver atomic.Pointer[time.Time]
 

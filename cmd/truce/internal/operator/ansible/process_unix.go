@@ -17,11 +17,11 @@ func signalGroup(leader *os.Process, signal syscall.Signal) error {
 }
 
 // lockFolder takes a lock that ends when folder is closed, or this process dies.
-func lockFolder(folder *os.File) error { return syscall.Flock(int(folder.Fd()), syscall.LOCK_EX) } //nolint:gosec // A descriptor fits.
+func lockFolder(folder *os.File) error { return syscall.Flock(int(folder.Fd()), syscall.LOCK_EX) }
 
 // isAbandoned reports whether folder is this user's, and nobody holds its lock.
 func isAbandoned(folder *os.File) bool {
 	info, err := folder.Stat()
 	return err == nil && int(info.Sys().(*syscall.Stat_t).Uid) == os.Getuid() &&
-		syscall.Flock(int(folder.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) == nil //nolint:gosec // A descriptor fits.
+		syscall.Flock(int(folder.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) == nil
 }

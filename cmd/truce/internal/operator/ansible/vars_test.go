@@ -2,11 +2,15 @@ package ansible
 
 import (
 	"errors"
+	"flag"
+	"strconv"
 	"strings"
 	"testing"
 
 	"go.yaml.in/yaml/v3"
 	"pgregory.net/rapid"
+
+	"github.com/truce-k8s/truce/internal/seedtest"
 )
 
 func TestSnakeCase(t *testing.T) {
@@ -47,6 +51,7 @@ func TestVariables(t *testing.T) {
 }
 
 func TestAnyTextIsKeptAndMarked(t *testing.T) {
+	must(t, flag.Set("rapid.seed", strconv.FormatUint(seedtest.Seed(), 10)))
 	rapid.Check(t, func(rt *rapid.T) {
 		key, value := rapid.String().Draw(rt, "key"), rapid.String().Draw(rt, "value")
 		document, err := conversion{markUnsafe: true}.extraVars(shopWith(values{"m": values{key: value}}))
