@@ -6,7 +6,7 @@ rules:
   # The operator: finalizers, conditions, and an Event for a failed run.
   - apiGroups: [cache.example.com]
     resources: [memcacheds, memcacheds/status]
-    verbs: [get, list, watch, update]
+    verbs: [get, list, watch, patch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]

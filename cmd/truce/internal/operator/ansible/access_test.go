@@ -266,7 +266,7 @@ func TestDependentsRunTheirOwnerAndIdleRunsAreCheap(t *testing.T) {
 	r.edit(cr, "2", "metadata", "annotations", "again")
 	role()
 	settle()
-	same(t, "an idle run", r.Requests(trucetest.Match{}), []string{"update shops/status a: 200", "update shops/status a: 200"})
+	same(t, "an idle run", r.Requests(trucetest.Match{}), []string{"patch shops/status a: 200", "patch shops/status a: 200"})
 
 	web := r.named(corev1.SchemeGroupVersion.WithKind("Service"), "web")
 	must(t, trucetest.EditStatus(r.Env, web, func(web *untyped) {

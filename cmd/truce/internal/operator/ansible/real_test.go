@@ -41,7 +41,7 @@ func TestARealRole(t *testing.T) {
 		"lookalikes":   []any{"", "007", "1_0", "-1.5e+3", "0x1F", "0b1", "12:30", ".inf", "True", "off", "~", "null", "=", "<<", "*", "7\n", "2020-01-01", "2020-01-01T00:00:00Z"},
 	}
 	r.Create(cr)
-	r.Before(trucetest.Match{Verbs: trucetest.Patch, Subresource: "status"}, func() error {
+	r.Before(trucetest.Match{Verbs: trucetest.Patch, Subresource: "status", Nth: 2}, func() error {
 		return trucetest.Edit(r.Env, cr, func(cr *untyped) { cr.SetAnnotations(map[string]string{"note": text, "rival": "here"}) })
 	})
 	r.options.tempRoot = t.TempDir()

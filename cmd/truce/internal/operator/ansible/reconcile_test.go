@@ -26,7 +26,7 @@ import (
 	"github.com/truce-k8s/truce/trucetest"
 )
 
-var statusWrites = trucetest.Match{Verbs: trucetest.Update, Resource: "shops", Subresource: "status"}
+var statusWrites = trucetest.Match{Verbs: trucetest.Patch, Resource: "shops", Subresource: "status"}
 
 func TestConditionsFollowRunsAndKeepTheRolesStatus(t *testing.T) {
 	r := newRig(t)
@@ -115,7 +115,7 @@ func TestASpecThatMovesDuringARunIsRunWithoutItsEvent(t *testing.T) {
 		t.Errorf("the second run has the variables %s", vars)
 	}
 	r.edit(cr, int64(3), "spec", "size")
-	restart := r.PauseRequest(trucetest.Match{Verbs: trucetest.Update, Subresource: "status", Nth: 3}) // After the conflict and its retry.
+	restart := r.PauseRequest(trucetest.Match{Verbs: trucetest.Patch, Subresource: "status", Nth: 3}) // After the conflict and its retry.
 	p.finish(succeeds)
 	restart.Wait()
 	r.await("a", "Successful=True/Successful@2")
