@@ -9,6 +9,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"text/tabwriter"
@@ -45,9 +46,15 @@ func run(ctx context.Context) error {
 		}
 	}
 
+	// How many of a binary's pages are resident depends on how its file was written: one straight from the linker can add 25 MiB.
+	measured := filepath.Join(dir, "measured")
+	if output, err := exec.CommandContext(ctx, "cp", *truce, measured).CombinedOutput(); err != nil {
+		return fmt.Errorf("copying the binary: %w: %s", err, output)
+	}
+
 	var results []result
 	for _, l := range []load{{*small, true}, {*small, false}, {*large, false}} {
-		r, err := measure(ctx, *truce, filepath.Join(dir, "fixture"), l)
+		r, err := measure(ctx, measured, filepath.Join(dir, "fixture"), l)
 		if err != nil {
 			return fmt.Errorf("%d resources: %w", l.resources, err)
 		}
@@ -72,6 +79,7 @@ func printResults(results []result) error {
 		{"Requests in an idle period", func(r result) string { return fmt.Sprint(r.idleRequests) }},
 		{"Slowest repair of drift", func(r result) string { return r.slowestRepair.Round(10 * time.Millisecond).String() }},
 		{"Peak memory", func(r result) string { return fmt.Sprintf("%.0f MiB", r.peakMiB) }},
+		{"Anonymous memory at the end", func(r result) string { return fmt.Sprintf("%.0f MiB", r.anonymousMiB) }},
 	} {
 		fmt.Fprint(out, row.name)
 		for _, r := range results {

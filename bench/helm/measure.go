@@ -50,7 +50,7 @@ type result struct {
 	deployedAfter, cpu, slowestRepair time.Duration
 	requests, idleRequests, revisions int
 	complaints                        []string
-	peakMiB                           float64
+	peakMiB, anonymousMiB             float64
 }
 
 // requestsEach includes the operator's start.
@@ -107,7 +107,10 @@ func measure(ctx context.Context, truce, fixture string, l load) (r result, err 
 		return r, err
 	}
 	r.revisions = len(releases.Items)
-	if r.peakMiB, err = operator.peakMiB(); err != nil {
+	if r.anonymousMiB, err = operator.memoryMiB("RssAnon"); err != nil {
+		return r, err
+	}
+	if r.peakMiB, err = operator.memoryMiB("VmHWM"); err != nil {
 		return r, err
 	}
 	r.complaints, err = operator.LogLines(complaint)

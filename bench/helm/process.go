@@ -70,13 +70,14 @@ func (p *process) cpu(ctx context.Context) (time.Duration, error) {
 	return time.Duration(seconds * float64(time.Second)), err
 }
 
-// peakMiB is the most that has been resident, the binary's own pages included.
-func (p *process) peakMiB() (float64, error) {
+// memoryMiB returns a line of the process's status: VmHWM is the most that has been resident,
+// the binary's own pages included, and RssAnon is what is resident now without them.
+func (p *process) memoryMiB(line string) (float64, error) {
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID()))
 	if err != nil {
 		return 0, err
 	}
-	_, rest, _ := strings.Cut(string(status), "VmHWM:")
+	_, rest, _ := strings.Cut(string(status), line+":")
 	var kib float64
 	_, err = fmt.Sscan(rest, &kib)
 	return kib / 1024, err

@@ -127,6 +127,18 @@ stringData: {{ toJson $.Values.settings }}
 	s.wantRevisions("1 deployed")
 }
 
+func TestACorrectedInstallDropsWhatItsFailureAddedToAHook(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, files{"templates/service.yaml": badService, "templates/hook.yaml": `
+{apiVersion: v1, kind: ConfigMap, metadata: {name: settings, annotations: {helm.sh/hook: pre-install, helm.sh/hook-delete-policy: hook-failed}}, data: {"port-{{ .Values.port }}": open}}`})
+	s.start()
+	s.create(values{"port": int64(99999)})
+	s.awaitCondition(releaseFailed, "99999")
+	s.setSpec(values{"port": int64(80)})
+	s.awaitRevision(1)
+	equal(t, "the settings", field(s.find(configMaps, "settings"), "data"), "map[port-80:open]")
+}
+
 // gauge returns the site's series of a metric.
 func (s *site) gauge(name string) string {
 	families, err := metrics.Registry.Gather()

@@ -41,30 +41,38 @@ func (r *releaser) discard(ctx context.Context, attempts []*revision, deployed, 
 	return r.objects.prune(ctx, inUninstallOrder(candidates), everythingOf(deployed, next))
 }
 
-// restoreHooks gives the deployed revision's form back to those of its hooks' objects that attempt has
-// another form of. A chart may keep its settings in one. It runs no Job or Pod. next, if not nil, takes the place
-// of attempt: an object that has the same form there is left for it.
+// restoreHooks takes attempt's values out of the objects of hooks, in which a chart may keep its settings. It runs no Job
+// or Pod. An object gets its form in deployed or, lacking one, in next, which replaces attempt. Either can be nil.
 func (r *releaser) restoreHooks(ctx context.Context, attempt, deployed, next *revision) error {
-	if deployed == nil {
-		return nil
-	}
 	attempted, err := r.objects.index(everythingOf(attempt))
 	coming, nextErr := r.objects.index(everythingOf(next))
 	if err = errors.Join(err, nextErr); err != nil {
 		return err
 	}
-	for _, h := range parsedHooks(deployed.Release) {
-		at, err := r.objects.locate(h.object)
-		form, named := attempted[at.ref]
-		if err != nil || !named || isTask(at.kind) || form.equal(h.object) || form.equal(coming[at.ref]) {
+	for _, source := range []*revision{deployed, next} {
+		if source == nil {
 			continue
 		}
-		live, err := r.objects.get(ctx, at)
-		if live != nil && !r.isAnothers(live) {
-			_, err = r.objects.writeHook(ctx, h, at, live, form, "")
-		}
-		if err != nil {
-			return err
+		for _, h := range parsedHooks(source.Release) {
+			at, err := r.objects.locate(h.object)
+			form, named := attempted[at.ref]
+			delete(attempted, at.ref)
+			if err != nil || !named || isTask(at.kind) || form.equal(h.object) || form.equal(coming[at.ref]) {
+				continue
+			}
+			live, err := r.objects.get(ctx, at)
+			if err != nil && !isRejection(err) {
+				return err
+			} else if live == nil || r.isAnothers(live) {
+				continue
+			}
+			// One that next's run creates anew can wait for its turn. A patch made then would not know what attempt added.
+			if how, _ := r.objects.judgeEarlier(ctx, h, at, live); source == next && how != patchEarlier {
+				continue
+			}
+			if _, err := r.objects.writeHook(ctx, h, at, live, form, ""); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
