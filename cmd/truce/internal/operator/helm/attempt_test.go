@@ -104,7 +104,7 @@ stringData: {{ toJson $.Values.settings }}
 {{- end }}
 {{- if .Values.migrate }}
 ---` + jobHook("migrate", `helm.sh/hook: pre-upgrade, helm.sh/hook-weight: "-1"`) + `
-{{- end }}`})
+{{- end }}`}, "maxAttempts: 1")
 	good := values{"host": "good"}
 	for name, between := range map[string]func(){
 		"at once": func() {},
@@ -223,14 +223,14 @@ func TestTheLastFailedHookKeepsItsPods(t *testing.T) {
 	for _, policy := range []string{"before-hook-creation", "hook-failed"} {
 		t.Run(policy, func(t *testing.T) {
 			t.Parallel()
-			s := newSite(t, files{"templates/hook.yaml": jobHook("migrate", "helm.sh/hook: pre-install, helm.sh/hook-delete-policy: "+policy)})
+			s := newSite(t, files{"templates/hook.yaml": jobHook("migrate", "helm.sh/hook: pre-install, helm.sh/hook-delete-policy: "+policy)}, "maxAttempts: 1")
 			s.start()
 			s.create(nil)
 			for attempt := range 2 {
 				job := s.await(jobs, "migrate")
 				s.put(fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: migrate-%d, labels: {batch.kubernetes.io/controller-uid: %s}}, spec: {containers: [{name: main, image: "task:1"}]}}`, attempt, job.GetUID()))
 				s.finishJob("migrate", false)
-				s.setSpec(values{"attempt": int64(attempt)}) // It brings the next one at once.
+				s.setSpec(values{"attempt": int64(attempt)})
 				s.awaitField(jobs, "migrate", "metadata.finalizers", "[orphan]")
 				keeper := s.find(jobs, "web-last-failed-hook")
 				equal(t, "the Job that takes the Pods", []string{field(keeper, "spec.selector"), field(keeper, "spec.parallelism")}, []string{field(job, "spec.selector"), "0"})
@@ -325,7 +325,9 @@ func TestALaggingWatchOfReleasesCausesNoSecondInstall(t *testing.T) {
 	must(t, s.Client.Delete(t.Context(), record))
 	must(t, trucetest.EditStatus(s.Env, s.cr, func(cr *untyped) { delete(cr.Object, "status") }))
 
+	timeout := s.Timeout
 	s.Env = s.Fork()
+	s.Timeout = timeout
 	check := s.PauseRequest(trucetest.Match{Verbs: trucetest.Get, Resource: "configmaps"})
 	s.start()
 	check.Wait()

@@ -45,7 +45,7 @@ func (s *site) put(text string) *untyped {
 // handOver creates the objects of storeChart with the annotations that let the release take them in.
 func (s *site) handOver() (all []*untyped) {
 	s.t.Helper()
-	for _, text := range strings.Split(strings.NewReplacer("{{- if .Values.store }}", "", "{{- end }}", "", "{{ .Values.class }}", "fast").Replace(storeChart["templates/store.yaml"]), "---") {
+	for text := range strings.SplitSeq(strings.NewReplacer("{{- if .Values.store }}", "", "{{- end }}", "", "{{ .Values.class }}", "fast").Replace(storeChart["templates/store.yaml"]), "---") {
 		all = append(all, s.put(strings.Replace(text, "metadata: {", fmt.Sprintf("metadata: {annotations: {%s: web, %s: %s}, ", releaseNameAnnotation, releaseNamespaceAnnotation, s.Namespace), 1)))
 	}
 	return all
