@@ -11,6 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
@@ -334,6 +335,97 @@ func TestAPatchIsGuardedHoweverItsBaseWasRead(t *testing.T) {
 					equal(t, fmt.Sprint("the finalizers, ", form, " by ", kind), o.stored(w.Name).Finalizers, []string{"example.com/last", "example.com/theirs"})
 				}
 			}
+		})
+	}
+}
+
+func TestAPatchFromAnOldBaseToANewReadHasItsOwnLock(t *testing.T) {
+	t.Parallel()
+	o := start(t)
+	w := o.frozenWidget()
+	reconciling(t, func(ctx context.Context) {
+		patch := client.MergeFrom(o.read(ctx))
+		o.rivalAs("rival", w, func(w *widget) { finalizers("example.com/theirs")(w); addCondition("Theirs")(w) })
+		for _, send := range []func(*widget) error{
+			func(w *widget) error { return o.c.Status().Patch(ctx, w, patch) },
+			func(w *widget) error { return o.c.Patch(ctx, w, patch) },
+		} {
+			must(t, o.mgr.GetAPIReader().Get(ctx, o.key("w"), w))
+			w.SetGroupVersionKind(widgetKind) // As in the base, which came from the cache.
+			w.Finalizers, w.Status.Conditions = []string{"example.com/ours"}, []metav1.Condition{condition("Ours", "True")}
+			must(t, send(w))
+		}
+	})
+	equal(t, "the lists", fmt.Sprint(w.Finalizers, conditionTypes(w)), "[example.com/ours] [Ours]")
+}
+
+func TestASiblingsPatchIsKeptThatWasAnsweredJustBeforeTheReconcile(t *testing.T) {
+	t.Parallel()
+	answered, read := make(chan struct{}), make(chan struct{})
+	// The answer passes the transform on its way to the overlay.
+	holdUp := sync.OnceFunc(func() { close(answered); <-read })
+	o := startWith(t, cacheBy(&widget{}, cache.ByObject{Transform: func(obj any) (any, error) {
+		if w, ok := obj.(*widget); ok && len(w.Finalizers) == 1 {
+			holdUp()
+		}
+		return obj, nil
+	}}))
+	o.frozenWidget()
+	must(t, errors.Join(together(2, func(i int) error {
+		if i == 1 {
+			<-answered
+		}
+		_, err := reconcileOnce(t.Context(), func(ctx context.Context) error {
+			base := o.read(ctx)
+			if i == 1 {
+				close(read)
+			}
+			return o.patchIn(ctx, base, finalizers(fmt.Sprint("example.com/", i)))
+		})
+		return err
+	})...))
+	equal(t, "the finalizers", o.stored("w").Finalizers, []string{"example.com/0", "example.com/1"})
+}
+
+// gatedContext holds a call up when that is about to wait or to send a request.
+type gatedContext struct {
+	context.Context
+	gate func()
+}
+
+func (c gatedContext) Done() <-chan struct{} { c.gate(); return c.Context.Done() }
+
+func TestAReconcileWhosePatchesRaceEachOtherEnds(t *testing.T) {
+	t.Parallel()
+	const writers = 4
+	for name, tt := range map[string]struct {
+		change func(name string) func(*rbacv1.RoleBinding)
+		want   int
+	}{
+		"each adds a subject": {grant, writers},
+		"each wants its own alone": {func(name string) func(*rbacv1.RoleBinding) {
+			return func(b *rbacv1.RoleBinding) { b.Subjects = nil; grant(name)(b) }
+		}, 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			o := start(t)
+			o.frozenBinding()
+			runs := 0
+			o.settle(func(ctx context.Context) error {
+				if runs++; runs > writers {
+					t.Fatal("the reconcile is still refused")
+				}
+				base := &rbacv1.RoleBinding{}
+				must(t, o.c.Get(ctx, o.key("b"), base))
+				var begun sync.WaitGroup
+				begun.Add(writers)
+				return errors.Join(together(writers, func(i int) error {
+					binding := base.DeepCopy()
+					tt.change(fmt.Sprint(i))(binding)
+					return o.c.Patch(gatedContext{ctx, sync.OnceFunc(func() { begun.Done(); begun.Wait() })}, binding, client.MergeFrom(base))
+				})...)
+			})
+			equal(t, "the subjects", len(o.granted()), tt.want)
 		})
 	}
 }

@@ -144,7 +144,7 @@ func reconcileOf(ctx context.Context) *session {
 	return nil
 }
 
-// noteSubject takes the result of a Get.
+// noteSubject records the result of a Get as the subject, if it is the first by the request's name.
 func (c *Client) noteSubject(s *session, key client.ObjectKey, obj client.Object, err error) {
 	if s == nil || client.IgnoreNotFound(err) != nil {
 		return

@@ -55,7 +55,7 @@ func newMarks() *marks {
 	return &marks{unwrapped: lru.New(unwrappedReconciles), byAddress: map[uintptr]*markedVersion{}}
 }
 
-// used spares the reads and writes of a program that has never merged.
+// used is false until the first mark is set. Until then, reads and writes skip all look-ups here.
 func (m *marks) used() bool { return m.everSet.Load() }
 
 // of returns the mark on a resourceVersion, which is zero if there is none.
@@ -118,7 +118,7 @@ func (m *marks) reconcile(ctx context.Context, s *session, create bool) *session
 	return s
 }
 
-// noteRead frees a reconcile's unmarked copies of the objects that it has read again.
+// noteRead forgets the unseen changes in the versions that a reconcile has now read.
 func (m *marks) noteRead(ctx context.Context, c *Client, s *session, read ...bases.Held) {
 	if m.used() {
 		m.reconcile(ctx, s, false).forgetUnseen(c, read)

@@ -43,6 +43,7 @@ func (c *Client) recordWrite(ctx context.Context, exchange views.Exchange) {
 }
 
 // isAuthors reports whether w is, or may be, an earlier write by the author of a call that began at the given time.
+// Of the writes that had ended by then, only that of another reconcile, while s was running, is certainly not.
 func (at Address) isAuthors(s *session, began time.Time, w bases.OwnWrite) bool {
 	in := s.held(at.client)
 	return !w.Ended.After(began) && (in == nil || w.By == nil || w.By == in || !w.Ended.After(s.started) || in.Wrote(at.id(), w.Version))

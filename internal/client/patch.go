@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"reflect"
+	"slices"
 	"sync"
 	"time"
 
@@ -49,20 +50,33 @@ func (w *write) guardedPatch() *resolve.Patch {
 	} else {
 		p.Holds = sync.OnceValue(func() object.Map { return contentOrNil(w.obj) })
 	}
-	if p.Version == "" || w.lock != "" && !overlay.Reached(w.lock, p.Version) ||
+	if p.Version == "" || w.lock != "" && !w.isLockedOnAnAnswer(p.Version) ||
 		p.Type != types.MergePatchType && p.Type != types.StrategicMergePatchType && p.Type != types.JSONPatchType {
 		return nil
 	}
-	p.History = &patchHistory{write: w, base: p.Version, began: time.Now()}
+	history := &patchHistory{write: w, base: p.Version, began: time.Now()}
+	p.History = history
 	p.TakeTurn = func(ctx context.Context) func() { return w.at.client.turns.Take(ctx, w.at.key()) }
 	p.MayRefuse = func(bySiblings bool) bool {
 		by := eachCall
-		if bySiblings {
-			by = uncounted // Of this process's competing patches one is stored in each round, so the reruns end.
+		if bySiblings && history.racesItself() {
+			by = fewerEachRun
+		} else if bySiblings {
+			by = uncounted // Of this process's competing reconciles one finishes in each round, so the reruns end.
 		}
 		return !w.dryRun && w.session.mayRefuse(w.refusedBy(merge.ListChanged), by)
 	}
 	return p
+}
+
+// isLockedOnAnAnswer reports whether w is a patch of status like CreateOrPatch's second: it is computed
+// from base, and locked on the later version that a write was answered with. Any other lock is its author's own.
+func (w *write) isLockedOnAnAnswer(base string) bool {
+	if w.subresource != "status" || w.lock == base || !overlay.Reached(w.lock, base) {
+		return false
+	}
+	_, kept := w.at.client.own.Answer(w.at.key(), w.at.Kind, w.lock)
+	return kept || w.session.held(w.at.client).Wrote(w.at.id(), w.lock)
 }
 
 // maxHistoryReads bounds the requests for earlier versions, for one patch. Past it, the patch is sent as it is.
@@ -74,6 +88,12 @@ type patchHistory struct {
 	base  string
 	began time.Time
 	reads int
+}
+
+// racesItself reports whether another goroutine of the same reconcile has written the object during the call.
+func (h *patchHistory) racesItself() bool {
+	in := h.session.held(h.at.client)
+	return slices.ContainsFunc(h.at.client.own.Since(h.at.key(), h.base), func(w bases.OwnWrite) bool { return w.By == in && w.Ended.After(h.began) })
 }
 
 func (h *patchHistory) Later() (version string, stored object.Map) {
@@ -123,14 +143,15 @@ func (h *patchHistory) decoded(body wire.Body) object.Map {
 }
 
 func (h *patchHistory) Writes() (writes []resolve.EarlierWrite, doubted []string) {
-	own, isOwn := h.at.client.own, func(w bases.OwnWrite) bool { return h.at.isAuthors(h.session, h.began, w) }
-	for _, w := range own.Since(h.at.key(), h.base) {
-		writes = append(writes, resolve.EarlierWrite{Version: w.Version, From: w.From, Manager: w.Manager, Own: isOwn(w)})
-	}
-	// A reconcile that has read the base has seen every write from before it started.
+	// If the reconcile has itself read the base, a write from before it started is one that the read missed, and so a rival.
 	var since time.Time
 	if h.session.held(h.at.client).Has(h.at.id(), h.base) {
 		since = h.session.started
+	}
+	own := h.at.client.own
+	isOwn := func(w bases.OwnWrite) bool { return w.Ended.After(since) && h.at.isAuthors(h.session, h.began, w) }
+	for _, w := range own.Since(h.at.key(), h.base) {
+		writes = append(writes, resolve.EarlierWrite{Version: w.Version, From: w.From, Manager: w.Manager, Own: isOwn(w)})
 	}
 	return writes, own.MayLack(h.at.key(), h.base, since, isOwn)
 }

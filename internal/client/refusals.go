@@ -1,7 +1,9 @@
 package client
 
 import (
+	"cmp"
 	"maps"
+	"math"
 	"sync"
 
 	"github.com/truce-k8s/truce/internal/merge"
@@ -18,6 +20,8 @@ type refusals struct {
 	counts map[refusedWrite]int
 	// thisRun has the writes that met another's change in the present run, and whether that refused them.
 	thisRun map[refusedWrite]bool
+	// raced counts the present run's refusals by [fewerEachRun].
+	raced map[refusedWrite]int
 	// harmless has the counted writes that the present run has stored without a loss.
 	harmless map[refusedWrite]bool
 }
@@ -37,6 +41,9 @@ const (
 	eachRun
 	// uncounted is for a refusal that a rerun is sure to get past.
 	uncounted
+	// fewerEachRun is for the patches of one reconcile that race each other. If each adds an item, every
+	// rerun has one loser less. If they want different values, as many would lose for ever.
+	fewerEachRun
 )
 
 // mayRefuse reports whether the reconcile is running and may be refused the write, and if so counts that.
@@ -44,9 +51,14 @@ func (s *session) mayRefuse(w refusedWrite, by tally) (may bool) {
 	s.with(func() {
 		r := &s.refusals
 		free := by == uncounted || by == eachRun && r.thisRun[w]
-		may = free || r.counts[w] < refusalsInARow
+		counts, limit := &r.counts, refusalsInARow
+		if by == fewerEachRun {
+			w.rule = merge.OwnWrite
+			counts, limit = &r.raced, cmp.Or(r.counts[w], math.MaxInt)-1
+		}
+		may = free || (*counts)[w] < limit
 		if set(&r.thisRun, w, may || r.thisRun[w]); may && !free {
-			set(&r.counts, w, r.counts[w]+1)
+			set(counts, w, (*counts)[w]+1)
 		}
 	})
 	return may
@@ -88,6 +100,9 @@ func (c *carriedRefusals[Request]) carry(request Request, s *session) (end func(
 		}
 		if refused {
 			maps.DeleteFunc(r.counts, func(w refusedWrite, _ int) bool { return r.harmless[w] })
+			for w, count := range r.raced {
+				set(&r.counts, w, count)
+			}
 			c.mu.Lock()
 			defer c.mu.Unlock()
 			set(&c.byRequest, request, r.counts)

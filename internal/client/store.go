@@ -48,7 +48,7 @@ type store struct {
 	like   client.Object
 	// at is zero unless the reads come from Truce's client. Those of any other may be stale or transformed.
 	at Address
-	// first, if set, has been read already.
+	// first, if set, was read in order to find at, and saves the first Load a read.
 	first client.Object
 	// unapplied is the last version that a JSON patch did not fit.
 	unapplied string

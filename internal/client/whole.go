@@ -29,7 +29,7 @@ type wholeRead struct {
 	served []servedObject
 }
 
-// servedObject is zero for an object that did not come from Truce's client.
+// servedObject is one answer of Truce's client to a [wholeRead]. Its address is zero if the object came from elsewhere.
 type servedObject struct {
 	at Address
 	// uid is "" if the object was not found.

@@ -48,7 +48,7 @@ func (e *editor) fields(path object.Path, t reflect.Type, before, after, stored 
 		switch {
 		case had == has && reflect.DeepEqual(was, is):
 			if _, isMap := is.(object.Map); zeros && has && !isMap && isZero(is) {
-				e.set("add", path.Child(key), t, is)
+				e.set("add", path.Child(key), child, is)
 			}
 		case implied:
 			wasFields, _ := was.(object.Map)
@@ -75,14 +75,14 @@ func (e *editor) value(op string, path object.Path, t reflect.Type, before, afte
 		e.fields(path, t, was, is, storedFields)
 	case len(wasItems) > 0 && len(isItems) > 0 && !e.wholeLists && itemsMayHideContent(t) && (len(storedItems) == len(wasItems) || !e.exact):
 		e.needsJSONPatch = true
-		e.items(path, dereferenced(t).Elem(), wasItems, isItems, storedItems)
+		e.items(path, typeOfField(t, ""), wasItems, isItems, storedItems)
 	case after != nil || t == nil:
 		e.set(op, path, t, after)
 	}
 }
 
 func (e *editor) set(op string, path object.Path, t reflect.Type, value any) {
-	e.needsJSONPatch = e.needsJSONPatch || t == nil && holdsNull(value) // A merge patch would drop it.
+	e.needsJSONPatch = e.needsJSONPatch || holdsNull(t, value) // A merge patch would drop it.
 	e.edits = append(e.edits, edit{op: op, path: path, value: value})
 }
 
@@ -161,15 +161,25 @@ func originsOf(before, after []any) []int {
 	return origins
 }
 
-// typeOfField returns the Go type of a field or map entry. It is nil where the content is untyped.
+// typeOfField returns the Go type of a field, a map's entry or a list's item. It is nil where the content is untyped.
 func typeOfField(t reflect.Type, key string) reflect.Type {
 	if t == nil || object.EncodesItself(dereferenced(t)) {
 		return nil
-	} else if t = dereferenced(t); t.Kind() == reflect.Map {
-		return t.Elem()
 	}
 	field, _ := object.FieldOf(t, key)
-	return field.Type
+	child := field.Type
+	if t = dereferenced(t); t.Kind() == reflect.Map || t.Kind() == reflect.Slice || t.Kind() == reflect.Array {
+		child = t.Elem()
+	}
+	if child == nil || isUntyped(dereferenced(child)) {
+		return nil
+	}
+	return child
+}
+
+// isUntyped reports whether t can hold any JSON, as a RawExtension or a map[string]any does.
+func isUntyped(t reflect.Type) bool {
+	return object.EncodesItself(t) || t.Kind() == reflect.Interface || t.Kind() == reflect.Map && t.Elem().Kind() == reflect.Interface
 }
 
 func dereferenced(t reflect.Type) reflect.Type {
@@ -181,7 +191,7 @@ func dereferenced(t reflect.Type) reflect.Type {
 
 // isPlainStruct reports whether a value of type t is always there, and is written as a map of its fields.
 func isPlainStruct(t reflect.Type) bool {
-	return t != nil && t.Kind() == reflect.Struct && !object.EncodesItself(t)
+	return t != nil && t.Kind() == reflect.Struct
 }
 
 // itemsMayHideContent reports whether t is a list whose items can lack stored fields, or spell values anew.
@@ -196,12 +206,17 @@ func isZero(value any) bool {
 	return value == nil || reflect.ValueOf(value).IsZero()
 }
 
-func holdsNull(value any) bool {
+// holdsNull reports whether a value of type t has a null in untyped content, where it is a value like any other.
+func holdsNull(t reflect.Type, value any) bool {
 	switch value := value.(type) {
 	case object.Map:
-		return slices.ContainsFunc(slices.Collect(maps.Values(value)), holdsNull)
+		for key, inner := range value {
+			if (inner != nil || t == nil) && holdsNull(typeOfField(t, key), inner) {
+				return true
+			}
+		}
 	case []any:
-		return slices.ContainsFunc(value, holdsNull)
+		return slices.ContainsFunc(value, func(item any) bool { return holdsNull(typeOfField(t, ""), item) })
 	}
-	return value == nil
+	return value == nil && t == nil
 }

@@ -26,7 +26,7 @@ type Overwrite struct {
 	Lost []Change
 }
 
-// Overwrites holds the list against the steps from the patch's base to the stored object.
+// Overwrites compares the list with the steps from the patch's base to the stored object.
 // from is the object that the patch was computed from. It is nil for a JSON patch, which is never combined.
 func (l PatchedList) Overwrites(kind schema.GroupKind, from object.Map, steps []Step) (result Overwrite) {
 	steps = slices.DeleteFunc(slices.Clone(steps), func(s Step) bool { return !l.Differs(s.Before, s.After) })
@@ -53,7 +53,8 @@ func (l PatchedList) Overwrites(kind schema.GroupKind, from object.Map, steps []
 	return result
 }
 
-// combine judges each item by the last step that changed it. It reports false if an item has no key of its own.
+// combine applies our changes of items to the stored list. A changed item is a rival's if the last
+// step that changed it is. It reports false if a key is missing or repeated.
 func (l PatchedList) combine(key func(any) string, from object.Map, steps []Step) (result Overwrite, ok bool) {
 	ok = true
 	index := func(items []any) value {

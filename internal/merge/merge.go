@@ -129,7 +129,8 @@ func (w Write) refuseLifecycle(stored object.Map, theirs []Change) *Refusal {
 	return nil
 }
 
-// refuseAuthors guards against passing over a former leader's progress.
+// refuseAuthors refuses to merge past a change that another replica of this program may have
+// made, such as a former leader: our write would then repeat or undo its work.
 func (w Write) refuseAuthors(theirs []Change) *Refusal {
 	own := digestsOf(w.Own)
 	foreign := filter(theirs, func(c Change) bool { return !c.independent && !own.explain(c) })

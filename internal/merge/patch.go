@@ -156,7 +156,7 @@ func SameItems(a, b []any) bool { return slices.EqualFunc(a, b, sameItem) }
 
 func sameItem(a, b any) bool { return reflect.DeepEqual(withoutZeros(a), withoutZeros(b)) }
 
-// equalItems is exact but for nulls, which only come from how a Go type is encoded.
+// equalItems compares exactly, except that a null equals an absent field: Go types write unset fields as null.
 func equalItems(a, b any) bool {
 	switch a := a.(type) {
 	case object.Map:

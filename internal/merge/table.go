@@ -8,7 +8,7 @@ import (
 	"github.com/truce-k8s/truce/internal/object"
 )
 
-// judge holds our changes against theirs, and returns nil if none of them meet.
+// judge compares our changes with theirs, and returns nil if they may be merged.
 func (w Write) judge(ours, theirs []Change) *Refusal {
 	if refusal := judgeByTable(w.Part, ours, theirs); refusal != nil {
 		return refusal

@@ -106,7 +106,7 @@ func (r *resolver) readNewest(ctx context.Context) (*unstructured.Unstructured, 
 	return &unstructured.Unstructured{Object: stored}, nil
 }
 
-// describe puts an update in the table's terms.
+// describe returns an update as the merge table needs it.
 func (r *resolver) describe(ctx context.Context, search Search) (merge.Write, Versions, merge.Rule) {
 	versions, rule := r.adapter.Versions(ctx, search)
 	if rule != "" {

@@ -11,9 +11,9 @@ import (
 	"github.com/truce-k8s/truce/internal/wire"
 )
 
-// verdict is what a patch would do to the changes since its base.
+// verdict is what a patch would do to the changes that others have made since its base.
 type verdict struct {
-	// fields are those of the merge patch to send, which has the changes in kept.
+	// fields is the merge patch to send. It preserves the changes in kept, and would erase those in lost.
 	fields     object.Map
 	kept, lost []merge.Change
 	// bySiblings means that only this process has changed the patch's lists.
@@ -90,7 +90,7 @@ func (g *guard) mustGiveUp(v verdict) bool {
 	return len(v.lost) > 0 || len(v.kept) > 0 && g.ObserveOnly
 }
 
-// conclude takes an answer that is not about the version.
+// conclude handles any answer but a conflict over the version. Like run, it reports whether the write is finished.
 func (g *guard) conclude(ctx context.Context, v verdict, answer Answer) bool {
 	if len(v.kept) > 0 && isRejection(answer) {
 		return g.giveUp(ctx, v) // Both sides' items may be invalid together, as two controller owners are.
@@ -122,7 +122,8 @@ func (g *guard) giveUp(ctx context.Context, v verdict) bool {
 	return true
 }
 
-// judge holds the patch against the stored object. It reports false if nothing tells what changed since the base.
+// judge compares the patch with the stored object. It reports false if the changes since
+// the base cannot be found out, or if none of the patch's lists needs a guard.
 func (g *guard) judge(ctx context.Context, stored object.Map) (v verdict, known bool) {
 	p, v := g.Patch, verdict{fields: g.fields}
 	if p.From != nil && !g.differ(p.From(), stored) {
@@ -157,7 +158,7 @@ func (g *guard) judge(ctx context.Context, stored object.Map) (v verdict, known 
 		if v.lost = append(v.lost, result.Lost...); len(result.Kept) == 0 {
 			continue
 		}
-		// Our changes were to another object if this one has replaced it.
+		// Items are not combined with those of a replacement, since ours were meant for the deleted object.
 		if fields, err := g.withItems(v.fields, l, stored, result.Items); err == nil && !replaced && !g.undoesRestated(l, versions.Base, result.Items) {
 			v.fields, v.kept = fields, append(v.kept, result.Kept...)
 		} else {
@@ -176,8 +177,9 @@ func (g *guard) undoesRestated(l merge.PatchedList, base object.Map, merged []an
 	})
 }
 
-// dropStated leaves out each list that the author has changed in the base too, in order to state it outright.
-// A change that the author has since stored is no such thing: Flux's helper makes each patch from the one before.
+// dropStated stops guarding each list that the author has edited in the copy that it gave MergeFrom.
+// That is how a program makes a patch carry a list whole, so the list is stated outright. An edit that
+// the author has since stored does not count: Flux's helper computes each patch from the object of the one before.
 func (g *guard) dropStated(from object.Map, versions Versions, steps []merge.Step) {
 	seen, _, _ := versions.View(from) // It is nil if it does not fit the base's Go type.
 	g.lists = slices.DeleteFunc(g.lists, func(l merge.PatchedList) bool {

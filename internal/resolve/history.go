@@ -16,7 +16,7 @@ import (
 type History interface {
 	// Later returns the newest version after the base that is known without a request, or "".
 	Later() (version string, stored object.Map)
-	// At returns one version, and Before the one that it replaced.
+	// At returns the given version, and Before the one before it.
 	At(ctx context.Context, version string) object.Map
 	Before(ctx context.Context, version string) object.Map
 	// Writes returns this process's writes since the base, oldest first. If there may have been
@@ -33,7 +33,8 @@ type EarlierWrite struct {
 	Own bool
 }
 
-// steps splits the way from the base to stored by who took it. It reports false if that cannot be told.
+// steps splits the changes from the base to stored into the author's own and others'.
+// It reports false if a version that it needs cannot be read.
 func (g *guard) steps(ctx context.Context, versions Versions, stored object.Map) (steps []merge.Step, bySiblings, known bool) {
 	at, view := g.comparable(ctx, versions, stored)
 	atVersion, history := g.Patch.Version, g.Patch.History
@@ -87,8 +88,9 @@ func replacedBy(ctx context.Context, history History, w EarlierWrite) object.Map
 	return history.Before(ctx, w.Version)
 }
 
-// comparable returns the base, and a function that puts a stored version in the same terms or returns nil.
-// Those are the author's, unless its Go type or cache transform hides a part of the lists.
+// comparable returns the base, and a function that converts a stored version so that the two can be
+// compared, or returns nil. Both go through the author's Go type and cache transform, unless those hide
+// a part of the lists: a rival's change to that part would be missed, so then both are used as stored.
 func (g *guard) comparable(ctx context.Context, versions Versions, stored object.Map) (object.Map, func(object.Map) object.Map) {
 	asSeen := func(stored object.Map) (seen object.Map) {
 		if stored != nil {

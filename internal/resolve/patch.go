@@ -36,8 +36,8 @@ type Patch struct {
 	History History
 	// TakeTurn, if set, waits for this process's other guarded patches of the object.
 	TakeTurn func(context.Context) (end func())
-	// MayRefuse, if set, reports whether a conflict would lead to a rerun that is still
-	// worth having. bySiblings means that only this process has changed the lists.
+	// MayRefuse, if set, reports whether the patch may be given a conflict: its author will run
+	// again, and has not been refused too often. bySiblings means that only this process has changed the lists.
 	MayRefuse func(bySiblings bool) bool
 }
 
@@ -45,7 +45,7 @@ type Patch struct {
 type guard struct {
 	*resolver
 	lists []merge.PatchedList
-	// Of these two, a JSON patch has the second.
+	// A merge patch has fields, and a JSON patch has operations.
 	fields     object.Map
 	operations []merge.Operation
 }
@@ -122,7 +122,7 @@ func (g *guard) locked(fields object.Map, version string) *Replacement {
 	return &Replacement{Patch: data, Lock: version}
 }
 
-// withItems returns the fields of a merge patch that makes items of the stored list.
+// withItems returns a copy of the merge patch in fields that sets the list to items.
 func (g *guard) withItems(fields object.Map, l merge.PatchedList, stored object.Map, items []any) (object.Map, error) {
 	parent, name := l.Path[:len(l.Path)-1], l.Path[len(l.Path)-1]
 	replacement := object.Map{name: items}

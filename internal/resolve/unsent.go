@@ -8,8 +8,8 @@ import (
 )
 
 // Unseen is what merges have put into an object that its author never read.
-// Without them the author would have had a conflict, so its later writes must not
-// profit from the version that they renewed. It may list no change, if the
+// A merge also gives the object a current resourceVersion, under which a later write
+// would pass those changes with no conflict. So such a write is judged against them. It may list no change, if the
 // author's Go type shows none.
 type Unseen struct {
 	Changes []merge.Change
@@ -24,7 +24,7 @@ type Reread struct {
 	// AheadOfCache means that only Truce could show it the later version. Without
 	// Truce it would have read an earlier one, and had a conflict.
 	AheadOfCache bool
-	// MayRefuse, if set, reports whether a rerun is still worth having.
+	// MayRefuse, if set, reports false once the write has been refused too often in a row.
 	MayRefuse func() bool
 }
 
