@@ -30,7 +30,7 @@ func TestTheProxyKeepsTheRule(t *testing.T) {
 				must(t, err)
 				defer w.Stop()
 				go func() {
-					for range w.ResultChan() { //nolint:revive // A watch that is not read is not waited for.
+					for range w.ResultChan() { // A watch that is not read is not waited for.
 					}
 				}()
 			}
