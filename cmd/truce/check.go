@@ -6,6 +6,7 @@ import (
 	"io"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -23,6 +24,7 @@ func newCheckCommand() *cobra.Command {
 	var (
 		opts           check.Options
 		output, report string
+		verbose        bool
 	)
 	cmd := &cobra.Command{
 		Use:   "check --setup CRDS -f STEP [-f STEP]... [flags] -- COMMAND [ARG]...",
@@ -41,7 +43,7 @@ The exit status is 0 if nothing was found, 2 for findings, and 1 if no check cou
 			silenceLibraries()
 			klog.SetLogger(logr.Discard())
 			opts.Command = args
-			return runCheck(cmd, opts, output, report)
+			return runCheck(cmd, opts, output, report, verbose)
 		},
 	}
 	flags := cmd.Flags()
@@ -56,10 +58,11 @@ The exit status is 0 if nothing was found, 2 for findings, and 1 if no check cou
 	flags.StringVar(&opts.Replay, "replay", "", "run only `PLAN`, as a finding gives it")
 	flags.StringVar(&report, "report", "", "draw each finding beside the reference in `FILE.html`")
 	flags.StringVarP(&output, "output", "o", "text", "text or json")
+	flags.BoolVarP(&verbose, "verbose", "v", false, "print a line for each run")
 	return cmd
 }
 
-func runCheck(cmd *cobra.Command, opts check.Options, output, reportPath string) error {
+func runCheck(cmd *cobra.Command, opts check.Options, output, reportPath string, verbose bool) error {
 	const maxParallel = 32
 	switch {
 	case len(opts.Command) == 0:
@@ -81,6 +84,9 @@ func runCheck(cmd *cobra.Command, opts check.Options, output, reportPath string)
 	}
 	progress := newProgressPrinter(cmd.ErrOrStderr())
 	opts.BuildOutput, opts.OnProgress = cmd.ErrOrStderr(), progress.update
+	if verbose {
+		opts.OnRun = progress.print
+	}
 	result, err := check.Run(cmd.Context(), opts)
 	progress.clear()
 	if result == nil || err != nil && result.Plans == 0 && len(result.Findings) == 0 {
@@ -111,22 +117,24 @@ func runCheck(cmd *cobra.Command, opts check.Options, output, reportPath string)
 
 // replayCommand keeps the flags that shape a run.
 func replayCommand(cmd *cobra.Command, opts check.Options, plan string) string {
-	line := cmd.CommandPath()
+	words := []string{cmd.CommandPath()}
 	add := func(flag string, values ...string) {
 		for _, value := range values {
-			line += flag + " " + shellquote(value)
+			words = append(words, flag, shellquote(value))
 		}
 	}
-	add(" --setup", opts.Setup...)
-	add(" -f", opts.Steps...)
-	add(" --ignore", opts.Ignore...)
+	add("--setup", opts.Setup...)
+	add("-f", opts.Steps...)
+	add("--ignore", opts.Ignore...)
 	for _, name := range []string{"wait", "patience"} {
 		if flag := cmd.Flags().Lookup(name); flag.Changed {
-			add(" --"+name, flag.Value.String())
+			add("--"+name, flag.Value.String())
 		}
 	}
-	add(" --replay", plan)
-	line += " --"
-	add("", opts.Command...)
-	return line
+	add("--replay", plan)
+	words = append(words, "--")
+	for _, word := range opts.Command {
+		words = append(words, shellquote(word))
+	}
+	return strings.Join(words, " ")
 }

@@ -39,6 +39,11 @@ func (p *progressPrinter) update(now check.Progress) {
 	}
 }
 
+func (p *progressPrinter) print(line string) {
+	p.clear()
+	fmt.Fprintln(p.out, line)
+}
+
 func (p *progressPrinter) clear() {
 	if p.isTerminal {
 		fmt.Fprint(p.out, "\r\x1b[K")

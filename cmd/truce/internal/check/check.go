@@ -40,6 +40,8 @@ type Options struct {
 	BuildOutput io.Writer
 	// OnProgress is called by one goroutine at a time. It must not be nil.
 	OnProgress func(Progress)
+	// OnRun, if set, is given a line about each run that has ended, in the same way.
+	OnRun func(string)
 }
 
 // Progress is how far a check has come.
@@ -90,6 +92,8 @@ type checker struct {
 	confirming bool
 	// recovery is the longest that the command has taken to get over a fault by a timer.
 	recovery time.Duration
+	// lingered has, by step, how long the command has been seen to stay quiet after it. Only the worker that is confirming uses it.
+	lingered map[int]time.Duration
 	// began is when the first plan did.
 	began time.Time
 }
@@ -109,15 +113,7 @@ func Run(ctx context.Context, opts Options) (*Result, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, opts.Budget, errBudget)
 	defer cancel()
 	if err = c.learn(ctx); err == nil && c.ref != nil {
-		var plans []plan
-		if opts.Replay == "" {
-			plans, err = c.allPlans(ctx)
-		} else if replay.fault != None {
-			plans = []plan{replay}
-		}
-		if err == nil {
-			err = c.try(ctx, plans)
-		}
+		err = c.tryAll(ctx, replay)
 	}
 	if ctx.Err() != nil && err != nil {
 		err = context.Cause(ctx)
@@ -135,7 +131,7 @@ func Run(ctx context.Context, opts Options) (*Result, error) {
 }
 
 func newChecker(opts Options) (c *checker, replay plan, err error) {
-	c = &checker{Options: opts, twins: map[plan]*twin{}, result: Result{LeftOut: map[Fault]int{}, Findings: []*Finding{}, Notes: []string{}}}
+	c = &checker{Options: opts, twins: map[plan]*twin{}, lingered: map[int]time.Duration{}, result: Result{LeftOut: map[Fault]int{}, Findings: []*Finding{}, Notes: []string{}}}
 	if _, err := exec.LookPath(opts.Command[0]); err != nil {
 		return nil, replay, err
 	}
@@ -202,6 +198,28 @@ func (c *checker) onEach(ctx context.Context, n int, do func(context.Context, *c
 		})
 	}
 	return workers.Wait()
+}
+
+// tryAll runs every plan, or the one to replay. It starts over when the reference has to be learned anew.
+func (c *checker) tryAll(ctx context.Context, replay plan) (err error) {
+	var restarts []plan
+	if c.Replay == "" {
+		restarts, err = c.tryRestarts(ctx)
+	}
+	for passed := c.result.Plans; err == nil && c.ref != nil && replay.fault != None; {
+		plans := []plan{replay}
+		if c.Replay == "" {
+			plans = slices.Concat(restarts, c.ref.plans(c.keysByStep(c.clusters[0])))
+		}
+		err = c.try(ctx, plans)
+		timers, again := errors.AsType[timersError](err)
+		if !again {
+			break
+		}
+		c.result.Plans, c.result.NotReached, c.suspects = passed, 0, nil
+		err = c.relearn(ctx, timers.late)
+	}
+	return err
 }
 
 func (c *checker) try(ctx context.Context, plans []plan) error {
@@ -293,6 +311,20 @@ func (c *checker) report(ctx context.Context) {
 		p.Left = min(time.Until(deadline), time.Since(c.began)*time.Duration(len(c.todo))/time.Duration(p.Done))
 	}
 	c.OnProgress(p)
+}
+
+func (c *checker) tell(p plan, o *outcome) {
+	c.learnSecrets(o)
+	verdict := "no harm"
+	switch {
+	case p.fault != None && !o.reached:
+		verdict = "not reached"
+	case len(o.harms) > 0 && !o.harms.has(waiting):
+		verdict = fmt.Sprintf("in step %d, %s", o.step, c.sentence(o.harms[0]))
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.OnRun(c.show(fmt.Sprintf("%5.1fs  %s: %s", time.Since(o.began[0]).Seconds(), p, verdict)))
 }
 
 func (c *checker) doing(what string) {

@@ -17,7 +17,7 @@ type suspect struct {
 // confirm gives a suspect its verdict, or leaves that to the worker that is confirming
 // another. One at a time, so that many plans with one cause cost one replay.
 func (c *checker) confirm(ctx context.Context, on *cluster, s suspect) error {
-	if c.joinFinding(s) {
+	if c.joinFinding(s, true) {
 		c.finishPlan(ctx, s.trial.plan, true)
 		return nil
 	}
@@ -45,11 +45,15 @@ func (c *checker) confirm(ctx context.Context, on *cluster, s suspect) error {
 // replay makes a finding of a harm that a run alone shows again, and that time does not mend.
 func (c *checker) replay(ctx context.Context, on *cluster, s suspect) error {
 	t := s.trial
-	t.careful, t.tryRestart = true, true
+	t.careful = true
 	for range replays {
-		if c.joinFinding(s) {
+		if c.joinFinding(s, true) {
 			return nil
 		}
+		c.mu.Lock()
+		known := c.findingWith(s.outcome) >= 0
+		c.mu.Unlock()
+		t.tryRestart = !known
 		t.patience = c.usualPatience()
 		c.alone.Lock()
 		o, err := c.run(ctx, on, t)
@@ -57,6 +61,12 @@ func (c *checker) replay(ctx context.Context, on *cluster, s suspect) error {
 		switch {
 		case err != nil:
 			return err
+		case known && o.reached && len(o.harms) > 0 && s.outcome.harms.shows(o.harms[0].symptom()) && rankOf(t.plan, o) == rankOf(t.plan, s.outcome):
+			c.addFinding(t.plan, o)
+			return nil
+		case known:
+			c.joinFinding(s, false)
+			return nil
 		case !o.reached || len(o.harms) == 0:
 			// The first run only lacked the patience that has been learned since.
 			if t.patience > s.trial.patience && o.reached {
@@ -74,8 +84,21 @@ func (c *checker) replay(ctx context.Context, on *cluster, s suspect) error {
 	return nil
 }
 
-// giveTime waits out the command's timers where they could mend a harm: if a restart does, or if the command is still at work.
+// A timersError ends the plans, because their reference has turned out to stop short of what the command's timers do.
+type timersError struct{ late *outcome }
+
+func (timersError) Error() string { return "the reference ended before the command's timers" }
+
+// giveTime rules out that timers caused a harm, by acting in a run that only took longer than the reference.
+// Then it waits them out where they could mend it: if a restart does, or if the command is still at work.
 func (c *checker) giveTime(ctx context.Context, on *cluster, s suspect) error {
+	if first, o := s.trial.plan.step, s.outcome; !o.harms.has(Exits, ItemLost, NeverQuiet) {
+		if late, err := c.lookForTimers(ctx, on, first, o.step, o.ended[o.step].Sub(o.began[first])); err != nil {
+			return err
+		} else if late != nil {
+			return timersError{late}
+		}
+	}
 	if t := s.trial; (s.outcome.mendedByRestart || s.outcome.harms.has(NeverQuiet)) && t.patience < c.Patience {
 		t.patience, t.tryRestart = c.Patience, false
 		o, err := c.runBeside(ctx, on, t)
@@ -97,26 +120,57 @@ func (c *checker) giveTime(ctx context.Context, on *cluster, s suspect) error {
 	return nil
 }
 
-// joinFinding counts a suspect with the finding that has its gravest symptom, if there is one.
-func (c *checker) joinFinding(s suspect) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, f := range c.result.Findings {
-		if f.harms.shows(s.outcome.harms[0].symptom()) && f.Fault != None {
-			if f.Plans++; !slices.Contains(f.Faults, s.trial.plan.fault) {
-				f.Faults = append(f.Faults, s.trial.plan.fault)
-			}
-			return true
-		}
-	}
-	return false
+// isIndirect reports whether a harm showed only after the fault's own step had ended well. It may
+// then be a race that needs no fault, so the plan says little about its cause.
+func isIndirect(p plan, o *outcome) bool {
+	return o.step > p.step+1 || o.step > p.step && p.fault != EarlyStep
 }
 
+// rankOf is lowest for the plan that tells a cause best.
+func rankOf(p plan, o *outcome) int {
+	if p.fault != None && isIndirect(p, o) {
+		return len(Faults)
+	}
+	// A lag is the commonest cause, and each of the later faults also brings one about.
+	return slices.Index([]Fault{Lag, StaleRead, Crash, LostResponse, Rival, EarlyStep, Recreate}, p.fault)
+}
+
+// findingWith returns the index of the finding that has a run's gravest symptom, or -1. It needs mu.
+func (c *checker) findingWith(o *outcome) int {
+	return slices.IndexFunc(c.result.Findings, func(f *Finding) bool { return f.harms.shows(o.harms[0].symptom()) })
+}
+
+// joinFinding counts a suspect with the finding of its cause, if there is one. With unlessBetter, it
+// leaves one to be replayed that would tell the cause better.
+func (c *checker) joinFinding(s suspect, unlessBetter bool) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	i, p := c.findingWith(s.outcome), s.trial.plan
+	if i < 0 || unlessBetter && rankOf(p, s.outcome) < c.result.Findings[i].rank {
+		return false
+	}
+	f := c.result.Findings[i]
+	if f.Plans++; !isIndirect(p, s.outcome) && !slices.Contains(f.Faults, p.fault) {
+		f.Faults = append(f.Faults, p.fault)
+	}
+	return true
+}
+
+// addFinding takes the place of a finding of the same cause, unless that tells it as well.
 func (c *checker) addFinding(p plan, o *outcome) {
 	f := c.describe(p, o)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if p.fault != None || !slices.ContainsFunc(c.result.Findings, func(known *Finding) bool { return known.harms.shows(o.harms[0].symptom()) }) {
+	i := c.findingWith(o)
+	if i < 0 {
 		c.result.Findings = append(c.result.Findings, f)
+		return
+	}
+	if old := c.result.Findings[i]; f.rank < old.rank {
+		f.Plans += old.Plans
+		if old.rank < len(Faults) {
+			f.Faults = append(f.Faults, slices.DeleteFunc(old.Faults, func(other Fault) bool { return other == p.fault })...)
+		}
+		f.harms, c.result.Findings[i] = slices.Concat(f.harms, old.harms), f
 	}
 }

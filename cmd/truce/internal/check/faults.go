@@ -92,9 +92,9 @@ func (r *run) disturbWholeStep(ctx context.Context) (harms differences, err erro
 	var rivalled wire.Target
 	switch p.fault {
 	case EarlyStep:
-		if p.variant == calm {
+		if p.variant == calm && isOverwritten(r.checker.keysByStep(r.cluster), p.step) {
 			return nil, nil
-		} else if p.variant == unseen {
+		} else if p.variant != whileDown {
 			r.note(theFault, "the command is killed")
 			r.stopProcess()
 			if err := cmp.Or(r.act(ctx, p.step), r.act(ctx, p.step+1)); err != nil {

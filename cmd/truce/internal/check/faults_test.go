@@ -42,7 +42,7 @@ func operator(bugs ...string) []string {
 func (c *checker) with(command []string) *checker {
 	opts := c.Options
 	opts.Command = command
-	return &checker{Options: opts, scenario: c.scenario, clusters: c.clusters, ref: c.ref, twins: c.twins, result: Result{LeftOut: map[Fault]int{}}}
+	return &checker{Options: opts, scenario: c.scenario, clusters: c.clusters, ref: c.ref, twins: c.twins, lingered: map[int]time.Duration{}, result: Result{LeftOut: map[Fault]int{}}}
 }
 
 func TestAnOperatorWithBugsAndItsCorrectTwin(t *testing.T) {
@@ -59,10 +59,24 @@ func TestAnOperatorWithBugsAndItsCorrectTwin(t *testing.T) {
 	}
 
 	t.Run("each fault finds its bug, and nothing in the twin", func(t *testing.T) { testFaults(t, correct) })
-	t.Run("plans with one cause are one finding", func(t *testing.T) { testOneFinding(t, correct) })
-	t.Run("a harm that a timer mends is no finding", func(t *testing.T) { testTimer(t, correct) })
-	t.Run("a loop is a finding with no fault", func(t *testing.T) { testLoop(t, correct) })
-	t.Run("a reset brings the set-up back", func(t *testing.T) { testReset(t, correct.clusters[0]) })
+	// These mostly wait, so they share the clusters.
+	cases := []struct {
+		name string
+		test func(*testing.T, *checker)
+	}{
+		{"plans with one cause are one finding", testOneFinding},
+		{"a harm that time mends is no finding", testSlowRecovery},
+		{"a reference can wait for a timer", testTimer},
+		{"a loop shows with no fault", testLoop},
+		{"a command that cannot be checked is an error", testBadCommands},
+		{"a reset brings the set-up back", func(t *testing.T, c *checker) { testReset(t, c.clusters[0]) }},
+	}
+	must(t, correct.onEach(t.Context(), len(cases), func(_ context.Context, on *cluster, i int) error {
+		alone := correct.with(operator())
+		alone.clusters = []*cluster{on}
+		t.Run(cases[i].name, func(t *testing.T) { cases[i].test(t, alone) })
+		return nil
+	}))
 }
 
 const widgets = "widgets.check.truce.example"
@@ -142,7 +156,7 @@ func testOneFinding(t *testing.T, correct *checker) {
 	}
 }
 
-func testTimer(t *testing.T, correct *checker) {
+func testSlowRecovery(t *testing.T, correct *checker) {
 	c := correct.with(operator("waits-after-error"))
 	// A busy machine must not have stretched the usual patience past the operator's timer.
 	impatient := *c.ref
@@ -159,5 +173,43 @@ func testLoop(t *testing.T, correct *checker) {
 	must(t, err)
 	if !o.harms.shows(symptom{harm: NeverQuiet, kind: "Widget"}) {
 		t.Errorf("got %+v, want the Widget never to be quiet", o.harms)
+	}
+}
+
+func testTimer(t *testing.T, correct *checker) {
+	c := correct.with(operator("matures"))
+	trial := c.undisturbed()
+	trial.lingering = map[int]time.Duration{1: 7 * time.Second}
+	// One step is enough, and each waits as long as the timer took.
+	c.scenario = &scenario{steps: c.scenario.steps[:1], files: c.scenario.files}
+	o, err := c.run(t.Context(), c.clusters[0], trial)
+	must(t, err)
+	if color := stateOf(o.snapshots[1], nil, nil).get(id{"Widget", "w"}).fields["status.color"]; color.value != "green" {
+		t.Errorf("the first step ended with the color %q, before the timer", color.value)
+	}
+}
+
+func testBadCommands(t *testing.T, correct *checker) {
+	for want, command := range map[string][]string{
+		"the command made no request":                      {"sleep", "600"},
+		"the command exited (exit status 1) with no fault": {"false"},
+		"the command wrote nothing":                        operator("does-nothing"),
+	} {
+		c := correct.with(command)
+		if c.ref, c.Patience = nil, time.Second; command[0] == "env" {
+			c.Patience = 5 * time.Second
+		}
+		o, err := c.run(t.Context(), c.clusters[0], c.undisturbed())
+		if err == nil {
+			_, err = c.accept(t.Context(), o)
+		}
+		// On a busy machine the operator may not even have connected.
+		if err == nil || !strings.Contains(err.Error(), want) && (command[0] != "env" || !strings.Contains(err.Error(), "made no request")) {
+			t.Errorf("%q: got %v, want %q", command, err, want)
+		}
+	}
+	refused := manifestsOf(t, "{apiVersion: check.truce.example/v1, kind: Widget, metadata: {name: w}, spec: {size: 0}}")[0]
+	if err := correct.clusters[0].apply(t.Context(), correct.clusters[0].client, refused); err == nil || !strings.Contains(err.Error(), "test: the server refuses Widget w") {
+		t.Errorf("got %v, want the server's refusal", err)
 	}
 }

@@ -44,6 +44,7 @@ type Finding struct {
 	Faulty    []Event `json:"-"`
 
 	harms differences
+	rank  int
 }
 
 func (c *checker) describe(p plan, o *outcome) *Finding {
@@ -51,7 +52,7 @@ func (c *checker) describe(p plan, o *outcome) *Finding {
 	first := o.harms[0]
 	f := &Finding{
 		Fault: p.fault, Harm: first.harm, Object: c.show(first.id.String()), What: c.show(p.describe(c.scenario)),
-		Plans: 1, Faults: []Fault{p.fault}, Plan: p.String(), harms: o.harms,
+		Plans: 1, Faults: []Fault{p.fault}, Plan: p.String(), harms: o.harms, rank: rankOf(p, o),
 	}
 	for _, d := range o.harms {
 		// That an object too many was also created too often goes without saying.
@@ -99,7 +100,7 @@ func (c *checker) sentence(d difference) string {
 		if len(d.names) > 1 {
 			names = " (" + clip(strings.Join(d.names, ", ")) + ")"
 		}
-		return fmt.Sprintf("%s: %s exist%s, and %s in the reference.", d.id, got, names, want)
+		return fmt.Sprintf("%s: this run has %s%s, and the reference %s.", d.id, got, names, want)
 	case CreatedTooMuch:
 		return fmt.Sprintf("%s: created %s times, and %s in the reference.", d.id, got, want)
 	case DeletedTooMuch:
@@ -137,7 +138,7 @@ func (c *checker) learnSecrets(o *outcome) {
 	}
 	for _, change := range o.snapshots[len(o.snapshots)-1].history {
 		c.secrets.Learn(change.object().Object)
-		c.secrets.Allow(change.name)
+		c.secrets.Allow(change.name, change.namespace, change.resource.String())
 	}
 }
 
@@ -154,20 +155,19 @@ func (c *checker) lastLines(output string) (lines []string) {
 
 const twoLines = "Truce's two lines (truce.NewManager and truce.Reconciler)"
 
-// cure has a sentence for each sort of cause among the finding's faults.
 func cure(f *Finding) string {
-	var cures []string
-	for _, cause := range f.Faults {
-		if text := cureOf(cause, f.harms[0]); !slices.Contains(cures, text) {
-			cures = append(cures, text)
-		}
+	text := cureOf(f.Fault, f.harms[0])
+	if slices.ContainsFunc(f.Faults, func(other Fault) bool { return cureOf(other, f.harms[0]) != text }) {
+		text += " Then check again, as the other faults may have a cause of their own."
 	}
-	return strings.Join(cures, " ")
+	return text
 }
 
 func cureOf(cause Fault, d difference) string {
 	duplicate := d.symptom().harm == TooMany
 	switch {
+	case cause == None && d.harm == Unstable && d.path == "":
+		return cureOf(Lag, d)
 	case cause == None && d.harm == Unstable:
 		return "A change of logic: give the field one writer, and sort what comes from a map or a list. If any of the values will do, pass --ignore."
 	case cause == None && d.harm == Stuck:
@@ -179,7 +179,7 @@ func cureOf(cause Fault, d difference) string {
 	case d.harm == ItemLost && strings.HasSuffix(d.got.value, underLock):
 		return "The write replaces what the command had been shown, or resends old content under a new version. Change only your own item, with truce.Mutate."
 	case d.harm == ItemLost && d.path != string(fault.Label) && strings.HasPrefix(d.got.value, "patch"):
-		return "The patch replaces the whole list from an old copy. " + twoLines + " keep the other's item, and so does truce run --guard-lists. Or use truce.Mutate."
+		return "The patch replaces the whole list from an old copy. " + twoLines + " keep the other's item, and so does truce run. Or use truce.Mutate."
 	case d.harm == ItemLost:
 		return "The write replaces the object whatever its version. Send the resourceVersion that was read, or use truce.Mutate."
 	case cause == Rival:

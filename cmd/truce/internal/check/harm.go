@@ -36,6 +36,8 @@ type difference struct {
 	// path is that of a field, or the sort of a rival's item.
 	path      string
 	want, got field
+	// since orders the objects that a run has, as an owner comes before what it causes.
+	since uint64
 }
 
 // A symptom is what the differences of one cause have in common, whichever object or fault shows it.
@@ -59,7 +61,7 @@ func (all differences) sorted() differences {
 	inStatus := func(d difference) int { return strings.Count(d.path[:min(len(d.path), len("status"))], "status") }
 	slices.SortFunc(all, func(a, b difference) int {
 		return cmp.Or(slices.Index(gravity, a.harm)-slices.Index(gravity, b.harm), inStatus(a)-inStatus(b),
-			cmp.Compare(a.id.String(), b.id.String()), cmp.Compare(a.path, b.path))
+			cmp.Compare(a.since, b.since), cmp.Compare(a.id.String(), b.id.String()), cmp.Compare(a.path, b.path))
 	})
 	return all
 }

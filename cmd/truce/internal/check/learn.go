@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -164,14 +165,33 @@ func (c *checker) addReferences(ctx context.Context, n int) error {
 
 // completeReference makes the remaining runs, and reports what is unstable in them.
 func (c *checker) completeReference(ctx context.Context) error {
-	if err := c.addReferences(ctx, references); err != nil || c.ref == nil || !c.ref.undecided() {
+	if err := c.addReferences(ctx, references); err != nil || c.ref == nil {
 		return err
+	}
+	undecided := slices.Sorted(maps.Keys(c.ref.undecided()))
+	if len(undecided) == 0 {
+		return nil
+	}
+	first := c.ref.undecided()[undecided[0]].sorted()[0]
+	c.doing(c.show(strings.TrimSpace(fmt.Sprintf("looking into what varies between the runs: %s %s", first.id, first.path))))
+	// Runs also differ if the command pauses for about as long as it takes to count as quiet.
+	if late, err := c.lookForTimers(ctx, c.clusters[0], max(1, undecided[0]), max(1, undecided[0]), 2*referenceQuiet); err != nil {
+		return err
+	} else if late != nil {
+		if err := c.relearn(ctx, late); err != nil {
+			return err
+		}
+		return c.completeReference(ctx)
+	}
+	if c.Replay != "" && c.Replay != string(None) {
+		return nil
 	}
 	if err := c.addReferences(ctx, moreReferences); err != nil || c.ref == nil {
 		return err
 	}
 	unstable := c.ref.unstable()
 	if len(unstable) == 0 {
+		c.setReference(c.ref.withoutOutliers())
 		return nil
 	}
 	// What is unstable in one step mostly stays so in the next.
@@ -183,48 +203,66 @@ func (c *checker) completeReference(ctx context.Context) error {
 	return nil
 }
 
-// allPlans returns the plans of a whole check. It first restarts the command after each step, as
-// that brings forward what its timers would do. If timers do change the state, it learns the reference anew.
-func (c *checker) allPlans(ctx context.Context) ([]plan, error) {
+// tryRestarts restarts the command after each step, as that brings forward what its timers would do.
+// It returns the plans among those that did not pass. If timers do change the state, it learns the reference anew.
+func (c *checker) tryRestarts(ctx context.Context) (failed []plan, err error) {
 	c.doing("restarting the command after each step")
 	restarts := make([]*outcome, c.scenario.deletion())
-	err := c.onEach(ctx, len(restarts), func(ctx context.Context, on *cluster, i int) (err error) {
+	err = c.onEach(ctx, len(restarts), func(ctx context.Context, on *cluster, i int) (err error) {
 		restarts[i], err = c.run(ctx, on, trial{plan: plan{fault: Crash, step: i + 1}, ref: c.ref, patience: c.usualPatience()})
 		return err
 	})
 	if err != nil {
 		return nil, err
 	}
-	var plans []plan
 	for i, o := range restarts {
 		if o.reached && len(o.harms) == 0 {
 			c.result.Plans++
 		} else {
-			plans = append(plans, plan{fault: Crash, step: i + 1})
+			failed = append(failed, plan{fault: Crash, step: i + 1})
 		}
 	}
 	if i := slices.IndexFunc(restarts, func(o *outcome) bool { return o.reached && len(o.harms) > 0 && !o.harms.has(Exits) }); i >= 0 {
-		if err := c.learnTimers(ctx, i+1); err != nil || c.ref == nil {
-			return nil, err
+		c.doing(fmt.Sprintf("waiting up to %v for the command's timers", c.Patience))
+		var late *outcome
+		if late, err = c.lookForTimers(ctx, c.clusters[0], i+1, i+1, c.Patience); late != nil {
+			err = c.relearn(ctx, late)
 		}
 	}
-	return append(plans, c.ref.plans(c.keysByStep(c.clusters[0]))...), nil
+	return failed, err
 }
 
-func (c *checker) learnTimers(ctx context.Context, step int) error {
-	c.doing(fmt.Sprintf("waiting up to %v for the command's timers", c.Patience))
+// lookForTimers returns an undisturbed run in which the command went on by itself, within
+// wait of the end of a step from first to last. It returns nil if there is none.
+func (c *checker) lookForTimers(ctx context.Context, on *cluster, first, last int, wait time.Duration) (*outcome, error) {
 	t := c.undisturbed()
-	t.lingerFrom = step
-	o, err := c.run(ctx, c.clusters[0], t)
-	if err != nil || o.timers == 0 {
-		return err
+	t.lingering = map[int]time.Duration{}
+	for step := first; step <= last; step++ {
+		if wait > c.lingered[step] {
+			// With some to spare, so that the next finding's run is no longer.
+			t.lingering[step] = min(wait*3/2, max(wait, c.Patience))
+		}
 	}
+	if len(t.lingering) == 0 {
+		return nil, nil
+	}
+	maps.Copy(c.lingered, t.lingering)
+	o, err := c.runBeside(ctx, on, t)
+	if err != nil || o.timers == 0 {
+		return nil, err
+	}
+	return o, nil
+}
+
+// relearn makes a reference that includes what the command's timers did in a run.
+func (c *checker) relearn(ctx context.Context, late *outcome) error {
 	// What a periodic timer changes is noise, which one more run is enough to show.
-	if o.timers <= maxTimers {
-		c.note(fmt.Sprintf("The command went on after up to %v of silence, so runs wait that long.", o.longestGap().Round(time.Second)))
+	if late.timers <= maxTimers {
+		c.note("The command goes on by a timer after it has gone quiet, so runs wait for that.")
 		c.setReference(nil)
 	}
-	if ok, err := c.accept(ctx, o); !ok {
+	clear(c.twins)
+	if ok, err := c.accept(ctx, late); !ok {
 		return err
 	}
 	return c.addReferences(ctx, references-2)

@@ -51,7 +51,8 @@ func vocabularyOf(runs []*outcome) vocabulary {
 
 // mask returns a name with * for its random parts.
 func (v vocabulary) mask(name, generateName string) string {
-	if generateName != "" && (name == "" || len(name) == min(len(generateName), 58)+5 && !sets.Set[string](v).HasAll(namePart.FindAllString(name, -1)...)) {
+	// A StatefulSet's Pods also have a generateName, but not the server's five characters after it.
+	if generateName != "" && (name == "" || len(name) == min(len(generateName), 58)+5) {
 		return wildcards.ReplaceAllString(strings.TrimSuffix(v.mask(generateName, ""), "*")+"*", "*")
 	}
 	return wildcards.ReplaceAllString(namePart.ReplaceAllStringFunc(name, func(part string) string {

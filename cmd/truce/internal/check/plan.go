@@ -83,7 +83,7 @@ func parsePlan(text string, s *scenario) (plan, error) {
 	}
 	switch {
 	case text == string(None):
-	case p.String() != text || p.nth < 0 || !slices.Contains(variants[p.fault], variant):
+	case p.String() != text || p.nth < 0 || p.nth == 0 && (p.fault == LostResponse || p.fault == EarlyStep && variant == "") || !slices.Contains(variants[p.fault], variant):
 		return p, fmt.Errorf("--replay %q is not a plan: copy it from a finding", text)
 	case p.step < 1 || p.step > last:
 		return p, fmt.Errorf("--replay %q is about step %d: pass the same -f as in the check that found it", text, p.step)
@@ -113,7 +113,7 @@ func (p plan) describe(s *scenario) string {
 	atWrite, otherwise := "", ""
 	switch p.fault {
 	case None:
-		return "None. The undisturbed runs show this."
+		return "None is needed."
 	case Lag:
 		otherwise = fmt.Sprintf("every watch event is %v late", lag)
 	case Crash:
@@ -199,6 +199,8 @@ func (r *reference) plans(own [][]key) []plan {
 		all = append(all, rankedPlan{plan{fault: Lag, step: step}, -1})
 		if step < deletion {
 			add(0, EarlyStep, whileDown, plan{step: step})
+		}
+		if step < deletion && isOverwritten(own, step) {
 			add(0, EarlyStep, unseen, plan{step: step})
 		}
 		for _, k := range own[step] {
@@ -237,6 +239,12 @@ func (r *reference) plans(own [][]key) []plan {
 		}
 	}
 	return interleave(all)
+}
+
+// isOverwritten reports whether the next step changes or deletes an object of this one. If not, the two can come
+// at once with no state going unseen, and whatever the command then does is taken to be meant.
+func isOverwritten(own [][]key, step int) bool {
+	return slices.ContainsFunc(own[step], func(k key) bool { return slices.Contains(own[step+1], k) })
 }
 
 // interleave sorts by rank, and within a rank lets the faults take turns, so that a budget cuts none out.

@@ -1,9 +1,11 @@
 package check
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"maps"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -145,6 +147,28 @@ func parentOf(path string, states []state, i id) string {
 	return path
 }
 
+var position = regexp.MustCompile(`\.\d+\b`)
+
+// isReordered reports whether a and b have the same values at path and at its like in the other items of its lists.
+// A list that is made from a Go map changes its order too seldom for the reference runs to show that.
+func isReordered(path string, a, b fields) bool {
+	anyItem := position.ReplaceAllString(path, "")
+	values := func(all fields) (found []string) {
+		for other, f := range all {
+			if position.ReplaceAllString(other, "") == anyItem {
+				found = append(found, f.value)
+			}
+		}
+		slices.Sort(found)
+		return found
+	}
+	return anyItem != path && slices.Equal(values(a), values(b))
+}
+
+func isUnderAny(f fieldID, parents sets.Set[fieldID]) bool {
+	return slices.ContainsFunc(parents.UnsortedList(), func(parent fieldID) bool { return parent.id == f.id && isUnder(f.path, parent.path) })
+}
+
 func isUnder(path, parent string) bool {
 	return strings.HasPrefix(path, parent+".") || strings.HasPrefix(path, parent+"[")
 }
@@ -210,7 +234,7 @@ func stuck(i id, g *group) difference {
 		}
 	}
 	slices.Sort(finalizers)
-	return difference{harm: Stuck, id: i, names: g.names, got: field{value: strings.Join(finalizers, ", ")}}
+	return difference{harm: Stuck, id: i, names: g.names, since: g.since, got: field{value: strings.Join(finalizers, ", ")}}
 }
 
 func (r *reference) compareGroup(step int, i id, got *group) (found differences) {
@@ -222,7 +246,7 @@ func (r *reference) compareGroup(step int, i id, got *group) (found differences)
 		mayBeStuck = mayBeStuck || g.fields[terminating].value != ""
 	}
 	add := func(harm Harm, path string, want, value field) {
-		found = append(found, difference{harm, i, got.names, path, want, value})
+		found = append(found, difference{harm, i, got.names, path, want, value, cmp.Or(got.since, r.states[step][0].get(i).since)})
 	}
 	if most := slices.Max(created); got.created > most {
 		add(CreatedTooMuch, "", number(most), number(got.created))
@@ -243,7 +267,7 @@ func (r *reference) compareGroup(step int, i id, got *group) (found differences)
 		return found
 	}
 	for path := range pathsOf(append(peers, got)...) {
-		if values := valuesAt(peers, path); r.departs(fieldID{i, path}, values, got.fields[path]) {
+		if values := valuesAt(peers, path); r.departs(fieldID{i, path}, values, got.fields[path]) && !isReordered(path, peers[0].fields, got.fields) {
 			add(Differs, path, values[0], got.fields[path])
 		}
 	}
@@ -261,14 +285,14 @@ func (r *reference) departs(f fieldID, want []field, got field) bool {
 		// Any value will do, but there must be one. A number may be zero, which counts as absent.
 		return got.value == "" && isNumber != nil
 	case counts[""] > 0:
-		return !slices.ContainsFunc(r.noisyKeys.UnsortedList(), func(m fieldID) bool { return m.id == f.id && isUnder(f.path, m.path) })
+		return !isUnderAny(f, r.noisyKeys)
 	}
 	return true
 }
 
-// undecided reports whether some field or number of objects varied and yet repeated. Only more runs tell noise from a race.
-func (r *reference) undecided() bool {
-	return len(r.varying(func(values []field) bool { return len(tally(values)) < len(values) })) > 0
+// undecided returns, by step, the fields and numbers of objects that varied and yet repeated. Only more runs tell noise from a race.
+func (r *reference) undecided() map[int]differences {
+	return r.varying(func(values []field) bool { return len(tally(values)) < len(values) })
 }
 
 // unstable returns, by step, what took a few fixed values in turn. A clock also repeats its values, but never goes back to one.
@@ -297,6 +321,24 @@ func (r *reference) varying(wanted func(values []field) bool) map[int]difference
 		r.eachField(step, consider)
 	}
 	return found
+}
+
+// withoutOutliers leaves out a run or two that alone departed from all the others. Those were
+// cut short, or met a rare race, and either way they would hide the same harm under a fault.
+func (r *reference) withoutOutliers() []*outcome {
+	outliers := sets.Set[*outcome]{}
+	r.varying(func(values []field) bool {
+		counts := tally(values)
+		// If the last run is the one, a clock may have moved on.
+		if odd := slices.IndexFunc(values, func(v field) bool { return counts[v.value] == 1 }); len(counts) == 2 && len(values) == len(r.runs) && odd >= 0 && odd < len(values)-1 {
+			outliers.Insert(r.runs[odd])
+		}
+		return false
+	})
+	if len(outliers) > 2 {
+		return r.runs
+	}
+	return slices.DeleteFunc(slices.Clone(r.runs), outliers.Has)
 }
 
 // firstToDiffer returns the first run in which an unstable field or number is not as in run 0.

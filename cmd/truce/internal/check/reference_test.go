@@ -52,8 +52,9 @@ func referenceOf(t *testing.T, texts []string, ignore ...ignored) *reference {
 func TestWhatIsNoiseAndWhatIsHarm(t *testing.T) {
 	t.Parallel()
 	const (
-		owner = "kind: W, metadata: {name: w, uid: $UID}"
-		child = "kind: C, metadata: {name: c, uid: child, ownerReferences: [{kind: W, name: w, uid: $UID}]}"
+		owner      = "kind: W, metadata: {name: w, uid: $UID}"
+		child      = "kind: C, metadata: {name: c, uid: child, ownerReferences: [{kind: W, name: w, uid: $UID}]}"
+		grandchild = "kind: G, metadata: {name: g, uid: grandchild, ownerReferences: [{kind: C, name: c, uid: child}]}"
 	)
 	status := func(text string) string { return "kind: W, metadata: {name: w, generation: 3}, status: {" + text + "}" }
 	lines := func(all ...string) string { return strings.Join(all, "\n") }
@@ -76,6 +77,11 @@ func TestWhatIsNoiseAndWhatIsHarm(t *testing.T) {
 		"a child made for a gone owner": {
 			reference: lines(owner, child, owner+", gone: true", child+", gone: true"),
 			faulty:    lines(owner, child, owner+", gone: true", child+", gone: true", strings.Replace(child, "uid: child", "uid: late", 1), strings.Replace(child, "uid: child", "uid: late", 1)+", gone: true"),
+		},
+
+		"a child of such a child": {
+			reference: lines(owner, owner+", gone: true"),
+			faulty:    lines(owner, owner+", gone: true", child, grandchild, child+", gone: true", grandchild+", gone: true"),
 		},
 
 		"an old generation": {reference: status("observedGeneration: 3"), faulty: status("observedGeneration: 2"), want: []string{"end-state-differs W w status.observedGeneration"}},
@@ -138,9 +144,32 @@ func TestOnlyAFewValuesInTurnAreUnstable(t *testing.T) {
 		for value := range strings.FieldsSeq(values) {
 			texts = append(texts, "kind: W, metadata: {name: w}, color: "+value)
 		}
-		if ref := referenceOf(t, texts); !ref.undecided() || len(ref.unstable()) > 0 != want {
+		if ref := referenceOf(t, texts); len(ref.undecided()) == 0 || len(ref.unstable()) > 0 != want {
 			t.Errorf("%s: undecided: %v, unstable: %v, want unstable to be %v", values, ref.undecided(), ref.unstable(), want)
 		}
+	}
+}
+
+func TestAnotherOrderOfAListIsNoHarm(t *testing.T) {
+	t.Parallel()
+	ports := func(names string, replicas int) string {
+		return fmt.Sprintf("kind: W, metadata: {name: w}, spec: {replicas: %d, ports: [{name: %c}, {name: %c}, {name: %c}]}", replicas, names[0], names[1], names[2])
+	}
+	got := referenceOf(t, []string{ports("abc", 1), ports("abc", 1)}).compare(0, runOf(t, 2, ports("cab", 2)).snapshots[0])
+	if len(got) != 1 || got[0].path != "spec.replicas" {
+		t.Errorf("got %+v, want the replicas alone to differ", got)
+	}
+}
+
+func TestADuplicateInOneReferenceRunHidesNoneUnderAFault(t *testing.T) {
+	t.Parallel()
+	const one = "kind: A, metadata: {name: a-$SUFFIX, generateName: a-}"
+	const two = one + "\nkind: A, metadata: {name: a-$SUFFIX2, generateName: a-}"
+	texts := slices.Repeat([]string{one}, moreReferences)
+	texts[3] = two
+	runs := referenceOf(t, texts).withoutOutliers()
+	if got := newReference(runs, vocabularyOf(runs), nil).compare(0, runOf(t, 100, two).snapshots[0]); !got.has(TooMany) {
+		t.Errorf("got %+v, want one too many", got)
 	}
 }
 

@@ -34,8 +34,8 @@ type trial struct {
 	patience time.Duration
 	// tryRestart starts the command anew once a harm is found, to see whether that mends it.
 	tryRestart bool
-	// lingerFrom is the first step after which to wait for the command's timers, or zero.
-	lingerFrom int
+	// lingering has, by step, how long to wait for the command's timers once the step has ended.
+	lingering map[int]time.Duration
 }
 
 // An outcome is what a run did.
@@ -48,7 +48,7 @@ type outcome struct {
 	mendedByRestart bool
 	// differed is set if any step ended in a difference, which a run that is learning goes past.
 	differed bool
-	// timers counts the times that the command went on after a step had seemed to be over.
+	// timers is the most times that the command went on, in one step, after that had seemed to be over.
 	timers int
 
 	// snapshots has the end of each step, and began and ended have its times.
@@ -108,9 +108,12 @@ func (c *checker) run(ctx context.Context, on *cluster, t trial) (*outcome, erro
 	err = r.drive(ctx)
 	r.stopProcess()
 	r.mu.Lock()
-	defer r.mu.Unlock()
 	result := r.outcome
+	r.mu.Unlock()
 	result.output = r.process.output.String()
+	if c.OnRun != nil && err == nil {
+		c.tell(t.plan, &result)
+	}
 	return &result, err
 }
 
@@ -183,7 +186,7 @@ func (r *run) takeStep(ctx context.Context, step int) (differences, error) {
 		return nil, err
 	}
 	harms, err := r.finish(ctx, step)
-	if err == nil && r.lingerFrom > 0 && step >= r.lingerFrom && !harms.has(Exits, NeverQuiet) {
+	if err == nil && r.timers <= maxTimers && (r.lingering[step] > 0 || r.timers > 0) && !harms.has(Exits, NeverQuiet) {
 		return r.linger(ctx, step)
 	}
 	if step == 0 {

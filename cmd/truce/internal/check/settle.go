@@ -78,8 +78,9 @@ func (r *run) judge(step int) differences {
 	found := r.ref.compare(step, now)
 	if r.twin != nil && len(found) > 0 && step >= r.plan.step {
 		fromTwin := r.twin.compare(step, now)
+		trusted := r.plan.fault == Recreate || !isOverwritten(r.checker.keysByStep(r.cluster), r.plan.step)
 		found = slices.DeleteFunc(found, func(d difference) bool {
-			return !fromTwin.contains(d) && (r.plan.fault == Recreate || d.isHistory(step == r.checker.scenario.deletion()))
+			return !fromTwin.contains(d) && (trusted || d.isHistory(step == r.checker.scenario.deletion()))
 		})
 	}
 	r.mu.Lock()
@@ -219,7 +220,7 @@ func (r *run) awaitStart(ctx context.Context) error {
 			seen, idle = asked, 0
 		case asked > 0 && idle > r.checker.Patience/3:
 			return nil
-		case idle > r.checker.Patience && r.ref == nil, idle > r.checker.Patience+longestStep:
+		case idle > r.checker.Patience && r.learning, idle > r.checker.Patience+longestStep:
 			return r.checker.withOutput(fmt.Errorf("the command made no request in %v: it must use $KUBECONFIG, or need a longer --patience", idle.Round(time.Second)), r.process.output.String())
 		}
 		if ready {
@@ -253,11 +254,9 @@ func (r *run) linger(ctx context.Context, step int) (differences, error) {
 	wait := r.pace(step)
 	for round := 0; round <= maxTimers; round++ {
 		before, began := r.judge(step), time.Now()
-		limit := r.checker.Patience
+		limit := r.lingering[step]
 		if r.longestTimer > 0 {
 			limit = r.longestTimer*3/2 + time.Second
-		} else if step > r.lingerFrom {
-			return before, nil
 		}
 		moved := false
 		for waited, seen := time.Duration(0), 0; waited < limit && !moved; waited += tick {
@@ -279,6 +278,5 @@ func (r *run) linger(ctx context.Context, step int) (differences, error) {
 			return found, err
 		}
 	}
-	r.lingerFrom = 0
 	return r.judge(step), nil
 }

@@ -1,6 +1,7 @@
 package check
 
 import (
+	"cmp"
 	"maps"
 	"regexp"
 	"slices"
@@ -22,6 +23,8 @@ type group struct {
 	fields fields
 	// created and deleted count from the start of the run.
 	created, deleted int
+	// since is the version at which the run first touched one of them.
+	since uint64
 	// preset marks an object that was there before the run. Its fields are only those that the
 	// run has changed, so that what differs between control planes drops out.
 	preset bool
@@ -64,6 +67,9 @@ func stateOf(s snapshot, v vocabulary, ignored []ignored) state {
 			g.names, now = append(g.names, qualify(k.namespace, k.name)), comparableFields(obj, ignored, mask)
 			slices.Sort(g.names)
 		}
+		if g.since == 0 || c.version < g.since {
+			g.since = c.version
+		}
 		if c.before != nil {
 			g.preset, now = true, changedFields(comparableFields(c.before, ignored, mask), now, s.live[k] == nil)
 		}
@@ -98,8 +104,8 @@ func changedFields(before, after fields, gone bool) fields {
 	return after
 }
 
-// madeForGoneOwners returns the objects whose owners had all been deleted when they were created.
-// Nearly every operator makes those from a stale cache, and the garbage collector takes them away.
+// madeForGoneOwners returns the objects whose owners had all been deleted when they were created, and their
+// own children. Nearly every operator makes those from a stale cache, and the garbage collector takes them away.
 func madeForGoneOwners(history []change) map[types.UID]bool {
 	deletedAt, late := map[types.UID]uint64{}, map[types.UID]bool{}
 	for _, c := range history {
@@ -107,11 +113,12 @@ func madeForGoneOwners(history []change) map[types.UID]bool {
 			deletedAt[c.before.GetUID()] = c.version
 		}
 	}
-	for _, c := range history {
+	// In the order of the writes, an owner comes before its children.
+	for _, c := range slices.SortedFunc(slices.Values(history), func(a, b change) int { return cmp.Compare(a.version, b.version) }) {
 		if c.before == nil {
 			owners := c.after.GetOwnerReferences()
 			late[c.after.GetUID()] = len(owners) > 0 && !slices.ContainsFunc(owners, func(owner metav1.OwnerReference) bool {
-				return deletedAt[owner.UID] == 0 || deletedAt[owner.UID] > c.version
+				return !late[owner.UID] && (deletedAt[owner.UID] == 0 || deletedAt[owner.UID] > c.version)
 			})
 		}
 	}

@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/truce-k8s/truce/internal/wire"
 )
 
 const (
@@ -88,6 +90,8 @@ func (c *checker) eventOf(ch change, w *write) Event {
 	switch {
 	case ch.before == nil:
 		e.Text = "create " + name
+	case ch.after == nil && ch.before.GetDeletionTimestamp() != nil && (w == nil || w.Verb == wire.Delete):
+		e.Actor, e.Time, e.Text, e.Deletion = string(kubernetes), ch.at, "finish deleting "+name, true
 	case ch.after == nil && ch.before.GetDeletionTimestamp() != nil:
 		e.Text, e.Deletion = "remove the last finalizer of "+name, true
 	case ch.after == nil || before[terminating] != after[terminating]:
@@ -126,18 +130,19 @@ func summary(row Change) string {
 func shorten(events []Event, harms differences) (short []Event) {
 	isNote := func(i int) bool { return i >= 0 && i < len(events) && events[i].kind == "" }
 	firstFault := max(0, slices.IndexFunc(events, func(e Event) bool { return e.Actor == string(theFault) || e.Actor == string(theRival) }))
+	const unrelated = 4
 	weight := func(i int) int {
 		switch e := events[i]; {
 		case isNote(i) || e.Actor == string(theRival):
 			return 0
 		case i == firstFault-1 || i == firstFault+1:
 			return 1
-		case e.kind == harms[0].id.kind:
+		case e.kind == harms[0].id.kind || e.Deletion:
 			return 2
 		case e.Actor != string(kubernetes):
 			return 3
 		}
-		return 4
+		return unrelated
 	}
 	order := make([]int, len(events))
 	for i := range order {
@@ -146,7 +151,9 @@ func shorten(events []Event, harms differences) (short []Event) {
 	distance := func(i int) int { return max(i-firstFault, firstFault-i) }
 	slices.SortStableFunc(order, func(a, b int) int { return cmp.Or(weight(a)-weight(b), distance(a)-distance(b)) })
 	for _, i := range slices.Sorted(slices.Values(order[:min(len(order), timelineLines)])) {
-		short = append(short, events[i])
+		if weight(i) < unrelated {
+			short = append(short, events[i])
+		}
 	}
 	return short
 }

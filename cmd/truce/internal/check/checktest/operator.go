@@ -74,6 +74,9 @@ type reconciler struct {
 func (r *reconciler) has(bug string) bool { return slices.Contains(r.bugs, bug) }
 
 func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
+	if r.has("does-nothing") {
+		return ctrl.Result{}, nil
+	}
 	if r.has("remembers-names") {
 		time.Sleep(100 * time.Millisecond) // A slow reconcile meets a deletion and a create as one.
 	}
@@ -90,7 +93,18 @@ func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 	if err != nil && r.has("waits-after-error") {
 		time.Sleep(4 * time.Second) // This is slow, but no bug.
 	}
+	if wait := r.untilMature(widget); wait > 0 && err == nil {
+		return ctrl.Result{RequeueAfter: wait}, nil
+	}
 	return ctrl.Result{}, err
+}
+
+// untilMature is no bug, but a silent timer that a restart does not bring forward.
+func (r *reconciler) untilMature(widget *unstructured.Unstructured) time.Duration {
+	if !r.has("matures") {
+		return 0
+	}
+	return time.Until(widget.GetCreationTimestamp().Add(5 * time.Second))
 }
 
 func (r *reconciler) reconcile(ctx context.Context, widget *unstructured.Unstructured) error {
@@ -102,7 +116,7 @@ func (r *reconciler) reconcile(ctx context.Context, widget *unstructured.Unstruc
 	}
 	read := widget.DeepCopy()
 	if widget.GetDeletionTimestamp() != nil {
-		if err := client.IgnoreNotFound(r.Delete(ctx, record)); err != nil || !controllerutil.RemoveFinalizer(widget, finalizer) || r.has("keeps-finalizer") {
+		if err := client.IgnoreNotFound(r.Delete(ctx, record)); err != nil || !controllerutil.RemoveFinalizer(widget, finalizer) {
 			return err
 		}
 		return r.Update(ctx, widget)
@@ -225,8 +239,8 @@ func (r *reconciler) writeStatus(ctx context.Context, widget *unstructured.Unstr
 	switch {
 	case r.has("counts-writes"):
 		now.Note = widget.GetResourceVersion()
-	case r.has("picks-a-color") && now.Color == "":
-		now.Color = []string{"red", "blue"}[rand.Text()[0]%2]
+	case r.has("matures") && r.untilMature(widget) <= 0:
+		now.Color = "green"
 	}
 	next, err := runtime.DefaultUnstructuredConverter.ToUnstructured(&now)
 	if err != nil || equality.Semantic.DeepEqual(next, widget.Object["status"]) {
