@@ -114,7 +114,7 @@ bench:
 	cd bench && $(GO) run ./library $(BENCHFLAGS)
 
 # The packages with property tests are those that ask for a seed.
-soak: export TRUCE_SEED ?= $(shell date +%s)
+soak: export TRUCE_SEED := $(or $(TRUCE_SEED),$(shell date +%s))
 soak: assets
 	@echo "To repeat this run: TRUCE_SEED=$$TRUCE_SEED make soak"
 	$(GO) test -count=1 -timeout 2h ./internal/differentialtest -programs 2000
