@@ -5,6 +5,8 @@ package main
 import (
 	"bytes"
 	"context"
+	"errors"
+	"flag"
 	"io"
 	"net/http"
 	"strconv"
@@ -12,6 +14,9 @@ import (
 	"testing"
 	"time"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -22,16 +27,26 @@ import (
 	"github.com/truce-k8s/truce/internal/testapi"
 )
 
-// mockUpdates answers each PUT with its own body at the next version, and passes other requests on.
-type mockUpdates struct{ next http.RoundTripper }
+// mockUpdates answers each PUT with its own body at the next version, each patch with the last
+// of those answers at the next version, and each delete with success. It passes other requests on.
+type mockUpdates struct {
+	next http.RoundTripper
+	last *[]byte
+}
 
 func (m mockUpdates) RoundTrip(req *http.Request) (*http.Response, error) {
-	if req.Method != http.MethodPut {
+	if req.Method == http.MethodGet || req.Method == http.MethodPost || req.Header.Get("Content-Type") == string(types.ApplyYAMLPatchType) {
 		return m.next.RoundTrip(req)
 	}
 	body, err := io.ReadAll(req.Body)
 	if err != nil {
 		return nil, err
+	}
+	switch req.Method {
+	case http.MethodDelete:
+		return respond(req, []byte(`{"kind":"Status","apiVersion":"v1","status":"Success"}`)), nil
+	case http.MethodPatch:
+		body = *m.last
 	}
 	key := []byte(`"resourceVersion":"`)
 	head, tail, _ := bytes.Cut(body, key)
@@ -40,19 +55,25 @@ func (m mockUpdates) RoundTrip(req *http.Request) (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
-	answer := bytes.Join([][]byte{head, key, []byte(strconv.Itoa(version + 1_000_000)), []byte(`"`), tail}, nil)
+	*m.last = bytes.Join([][]byte{head, key, []byte(strconv.Itoa(version + 1_000_000)), []byte(`"`), tail}, nil)
+	return respond(req, *m.last), nil
+}
+
+func respond(req *http.Request, answer []byte) *http.Response {
 	return &http.Response{
 		StatusCode: http.StatusOK, Request: req, Header: http.Header{"Content-Type": {"application/json"}},
 		ContentLength: int64(len(answer)), Body: io.NopCloser(bytes.NewReader(answer)),
-	}, nil
+	}
 }
+
+var listed = flag.Int("objects", 1000, "how many objects BenchmarkClient lists")
 
 // BenchmarkClient measures the client's own work. Its cpu-ns/op counts the garbage collector,
 // and holds on a busy machine.
 func BenchmarkClient(b *testing.B) {
 	ctx := b.Context()
 	s := testServer(b)
-	namespace, err := s.populate(ctx, 100)
+	namespace, err := s.populate(ctx, *listed)
 	must(b, err)
 	for _, c := range []contender{stockPlain, trucePlain} {
 		cl := startOnMock(b, s, c)
@@ -66,7 +87,7 @@ func BenchmarkClient(b *testing.B) {
 		})
 		if c.isTruce() {
 			run("UnchangedApply", 1, func(ctx context.Context) error {
-				w := named(namespace, 100)
+				w := named(namespace, *listed)
 				w.Spec.Color = "red"
 				return truce.Apply(ctx, cl, w, client.FieldOwner("bench"))
 			})
@@ -77,12 +98,38 @@ func BenchmarkClient(b *testing.B) {
 			increment(w)
 			return cl.Status().Update(ctx, w)
 		})
+		run("ListAndUpdate", 1, func(ctx context.Context) error {
+			increment(w)
+			return errors.Join(cl.List(ctx, &testapi.WidgetList{}, client.InNamespace(namespace)), cl.Status().Update(ctx, w))
+		})
+		patch := func(change func(*widget)) func(context.Context) error {
+			return func(ctx context.Context) error {
+				from := client.MergeFrom(w.DeepCopy())
+				change(w)
+				return cl.Patch(ctx, w, from)
+			}
+		}
+		run("MergePatch", 1, patch(func(w *widget) { w.Spec.Size++ }))
+		run("MergePatchOfAList", 1, patch(func(w *widget) { w.Finalizers = []string{"example.com/a"} }))
+		run("JSONPatch", 1, func(ctx context.Context) error {
+			return cl.Patch(ctx, w, client.RawPatch(types.JSONPatchType, []byte(`[{"op":"remove","path":"/metadata/finalizers/0"}]`)))
+		})
+		run("UnstructuredUpdate", 1, updatesUntyped(b, cl, w))
+		run("Delete", 1, func(ctx context.Context) error { return cl.Delete(ctx, w) })
 	}
+}
+
+func updatesUntyped(b *testing.B, cl client.Client, w *widget) func(context.Context) error {
+	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(w)
+	must(b, err)
+	u := &unstructured.Unstructured{Object: content}
+	u.SetGroupVersionKind(testapi.GroupVersion.WithKind("Widget"))
+	return func(ctx context.Context) error { return cl.Update(ctx, u) }
 }
 
 func startOnMock(b *testing.B, s *server, c contender) client.Client {
 	cfg := rest.CopyConfig(s.plane.Config())
-	cfg.Wrap(func(next http.RoundTripper) http.RoundTripper { return mockUpdates{next} })
+	cfg.Wrap(func(next http.RoundTripper) http.RoundTripper { return mockUpdates{next, new([]byte)} })
 	options := manager.Options{Scheme: scheme, Metrics: metricsserver.Options{BindAddress: "0"}}
 	newManager := manager.New
 	if c.isTruce() {

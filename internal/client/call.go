@@ -35,6 +35,9 @@ type call struct {
 	next     http.RoundTripper
 	// lock is the version that the attempt is conditional on, and read the one that its author holds. Either can be "".
 	lock, read string
+	// decodes means that the caller of the inner client will call put, if that gets set.
+	decodes bool
+	put     func(decoded object.Object)
 
 	// These are set below the client, by the cache and the transport.
 
@@ -121,6 +124,14 @@ func (o observer) Wrote(ctx context.Context, exchange views.Exchange) {
 		defer c.mu.Unlock()
 		exchange.Uncertain = exchange.Uncertain || c.exchange.Uncertain
 		c.exchange, c.seen = exchange, true
+	}
+}
+
+func (observer) WhenDecoded(ctx context.Context, put func(object.Object)) {
+	if c := callOf(ctx); c != nil && c.decodes {
+		c.put = put
+	} else {
+		put(nil)
 	}
 }
 

@@ -42,7 +42,13 @@ func (w *write) Send(ctx context.Context, replacement *resolve.Replacement) reso
 		ctx = record
 	}
 	record.resolved, record.lock, record.read = true, from, w.read
+	record.decodes = c.stock && w.isWhole() && !w.transient && record != w.asIs
 	err := w.send(ctx, obj, patch)
+	if record.put != nil && err == nil {
+		record.put(obj)
+	} else if record.put != nil {
+		record.put(nil)
+	}
 	exchange, seen := record.wrote()
 	if seen {
 		// A wrapper below this client may have chosen the namespace.

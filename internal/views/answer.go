@@ -18,11 +18,16 @@ var metadataKind = metav1.SchemeGroupVersion.WithKind("PartialObjectMetadata")
 // answer is the body of a response, with the parts that every view needs.
 type answer struct {
 	wire.Body
-	meta   *metav1.ObjectMeta
+	meta   metav1.Object
 	status metav1.Status
+	// decoded is the body as the writer's own client has decoded it, or nil.
+	decoded object.Object
 }
 
-func newAnswer(body wire.Body) *answer {
+func newAnswer(body wire.Body, decoded object.Object) *answer {
+	if decoded != nil {
+		return &answer{Body: body, meta: decoded, decoded: decoded}
+	}
 	a := &answer{Body: body, meta: &metav1.ObjectMeta{}}
 	var isStatus bool
 	if a.status, isStatus = body.Status(); !isStatus {
@@ -41,8 +46,14 @@ func (a *answer) item(v *View, resource schema.GroupVersionResource) object.Obje
 	if v.protobuf && a.MayHaveLostBytes() || !v.protobuf && a.Protobuf && a.embedsKinds() {
 		return nil
 	}
-	obj, _ := reflect.TypeAssert[object.Object](reflect.New(v.itemType))
-	err := a.Into(obj)
+	var obj object.Object
+	var err error
+	if reflect.TypeOf(a.decoded) == reflect.PointerTo(v.itemType) {
+		obj = object.Clone(a.decoded)
+	} else {
+		obj, _ = reflect.TypeAssert[object.Object](reflect.New(v.itemType))
+		err = a.Into(obj)
+	}
 	if err == nil && v.protobuf && !a.Protobuf && object.IsBuiltIn(obj) {
 		obj, err = object.ThroughProtobuf(obj)
 	}

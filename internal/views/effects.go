@@ -35,12 +35,12 @@ func (w *write) notePrior(views []*View) {
 // answered takes a successful response into the views.
 func (w *write) answered(views []*View, answer *answer) {
 	if w.Verb == wire.Create && w.Subresource == "" {
-		w.Name = answer.meta.Name
+		w.Name = answer.meta.GetName()
 	}
 	for _, v := range views {
 		switch {
 		case !v.scope.MayHold(w.key()):
-		case w.contradicts(v, answer.meta.ResourceVersion):
+		case w.contradicts(v, answer.meta.GetResourceVersion()):
 			w.invalidate(v, overlay.Invalidation{})
 			signal(v.suspect)
 		case !w.put(v, answer):
@@ -51,7 +51,7 @@ func (w *write) answered(views []*View, answer *answer) {
 
 // put reports whether the answer was enough to tell what v is to show.
 func (w *write) put(v *View, answer *answer) bool {
-	removed := wire.Deletes(answer.meta) || w.Verb == wire.Delete && answer.meta.DeletionTimestamp == nil
+	removed := wire.Deletes(answer.meta) || w.Verb == wire.Delete && answer.meta.GetDeletionTimestamp() == nil
 	if w.Name == "" || removed {
 		return false
 	}
@@ -64,7 +64,7 @@ func (w *write) put(v *View, answer *answer) bool {
 		return false
 	}
 	var object metav1.Object
-	version := answer.meta.ResourceVersion
+	version := answer.meta.GetResourceVersion()
 	if holds {
 		var err error
 		if object, err = v.transformed(received); err != nil {
@@ -91,9 +91,9 @@ func (w *write) invalidation(v *View, answer *answer) overlay.Invalidation {
 	case w.Name == "" || w.Verb == wire.Create && w.Subresource != "":
 		return overlay.Invalidation{}
 	case w.Verb != wire.Delete && !wire.Deletes(answer.meta):
-		return overlay.Invalidation{Until: answer.meta.ResourceVersion}
-	case answer.meta.UID != "":
-		return overlay.Invalidation{Until: answer.meta.ResourceVersion, Gone: answer.meta.UID, Filtered: v.scope.Filtered()}
+		return overlay.Invalidation{Until: answer.meta.GetResourceVersion()}
+	case answer.meta.GetUID() != "":
+		return overlay.Invalidation{Until: answer.meta.GetResourceVersion(), Gone: answer.meta.GetUID(), Filtered: v.scope.Filtered()}
 	case w.prior != nil && w.prior.GetUID() != "" && answer.status.Details != nil && answer.status.Details.UID == w.prior.GetUID():
 		return overlay.Invalidation{Until: w.prior.GetResourceVersion(), Gone: w.prior.GetUID(), Filtered: v.scope.Filtered()}
 	}
@@ -151,7 +151,7 @@ func (r *Registry) Learn(resource schema.GroupVersionResource, key overlay.Key, 
 	if views := r.writing(resource.GroupResource()); body.Size() == 0 {
 		w.notFound(views)
 	} else if len(views) > 0 {
-		w.answered(views, newAnswer(body))
+		w.answered(views, newAnswer(body, nil))
 	}
 }
 

@@ -213,6 +213,7 @@ func newRig(tb testing.TB, s setup) *rig {
 func (*rig) Served(context.Context, Source)   {}
 func (*rig) InReconcile(context.Context) bool { return true }
 func (*rig) Wrote(context.Context, Exchange)  {}
+func (*rig) WhenDecoded(_ context.Context, put func(object.Object)) { put(nil) }
 func (*rig) Replaced(*View, object.Object)    {}
 func (r *rig) Listed(schema.GroupKind, bool)  { r.lists.Add(1) }
 func (r *rig) Restored()                      { r.restore.Add(1) }

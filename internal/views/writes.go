@@ -2,6 +2,7 @@ package views
 
 import (
 	"bytes"
+	"cmp"
 	"io"
 	"net/http"
 
@@ -92,16 +93,15 @@ func (t writeTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	resp, err := t.next.RoundTrip(req)
 	// Informers that started meanwhile may have listed before the commit.
 	views = t.registry.writing(target.Resource.GroupResource())
-	exchange.Manager = wire.FieldManager(req)
 	var code int
 	var body wire.Body
+	asSent := req
 	if err == nil {
-		if code = resp.StatusCode; resp.Request != nil {
-			// The User-Agent may have been set below this transport.
-			exchange.Manager = wire.FieldManager(resp.Request)
-		}
+		// The User-Agent may have been set below this transport.
+		code, asSent = resp.StatusCode, cmp.Or(resp.Request, req)
 		body, err = readBody(resp)
 	}
+	exchange.Manager = wire.FieldManager(asSent)
 	succeeded := err == nil && code < http.StatusMultipleChoices
 	exchange.Answer, exchange.Succeeded = body, succeeded
 	exchange.Uncertain = !succeeded && target.MayHaveCommitted(code, body, err)
@@ -111,7 +111,7 @@ func (t writeTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 		w.ended = t.registry.Now()
 		switch {
 		case succeeded:
-			w.answered(views, newAnswer(body))
+			t.registry.observer.WhenDecoded(req.Context(), func(decoded object.Object) { w.answered(views, newAnswer(body, decoded)) })
 		case exchange.Uncertain:
 			w.unanswered(views, sent())
 		case code == http.StatusNotFound:
@@ -126,9 +126,14 @@ func (t writeTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	return resp, nil
 }
 
+// maxPreallocated is above what etcd stores of one object.
+const maxPreallocated = 4 << 20
+
 // readBody leaves resp with a body that can be read again.
 func readBody(resp *http.Response) (wire.Body, error) {
-	data, err := io.ReadAll(resp.Body)
+	buffer := bytes.NewBuffer(make([]byte, 0, min(max(resp.ContentLength, 0), maxPreallocated)+bytes.MinRead))
+	_, err := buffer.ReadFrom(resp.Body)
+	data := buffer.Bytes()
 	_ = resp.Body.Close() // All that can be read has been.
 	resp.Body = io.NopCloser(bytes.NewReader(data))
 	return wire.ParseBody(resp.Header.Get("Content-Type"), data), err

@@ -10,8 +10,10 @@ const maxManagerLength = 128
 
 // FieldManager returns the name under which the server records req's changes.
 func FieldManager(req *http.Request) string {
-	if name := req.URL.Query().Get("fieldManager"); name != "" {
-		return name
+	if req.URL.RawQuery != "" {
+		if name := req.URL.Query().Get("fieldManager"); name != "" {
+			return name
+		}
 	}
 	agent, sent := req.Header["User-Agent"]
 	if !sent || len(agent) == 0 {
