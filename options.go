@@ -23,8 +23,12 @@ import (
 	"github.com/truce-k8s/truce/internal/views"
 )
 
-// defaultBaseMemory bounds the versions that neither the cache nor a [Reconciler] holds.
-const defaultBaseMemory = 6 << 20
+const (
+	// defaultBaseMemory bounds the versions that neither the cache nor a [Reconciler] holds.
+	defaultBaseMemory = 768 << 10
+	// A merge must explain every own write since its base, which can be long ago.
+	mergingMemoryFactor = 12
+)
 
 // An Option configures [NewManager].
 type Option struct {
@@ -85,14 +89,13 @@ func newSettings(scheme *runtime.Scheme, opts []Option) (*settings, error) {
 }
 
 func (s *settings) forAdapter() adapter.Settings {
-	// A merge must explain every own write since its base, which can be long ago.
-	answerMemory := s.baseMemory / 12
+	memory := s.baseMemory
 	if s.mergeClientsets || len(s.mergedKinds()) > 0 {
-		answerMemory = s.baseMemory / 2
+		memory *= mergingMemoryFactor
 	}
 	return adapter.Settings{
-		MergesClientsets: s.mergesClientsets, AnswerMemory: answerMemory,
-		Policy: s.policy, SkipUnchanged: s.skipUnchanged, BaseMemory: s.baseMemory, Refused: newConflictError,
+		MergesClientsets: s.mergesClientsets,
+		Policy:           s.policy, SkipUnchanged: s.skipUnchanged, BaseMemory: memory, Refused: newConflictError,
 		ConfirmBeforeActing: s.confirmBeforeActing, Unconfirmed: newUnconfirmedError,
 	}
 }

@@ -33,7 +33,7 @@ func readAndReplace(s *bases.Store, r *bases.Reconcile, id bases.ID, obj *corev1
 }
 
 func TestAReconcileKeepsWhatItReadAndNoMore(t *testing.T) {
-	s := bases.NewStore(0)
+	s := bases.NewStore(0, 0)
 	r := s.Begin()
 	for n := 1; n <= 100; n++ {
 		readAndReplace(s, r, named("polled"), version(n, mebibyte))
@@ -51,7 +51,7 @@ func TestAReconcileKeepsWhatItReadAndNoMore(t *testing.T) {
 }
 
 func TestABusyCacheDoesNotPushOutAnAnswer(t *testing.T) {
-	s := bases.NewStore(6 * mebibyte)
+	s := bases.NewStore(4*mebibyte, 2*mebibyte)
 	s.Keep(nil, named("answer"), version(1, 100))
 	for n := 2; n < 100; n++ {
 		s.Replaced(named("busy"), bases.Copy{Object: version(n, mebibyte/2)})
@@ -121,7 +121,7 @@ func BenchmarkHeld(b *testing.B) {
 	for _, objects := range []int{500, 5000} {
 		b.Run(fmt.Sprint(objects), func(b *testing.B) {
 			for b.Loop() {
-				before, s := heap(), bases.NewStore(6*mebibyte)
+				before, s := heap(), bases.NewStore(4*mebibyte, 2*mebibyte)
 				r := s.Begin()
 				for n := range objects {
 					id, read, written := named(fmt.Sprint(n)), version(2*n, 100<<10), version(2*n+1, 100<<10)

@@ -1,6 +1,7 @@
 package bases
 
 import (
+	"bytes"
 	"slices"
 	"sync"
 	"time"
@@ -54,7 +55,7 @@ type OwnWrites struct {
 
 // NewOwnWrites returns an empty record, whose answers take up to about limit bytes.
 func NewOwnWrites(limit int) *OwnWrites {
-	const leastForWrites = 512 << 10
+	const leastForWrites = 128 << 10
 	return &OwnWrites{writes: fifo[Key, OwnWrite]{limit: max(leastForWrites, limit/2)}, answers: fifo[Key, wire.Body]{limit: limit}}
 }
 
@@ -79,13 +80,13 @@ func (o *OwnWrites) Record(key Key, w OwnWrite) {
 	}
 }
 
-// Keep takes a whole object as the server has sent it.
+// Keep takes a whole object as the server has sent it, which must not change afterwards.
 func (o *OwnWrites) Keep(key Key, answer wire.Body) {
-	const size = 128
+	const size = 128 + bytes.MinRead // Reading leaves some room to spare.
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if earlier := o.answers.of(key); len(earlier) == 0 || earlier[len(earlier)-1].Version != answer.Version || earlier[len(earlier)-1].Kind != answer.Kind {
-		o.answers.push(key, answer.Clone(), size+answer.Size())
+		o.answers.push(key, answer, size+answer.Size()*3/2)
 	}
 }
 

@@ -103,7 +103,7 @@ func (r *Reconcile) clear() {
 	r.log, r.objects, r.bytes = nil, nil, 0
 }
 
-// Note records versions that the reconcile has just been given.
+// Note records versions that the reconcile has just been given. It may keep and change held.
 func (r *Reconcile) Note(held ...Held) {
 	if r == nil || len(held) == 0 {
 		return
@@ -115,6 +115,10 @@ func (r *Reconcile) Note(held ...Held) {
 	}
 	if len(r.log) > longLog {
 		r.index()
+	}
+	if len(r.log) == 0 && len(held) > 1 {
+		r.log = held // A List is not copied.
+		return
 	}
 	r.log = append(r.log, held...)
 }

@@ -43,9 +43,9 @@ type Store struct {
 	reconciles        []*Reconcile
 }
 
-// NewStore returns a store that holds at most about limit bytes of its own.
-func NewStore(limit int) *Store {
-	return &Store{fetched: fifo[ID, Copy]{limit: limit * 2 / 3}, replaced: fifo[ID, Copy]{limit: limit / 3}}
+// NewStore returns a store that holds at most about so many bytes of what was fetched, and of what caches have let go of.
+func NewStore(fetched, replaced int) *Store {
+	return &Store{fetched: fifo[ID, Copy]{limit: fetched}, replaced: fifo[ID, Copy]{limit: replaced}}
 }
 
 // Keep takes a whole copy that came from the server, and must not change afterwards.

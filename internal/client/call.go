@@ -37,7 +37,7 @@ type call struct {
 	lock, read string
 	// decodes means that the caller of the inner client will call put, if that gets set.
 	decodes bool
-	put     func(decoded object.Object)
+	finish  func(object.Object, schema.GroupVersionKind)
 
 	// These are set below the client, by the cache and the transport.
 
@@ -127,11 +127,11 @@ func (o observer) Wrote(ctx context.Context, exchange views.Exchange) {
 	}
 }
 
-func (observer) WhenDecoded(ctx context.Context, put func(object.Object)) {
+func (observer) WhenDecoded(ctx context.Context, finish func(object.Object, schema.GroupVersionKind)) {
 	if c := callOf(ctx); c != nil && c.decodes {
-		c.put = put
+		c.finish = finish
 	} else {
-		put(nil)
+		finish(nil, schema.GroupVersionKind{})
 	}
 }
 

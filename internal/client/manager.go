@@ -37,8 +37,9 @@ type Settings struct {
 	SkipUnchanged bool
 	// MergesClientsets reports whether the updates of a tracker's clients are merged, for a kind.
 	MergesClientsets func(schema.GroupKind) bool
-	// BaseMemory bounds the versions that neither a cache nor a reconcile holds, and AnswerMemory the answers to writes.
-	BaseMemory, AnswerMemory int
+	// BaseMemory bounds the versions that neither a cache nor a reconcile holds: those that were read
+	// live, those that a cache has let go of, and the answers to writes.
+	BaseMemory int
 	// Refused returns the error for a conflict that was not merged.
 	Refused func(metav1.Status, *merge.Refusal) error
 	// ConfirmBeforeActing confirms the reconciled object before a reconcile creates or deletes.
@@ -90,9 +91,9 @@ func newClient(settings Settings) (*Client, error) {
 	if err := registerMetrics(); err != nil {
 		return nil, fmt.Errorf("truce: registering metrics: %w", err)
 	}
-	store := bases.NewStore(settings.BaseMemory)
+	store := bases.NewStore(settings.BaseMemory/3, settings.BaseMemory/3)
 	c := &Client{
-		settings: settings, bases: store, own: bases.NewOwnWrites(settings.AnswerMemory), unwrapped: report.NewUnwrapped(),
+		settings: settings, bases: store, own: bases.NewOwnWrites(settings.BaseMemory / 3), unwrapped: report.NewUnwrapped(),
 		marks: newMarks(), queues: commit.NewQueues(), noOps: noop.NewMemory(), fights: loop.NewFights(), reports: report.NewLog(),
 	}
 	c.registry = views.NewRegistry(observer{c})

@@ -75,7 +75,7 @@ func (r reader) note(record *call, result runtime.Object, objects []client.Objec
 	if source.Form != form {
 		source.Views = nil
 	}
-	held := make([]bases.Held, len(objects))
+	held := make([]bases.Held, len(objects), len(objects)+len(objects)/16) // The reconcile appends its next reads and writes.
 	var watermark string
 	var behind bool
 	for i, obj := range objects {
@@ -98,8 +98,8 @@ func (r reader) note(record *call, result runtime.Object, objects []client.Objec
 	in.Note(held...)
 	// A cache that is no view may have transformed the objects, so they are not kept.
 	if form.Shape != views.Metadata && len(source.Views) == 0 && (r.live || source.Live) {
-		for i, obj := range objects {
-			c.bases.Keep(in, held[i].ID, object.Clone(obj))
+		for _, obj := range objects {
+			c.bases.Keep(in, bases.ID{Kind: kind, Key: client.ObjectKeyFromObject(obj)}, object.Clone(obj))
 		}
 	}
 	return form, view

@@ -12,7 +12,7 @@ import (
 )
 
 func TestARestoreDropsAllThatIsRememberedByVersion(t *testing.T) {
-	store := bases.NewStore(1 << 20)
+	store := bases.NewStore(1<<20, 1<<20)
 	c := &Client{bases: store, own: bases.NewOwnWrites(1 << 20), noOps: noop.NewMemory()}
 	at := func(version string) *corev1.ConfigMap {
 		return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "a", ResourceVersion: version}}

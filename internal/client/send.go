@@ -42,12 +42,12 @@ func (w *write) Send(ctx context.Context, replacement *resolve.Replacement) reso
 		ctx = record
 	}
 	record.resolved, record.lock, record.read = true, from, w.read
-	record.decodes = c.stock && w.isWhole() && !w.transient && record != w.asIs
+	record.decodes = c.stock && w.isWhole() && !w.transient && w.at.Shape != views.Metadata && record != w.asIs
 	err := w.send(ctx, obj, patch)
-	if record.put != nil && err == nil {
-		record.put(obj)
-	} else if record.put != nil {
-		record.put(nil)
+	if record.finish != nil && err == nil {
+		record.finish(obj, w.at.Kind)
+	} else if record.finish != nil {
+		record.finish(nil, w.at.Kind)
 	}
 	exchange, seen := record.wrote()
 	if seen {

@@ -1,6 +1,7 @@
 package loop
 
 import (
+	"hash/maphash"
 	"slices"
 	"sync"
 	"time"
@@ -31,21 +32,23 @@ type Take struct {
 }
 
 // Fights counts how often fields are taken back. It keeps a count for each of the
-// objects that were written last, and starts it afresh after a pause.
+// objects that last had a field taken, and starts it afresh after a pause.
 type Fights struct {
 	mu     sync.Mutex
 	counts *lru.Cache // Target to *takeCount
+	// writes counts by the hash of a target. Two that share a count only shift each other's samples.
+	writes [1 << 14]uint8
+	seed   maphash.Seed
 }
 
 type takeCount struct {
-	writes int
 	// last is when a field was last taken.
 	last  time.Time
 	takes map[Take]int
 }
 
 // NewFights returns a count of nothing.
-func NewFights() *Fights { return &Fights{counts: lru.New(maxTargets)} }
+func NewFights() *Fights { return &Fights{counts: lru.New(maxTargets), seed: maphash.MakeSeed()} }
 
 // Took notes the takes of one write, and returns those with which it has become a fight.
 func (f *Fights) Took(target Target, takes []Take, now time.Time) (fought []Take) {
@@ -71,9 +74,12 @@ func (f *Fights) Took(target Target, takes []Take, now time.Time) (fought []Take
 // Sample is Took for a write whose takes only a comparison can tell.
 func (f *Fights) Sample(w Write, now time.Time) (finding report.Finding, found bool) {
 	f.mu.Lock()
-	count := f.countOf(w.Target)
-	count.writes++
-	due := count.takes != nil || count.writes%compareEvery == 2
+	writes := &f.writes[maphash.Comparable(f.seed, w.Target)%uint64(len(f.writes))]
+	*writes++
+	due := *writes%compareEvery == 2
+	if !due && f.counts.Len() > 0 {
+		_, due = f.counts.Get(w.Target)
+	}
 	f.mu.Unlock()
 	if !due {
 		return finding, false
@@ -88,8 +94,8 @@ func (f *Fights) Sample(w Write, now time.Time) (finding report.Finding, found b
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	// Writers that take turns, each time with a new value, are no fight.
-	if len(takes) == 0 || len(fought) > 0 || len(count.takes) > fightRounds*len(takes) {
-		count.takes = nil
+	if len(takes) == 0 || len(fought) > 0 || len(f.countOf(w.Target).takes) > fightRounds*len(takes) {
+		f.counts.Remove(w.Target)
 	}
 	if len(fought) == 0 {
 		return finding, false

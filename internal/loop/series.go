@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/utils/lru"
 
 	"github.com/truce-k8s/truce/internal/report"
 )
@@ -38,10 +37,44 @@ const (
 // delay, so the reconcile itself has to be put off.
 //
 // It keeps a series for each request whose reconciles write, until they pause.
-type Brake[Request comparable] struct{ series *lru.Cache }
+type Brake[Request comparable] struct {
+	mu     sync.Mutex
+	series map[Request]keptSeries
+	// swept is when the series that had paused were last dropped.
+	swept time.Time
+}
+
+type keptSeries struct {
+	*series
+	until time.Time
+}
 
 // NewBrake returns a brake that knows no request.
-func NewBrake[Request comparable]() *Brake[Request] { return &Brake[Request]{lru.New(maxRequests)} }
+func NewBrake[Request comparable]() *Brake[Request] { return &Brake[Request]{} }
+
+func (b *Brake[Request]) seriesOf(request Request) *series {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.series[request].series
+}
+
+// keep holds s for as long as a next reconcile would count as woken by it. It needs the lock of s.
+func (b *Brake[Request]) keep(request Request, s *series, now time.Time) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if now.Sub(b.swept) > wokenWithin {
+		live := map[Request]keptSeries{} // A map does not shrink.
+		for other, kept := range b.series {
+			if kept.until.After(now) {
+				live[other] = kept
+			}
+		}
+		b.series, b.swept = live, now
+	}
+	if _, known := b.series[request]; known || len(b.series) < maxRequests {
+		b.series[request] = keptSeries{s, s.due.Add(wokenWithin)}
+	}
+}
 
 // series is the reconciles of one request that wrote, each soon after the one before.
 type series struct {
@@ -84,15 +117,14 @@ type Run struct {
 
 // Begin returns the run of a reconcile that starts now, or else how long it has to wait.
 func (b *Brake[Request]) Begin(request Request, now time.Time) (*Run, time.Duration) {
-	known, _ := b.series.Get(request)
-	s, _ := known.(*series)
+	s := b.seriesOf(request)
 	if s == nil {
 		return &Run{series: &series{}}, 0
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if now.Sub(s.due) > wokenWithin || !s.timer.IsZero() && !now.Before(s.timer) {
-		b.series.Remove(request)
+		s.due = time.Time{} // It has ended, also if this run writes nothing.
 		return &Run{series: &series{}}, 0
 	}
 	s.timer = time.Time{}
@@ -147,9 +179,7 @@ func (b *Brake[Request]) End(request Request, r *Run, subject func() Subject, re
 	if r.writes == 0 {
 		return
 	}
-	if s.runs == 0 {
-		b.series.Add(request, s)
-	}
+	defer b.keep(request, s, now)
 	s.writes, s.runs, s.due = s.writes+r.writes, s.runs+1, now
 	if !r.examine {
 		return

@@ -30,9 +30,16 @@ func (r *Registry) Elected() {
 	now := r.Now()
 	for _, v := range all {
 		v.overlay.Invalidate(overlay.Key{}, overlay.Invalidation{Started: now, Ended: now})
+		v.fetchedAhead.Store(0)
 		v.elected.Store(true)
 		signal(v.wake)
 	}
+}
+
+// fetchesAhead reports whether a read after an election is to fetch its one object, rather than wait for
+// the catch-up of a large cache. That starts when the read has ended, and later reads wait for it.
+func (v *View) fetchesAhead(scope overlay.Key) bool {
+	return scope.Name != "" && v.elected.Load() && v.fetchedAhead.Add(1) <= maxFetches && len(v.overlay.Stored("")) > 2*pageSize
 }
 
 // catchUp ends the invalidation that an election made. Waiting for the watch would not do:

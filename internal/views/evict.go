@@ -53,6 +53,8 @@ func (v *View) evictUntilEmpty(ctx context.Context) {
 				return
 			}
 			v.overlay.Trim(overlayBytes, object.HeapSize, v.registry.Now)
+		case <-v.behind:
+			_ = v.catchUp(ctx) // A read that needs it tries again.
 		case <-v.suspect:
 			failed = !v.probeVersion(ctx)
 		case <-probe.C:

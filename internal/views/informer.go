@@ -38,7 +38,9 @@ type View struct {
 	synced   atomic.Bool
 	shared   atomic.Bool
 	elected  atomic.Bool // a catch-up is due
-	kind     unique.Handle[schema.GroupKind]
+	// fetchedAhead counts the objects that were fetched by themselves while it was.
+	fetchedAhead atomic.Int32
+	kind         unique.Handle[schema.GroupKind]
 	// transform is set before the informer runs. It holds a lock while it runs.
 	transform toolscache.TransformFunc
 
@@ -66,6 +68,7 @@ type View struct {
 
 	suspect chan struct{} // tells runEvictor that the server may have been restored
 	wake    chan struct{} // tells runEvictor that the overlay has content
+	behind  chan struct{} // tells runEvictor to catch up after an election
 	relist  chan struct{} // tells the watch to end
 	listing chan struct{} // a lock that a context can give up on
 }
@@ -163,9 +166,9 @@ func (r *Registry) newView(form Form, source toolscache.ListerWatcher, example r
 		itemType: reflect.TypeOf(example).Elem(),
 		source:   toolscache.ToListerWatcherWithContext(source),
 		suspect:  make(chan struct{}, 1),
-		relist:   make(chan struct{}, 1),
-		wake:     make(chan struct{}, 1),
-		listing:  make(chan struct{}, 1),
+		relist:   make(chan struct{}, 1), behind: make(chan struct{}, 1),
+		wake:    make(chan struct{}, 1),
+		listing: make(chan struct{}, 1),
 	}
 }
 

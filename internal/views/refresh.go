@@ -75,7 +75,9 @@ func (v *View) tryRefresh(ctx context.Context, scope overlay.Key, tries wait.Bac
 }
 
 func (v *View) fetchInvalid(ctx context.Context, scope overlay.Key) error {
-	if err := v.catchUp(ctx); err != nil {
+	if v.fetchesAhead(scope) {
+		defer signal(v.behind)
+	} else if err := v.catchUp(ctx); err != nil {
 		return err
 	}
 	invalidations := v.overlay.InvalidScopes(scope)

@@ -69,9 +69,9 @@ type Observer interface {
 	InReconcile(ctx context.Context) bool
 	// Wrote is called for each attempt of a write.
 	Wrote(ctx context.Context, exchange Exchange)
-	// WhenDecoded must call put before the write of ctx returns to its author: with the answer as
-	// the author's client has decoded it, which saves decoding it twice, or else with nil.
-	WhenDecoded(ctx context.Context, put func(decoded object.Object))
+	// WhenDecoded must call finish before the successful write of ctx returns to its author. Giving it
+	// the answer as the author's client has decoded it, and its kind, saves decoding that twice.
+	WhenDecoded(ctx context.Context, finish func(decoded object.Object, kind schema.GroupVersionKind))
 	// Replaced hands over a version that v no longer holds. It must not be changed.
 	Replaced(v *View, old object.Object)
 	// Listed is called for each request that a view sends on its own account.

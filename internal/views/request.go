@@ -148,11 +148,11 @@ func roundTripForMetadata(next http.RoundTripper, req *http.Request, body *wire.
 	if err != nil || resp.StatusCode != http.StatusOK {
 		return resp, err
 	}
-	read, err := readBody(resp)
+	read, err := readAll(resp)
 	if err != nil {
 		return nil, err
 	}
-	*body, resp.Body = read, io.NopCloser(bytes.NewReader(nil))
+	*body, resp.Body = wire.ParseBody(resp.Header.Get("Content-Type"), read), io.NopCloser(bytes.NewReader(nil))
 	return resp, nil
 }
 

@@ -213,10 +213,12 @@ func newRig(tb testing.TB, s setup) *rig {
 func (*rig) Served(context.Context, Source)   {}
 func (*rig) InReconcile(context.Context) bool { return true }
 func (*rig) Wrote(context.Context, Exchange)  {}
-func (*rig) WhenDecoded(_ context.Context, put func(object.Object)) { put(nil) }
-func (*rig) Replaced(*View, object.Object)    {}
-func (r *rig) Listed(schema.GroupKind, bool)  { r.lists.Add(1) }
-func (r *rig) Restored()                      { r.restore.Add(1) }
+func (*rig) WhenDecoded(_ context.Context, finish func(object.Object, schema.GroupVersionKind)) {
+	finish(nil, schema.GroupVersionKind{})
+}
+func (*rig) Replaced(*View, object.Object)   {}
+func (r *rig) Listed(schema.GroupKind, bool) { r.lists.Add(1) }
+func (r *rig) Restored()                     { r.restore.Add(1) }
 
 func (r *rig) must(err error) {
 	r.tb.Helper()

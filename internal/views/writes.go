@@ -3,8 +3,11 @@ package views
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"io"
 	"net/http"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/truce-k8s/truce/internal/object"
 	"github.com/truce-k8s/truce/internal/overlay"
@@ -91,50 +94,64 @@ func (t writeTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 
 	resp, err := t.next.RoundTrip(req)
-	// Informers that started meanwhile may have listed before the commit.
-	views = t.registry.writing(target.Resource.GroupResource())
-	var code int
-	var body wire.Body
-	asSent := req
+	var data []byte
 	if err == nil {
-		// The User-Agent may have been set below this transport.
-		code, asSent = resp.StatusCode, cmp.Or(resp.Request, req)
-		body, err = readBody(resp)
-	}
-	exchange.Manager = wire.FieldManager(asSent)
-	succeeded := err == nil && code < http.StatusMultipleChoices
-	exchange.Answer, exchange.Succeeded = body, succeeded
-	exchange.Uncertain = !succeeded && target.MayHaveCommitted(code, body, err)
-	t.registry.observer.Wrote(req.Context(), exchange)
-
-	if len(views) > 0 && !target.DryRun && target.Subresource != "token" {
-		w.ended = t.registry.Now()
-		switch {
-		case succeeded:
-			t.registry.observer.WhenDecoded(req.Context(), func(decoded object.Object) { w.answered(views, newAnswer(body, decoded)) })
-		case exchange.Uncertain:
-			w.unanswered(views, sent())
-		case code == http.StatusNotFound:
-			w.notFound(views)
-		case code == http.StatusConflict && target.Verb == wire.Create && target.Subresource == "":
-			w.taken(views, sent().Name)
-		}
+		data, err = readAll(resp)
 	}
 	if err != nil {
+		exchange.Manager = wire.FieldManager(req)
+		t.finish(req.Context(), w, exchange, 0, err, nil)
 		return nil, err
 	}
+	// The User-Agent may have been set below this transport.
+	exchange.Manager = wire.FieldManager(cmp.Or(resp.Request, req))
+	finish := func(decoded object.Object, kind schema.GroupVersionKind) {
+		if contentType := resp.Header.Get("Content-Type"); decoded == nil {
+			exchange.Answer = wire.ParseBody(contentType, data)
+		} else {
+			exchange.Answer = wire.DecodedBody(contentType, data, kind, decoded)
+		}
+		t.finish(req.Context(), w, exchange, resp.StatusCode, nil, decoded)
+	}
+	if exchange.Succeeded = resp.StatusCode < http.StatusMultipleChoices; exchange.Succeeded {
+		t.registry.observer.WhenDecoded(req.Context(), finish)
+	} else {
+		finish(nil, schema.GroupVersionKind{})
+	}
 	return resp, nil
+}
+
+// finish tells the observer and the views of a request that ended with code, or else with err.
+func (t writeTransport) finish(ctx context.Context, w *write, exchange Exchange, code int, err error, decoded object.Object) {
+	exchange.Uncertain = !exchange.Succeeded && w.MayHaveCommitted(code, exchange.Answer, err)
+	t.registry.observer.Wrote(ctx, exchange)
+	// Informers that started meanwhile may have listed before the commit.
+	views := t.registry.writing(w.Resource.GroupResource())
+	if len(views) == 0 || w.DryRun || w.Subresource == "token" {
+		return
+	}
+	w.ended = t.registry.Now()
+	switch {
+	case exchange.Succeeded:
+		w.answered(views, newAnswer(exchange.Answer, decoded))
+	case exchange.Uncertain:
+		w.unanswered(views, exchange.Sent())
+	case code == http.StatusNotFound:
+		w.notFound(views)
+	case code == http.StatusConflict && w.Verb == wire.Create && w.Subresource == "":
+		w.taken(views, exchange.Sent().Name)
+	}
 }
 
 // maxPreallocated is above what etcd stores of one object.
 const maxPreallocated = 4 << 20
 
-// readBody leaves resp with a body that can be read again.
-func readBody(resp *http.Response) (wire.Body, error) {
+// readAll leaves resp with a body that can be read again.
+func readAll(resp *http.Response) ([]byte, error) {
 	buffer := bytes.NewBuffer(make([]byte, 0, min(max(resp.ContentLength, 0), maxPreallocated)+bytes.MinRead))
 	_, err := buffer.ReadFrom(resp.Body)
 	data := buffer.Bytes()
 	_ = resp.Body.Close() // All that can be read has been.
 	resp.Body = io.NopCloser(bytes.NewReader(data))
-	return wire.ParseBody(resp.Header.Get("Content-Type"), data), err
+	return data, err
 }

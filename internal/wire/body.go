@@ -47,6 +47,14 @@ func ParseBody(contentType string, data []byte) Body {
 	return parseJSON(data, schema.GroupVersionKind{})
 }
 
+// DecodedBody is [ParseBody] for data that has been decoded into obj, which is of the given kind.
+func DecodedBody(contentType string, data []byte, kind schema.GroupVersionKind, obj metav1.Object) Body {
+	if contentType != runtime.ContentTypeJSON {
+		return ParseBody(contentType, data)
+	}
+	return Body{Kind: kind, Namespace: obj.GetNamespace(), Name: obj.GetName(), Version: obj.GetResourceVersion(), data: data}
+}
+
 // RequestBody returns the body of a client's request, and leaves it unread.
 func RequestBody(req *http.Request) Body {
 	if req.GetBody == nil {

@@ -23,6 +23,9 @@ func IsDenial(text string) bool { return admissionDenial.MatchString(text) }
 // StaleStatus returns the status of a conflict that a fresh read can end. A
 // conflict over who owns a field is not one, nor is a webhook's denial.
 func StaleStatus(err error) (metav1.Status, bool) {
+	if err == nil {
+		return metav1.Status{}, false
+	}
 	var api apierrors.APIStatus
 	if !apierrors.IsConflict(err) || !errors.As(err, &api) {
 		return metav1.Status{}, false
