@@ -166,9 +166,10 @@ func (r *Registry) newView(form Form, source toolscache.ListerWatcher, example r
 		itemType: reflect.TypeOf(example).Elem(),
 		source:   toolscache.ToListerWatcherWithContext(source),
 		suspect:  make(chan struct{}, 1),
-		relist:   make(chan struct{}, 1), behind: make(chan struct{}, 1),
-		wake:    make(chan struct{}, 1),
-		listing: make(chan struct{}, 1),
+		relist:   make(chan struct{}, 1),
+		behind:   make(chan struct{}, 1),
+		wake:     make(chan struct{}, 1),
+		listing:  make(chan struct{}, 1),
 	}
 }
 

@@ -51,7 +51,8 @@ var (
 	scheme      *runtime.Scheme
 	mgr         ctrl.Manager
 	c           client.Client
-	obj, widget client.Object
+	obj         client.Object
+	widget      *corev1.ConfigMap
 	pool        *corev1.ConfigMap
 	t           *testing.T
 	cluster     *trucetest.Cluster
