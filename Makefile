@@ -64,9 +64,9 @@ test-oldest: assets
 assets: build
 	@bin/truce sandbox --print-assets --garbage-collection >/dev/null
 
-# Checks the links and the Go snippets of the Markdown pages.
+# Checks the links, Go snippets and quoted messages of the Markdown pages.
 docs:
-	$(GO) test -count=1 -run 'TestLinks|TestSnippets' ./cmd/truce/internal/docs
+	$(GO) test -count=1 -run 'TestLinks|TestSnippets|TestQuotedMessages' ./cmd/truce/internal/docs
 
 vet:
 	$(call each,$(MODULES),$(GO) vet -tags '$(ALL_TAGS)' ./...)

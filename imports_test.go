@@ -31,10 +31,10 @@ func TestImportsNoModuleBeyondControllerRuntime(t *testing.T) {
 
 func TestResolveKnowsNeitherOfItsAdapters(t *testing.T) {
 	t.Parallel()
-	out, err := exec.CommandContext(t.Context(), "go", "list", "-f", `{{join .Imports " "}}`, "./internal/resolve").Output()
+	out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", "./internal/resolve").Output()
 	must(t, err)
 	equal(t, "it imports merge", strings.Contains(string(out), modulePath+"/internal/merge"), true)
-	equal(t, "its adapters' imports", regexp.MustCompile(`\S*(controller-runtime|net/http)\S*`).FindAllString(string(out), -1), nil)
+	equal(t, "what it links of them", regexp.MustCompile(`(?m)\S*(controller-runtime\S*|truce/internal/(client|transport))$`).FindAllString(string(out), -1), nil)
 }
 
 // The diagram is the rule: a package may import only those that its arrows lead to.

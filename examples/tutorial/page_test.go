@@ -1,6 +1,7 @@
 package tutorial
 
 import (
+	"fmt"
 	"os"
 	"regexp"
 	"strings"
@@ -18,6 +19,11 @@ func TestThePageShowsThisCode(t *testing.T) {
 	blocks := regexp.MustCompile("(?s)```go\\s(.*?)```").FindAllStringSubmatch(read("../../docs/tutorial.md"), -1)
 	if len(blocks) == 0 {
 		t.Fatal("the page has no Go code")
+	}
+	for _, outcome := range []failures{{true, true, true}, {}} {
+		if printed := fmt.Sprintf("%+v", outcome); !strings.Contains(read("../../docs/tutorial.md"), printed) {
+			t.Errorf("the page does not show %s", printed)
+		}
 	}
 	for _, block := range blocks {
 		if !strings.Contains(source, withoutSpace(block[1])) {

@@ -11,8 +11,11 @@ import (
 // TestReadmeCommands runs each sh block from the root of the checkout. Make only
 // prints its commands, because "make test" would run this test again.
 func TestReadmeCommands(t *testing.T) {
-	var output string
+	var output, table string
 	for _, b := range readPage(t, "README.md").blocks {
+		if strings.HasPrefix(b.text, "SCENARIO") {
+			table = b.text
+		}
 		if b.language != "sh" {
 			continue
 		}
@@ -24,7 +27,7 @@ func TestReadmeCommands(t *testing.T) {
 		}
 		output += string(printed)
 	}
-	if !strings.Contains(output, "SCENARIO") {
-		t.Errorf("no command printed the demo's table:\n%s", output)
+	if table == "" || !strings.Contains(output, table) {
+		t.Errorf("no command printed the README's table:\n%s", output)
 	}
 }
