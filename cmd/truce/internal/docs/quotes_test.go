@@ -3,7 +3,7 @@ package docs
 import (
 	"io/fs"
 	"os"
-	"path"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -12,16 +12,15 @@ import (
 // that a row of the troubleshooting page begins with.
 func TestQuotedMessages(t *testing.T) {
 	var source strings.Builder
-	err := fs.WalkDir(os.DirFS(root), "internal", func(name string, _ fs.DirEntry, err error) error {
-		if err != nil || path.Ext(name) != ".go" || strings.HasSuffix(name, "_test.go") {
-			return err
+	for _, pattern := range []string{"*.go", "internal/*/*.go"} {
+		names, _ := fs.Glob(os.DirFS(root), pattern)
+		for _, name := range slices.DeleteFunc(names, func(name string) bool { return strings.HasSuffix(name, "_test.go") }) {
+			text, err := fs.ReadFile(os.DirFS(root), name)
+			if err != nil {
+				t.Fatal(err)
+			}
+			source.Write(text)
 		}
-		text, err := os.ReadFile(path.Join(root, name))
-		source.Write(text)
-		return err
-	})
-	if err != nil {
-		t.Fatal(err)
 	}
 	quoted := captures("`([^`]+)`", strings.Join(captures(`(?m)^\| ([^|]+) \|`, readPage(t, "docs/troubleshooting.md").prose), " "))
 	if len(quoted) == 0 {
