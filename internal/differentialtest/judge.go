@@ -32,7 +32,7 @@ type Subject struct {
 func Run(t *testing.T, env *trucetest.Env, subject Subject, seed uint64, n int) {
 	t.Helper()
 	for i := range n {
-		j := judge{program: generate(rand.New(rand.NewPCG(seed, uint64(i)))), t: t, env: env, name: fmt.Sprint(env.Namespace, "-", i)} //nolint:gosec // It is not negative.
+		j := judge{program: generate(rand.New(rand.NewPCG(seed, uint64(i)))), t: t, env: env, name: fmt.Sprint(env.Namespace, "-", i)}
 		if problem := j.check(subject); problem != "" {
 			t.Errorf("program %d of seed %d, on %v\n%s", i, seed, j.program, problem)
 		}
@@ -131,7 +131,7 @@ func (j *judge) explains(allowed []outcome, got outcome) bool {
 	for i, other := range allowed {
 		others[i] = j.parts(other.Stored)
 	}
-	for _, named := range append(others, parts) {
+	for _, named := range slices.Concat(others, []object.Map{parts}) {
 		for name := range named {
 			if !slices.ContainsFunc(others, func(other object.Map) bool { return reflect.DeepEqual(other[name], parts[name]) }) {
 				return false
