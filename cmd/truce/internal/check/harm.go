@@ -5,6 +5,9 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/truce-k8s/truce/internal/fault"
+	"github.com/truce-k8s/truce/internal/wire"
 )
 
 // A Harm is a way in which a run ends worse than the reference.
@@ -49,6 +52,10 @@ type symptom struct {
 func (d difference) symptom() symptom {
 	if d.harm == CreatedTooMuch || d.harm == DeletedTooMuch {
 		return symptom{harm: TooMany, kind: d.id.kind}
+	}
+	if d.harm == ItemLost && d.path == string(fault.Label) && strings.HasPrefix(d.got.value, string(wire.Update)) {
+		// An update replaces all metadata, so the one that drops a label drops a finalizer too.
+		d.path = string(fault.Finalizer)
 	}
 	return symptom{d.harm, d.id.kind, d.path}
 }

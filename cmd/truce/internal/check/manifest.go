@@ -96,7 +96,7 @@ func readScenario(setup, steps []string, note func(string)) (*scenario, error) {
 			return moves
 		})
 		if len(s.steps[i]) == 0 {
-			return nil, fmt.Errorf("%s has nothing for the command to act on: pass CRDs with --setup, and a sample resource with -f", steps[i])
+			return nil, fmt.Errorf("%s has nothing for the command to act on: pass CRDs with --setup, and a sample resource with -f", s.files[i])
 		}
 	}
 	s.setup = slices.DeleteFunc(s.setup, func(m manifest) bool {

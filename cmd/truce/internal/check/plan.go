@@ -128,9 +128,10 @@ func (p plan) describe(s *scenario) string {
 	case EarlyStep:
 		next := s.describe(p.step + 1)
 		atWrite, otherwise = next+" comes right after the command's "+write, next+" comes while the command is down"
-		if p.variant == whileDown {
+		switch p.variant {
+		case whileDown:
 			atWrite = "the command is killed once its " + write + " is stored, and " + next + " comes while it is down"
-		} else if p.variant == unseen {
+		case unseen:
 			otherwise = "the command is down, and is started only after " + next
 		}
 	case Recreate:

@@ -199,3 +199,13 @@ kind: Secret, metadata: {name: s}`).snapshots[0]
 		}
 	}
 }
+
+func TestWhatOneUpdateDropsHasOneCause(t *testing.T) {
+	t.Parallel()
+	lost := func(item, how string) symptom {
+		return difference{harm: ItemLost, id: id{"D", "d"}, path: item, got: field{value: how + " with no lock"}}.symptom()
+	}
+	if lost("label", "update") != lost("finalizer", "update") || lost("label", "patch") == lost("finalizer", "patch") {
+		t.Error("want one symptom for an update, and two for patches")
+	}
+}

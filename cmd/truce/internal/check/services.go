@@ -136,7 +136,7 @@ func (f serviceFilter) jsonPatch(req *http.Request, kind schema.GroupKind, data 
 	if patch, err := jsonpatch.DecodePatch(data); err != nil {
 		return nil, apierrors.NewBadRequest(err.Error())
 	} else if patched, err := patch.Apply(current); err != nil || json.Unmarshal(patched, &content) != nil || !leaveOutServices(kind, content, f.note) {
-		return pretend(req, runtime.ContentTypeJSON, current), nil //nolint:nilerr // See above.
+		return pretend(req, runtime.ContentTypeJSON, current), nil
 	}
 	req = req.Clone(req.Context())
 	req.Method = http.MethodPut

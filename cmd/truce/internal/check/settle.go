@@ -131,7 +131,8 @@ func (r *run) settle(ctx context.Context, p pace) (found differences, err error)
 			if r.learning && found.has(Stuck, waiting) {
 				patience = max(patience, r.checker.Patience)
 			}
-			if len(found) == 0 || same >= patience {
+			// A recreation adds to the counts of its calm twin, and no wait takes that back.
+			if len(found) == 0 || r.plan.variant == calm && !found.has(Stuck, TooMany, TooFew, Differs, waiting) || same >= patience {
 				return found, nil
 			}
 			if same > idle || idle >= referenceQuiet || found.has(waiting) {

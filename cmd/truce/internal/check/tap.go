@@ -148,10 +148,10 @@ func (w *write) learnOutcome(code int, answer wire.Body) {
 		return
 	}
 	w.version = versionOf(answer.Version)
-	switch {
-	case w.Verb == wire.DeleteCollection:
+	switch w.Verb {
+	case wire.DeleteCollection:
 		w.stored, w.removes = len(answer.Items()) > 0, true
-	case w.Verb == wire.Delete:
+	case wire.Delete:
 		w.stored, w.removes = w.before != nil && w.before.GetDeletionTimestamp() == nil, true
 	default:
 		w.removes = wire.Deletes(answer.Metadata()) || w.Subresource == "eviction"

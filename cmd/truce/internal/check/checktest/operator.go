@@ -212,7 +212,7 @@ func (r *reconciler) ensureDeployment(ctx context.Context, widget *unstructured.
 			return errNotCollected
 		}
 		if !r.has("trusts-generation") || observed != widget.GetGeneration() {
-			deployment.Spec.Replicas = ptr.To(int32(size)) //nolint:gosec // The tests' sizes are small.
+			deployment.Spec.Replicas = new(int32(size)) //nolint:gosec // The tests' sizes are small.
 		}
 		if pod := &deployment.Spec.Template; deployment.Spec.Selector == nil {
 			deployment.Spec.Selector, pod.Labels = &metav1.LabelSelector{MatchLabels: deployment.Labels}, deployment.Labels
