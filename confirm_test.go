@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -257,4 +258,31 @@ func TestConfirmBeforeActing(t *testing.T) {
 			test(t, startWith(t, func(options *manager.Options) { options.Cache.DefaultLabelSelector = visible }, truce.ConfirmBeforeActing()))
 		})
 	}
+}
+
+// A handler may drop state by name when the old object's Delete event comes, so that must not follow the new one's reconcile.
+func TestAReplacementIsReconciledAfterItsPredecessorsDeletion(t *testing.T) {
+	t.Parallel()
+	o := start(t)
+	old := o.frozenWidget()
+	o.remove(old)
+	o.Create(o.widget("w"))
+	refused(t, o.c.Update(t.Context(), old.DeepCopy()), "recreated")
+
+	events := o.Events("widgets")
+	o.Eventually(func() error {
+		if events.Pending() < 2 {
+			return errors.New("the deletion and the create are not yet held")
+		}
+		return nil
+	})
+	events.Lag(time.Second)
+	events.Release()
+	o.reconcileW(func(ctx context.Context) error {
+		w := &widget{}
+		must(t, o.c.Get(ctx, o.key("w"), w))
+		equal(t, "the deletion has been delivered", events.Pending() < 2, true)
+		equal(t, "the UID read", w.UID, o.stored("w").UID)
+		return nil
+	})
 }

@@ -61,7 +61,7 @@ func (c *Client) Get(ctx context.Context, key client.ObjectKey, obj client.Objec
 	}
 	s := c.sessionOf(ctx)
 	if len(opts) == 0 && c.getDirect(ctx, s, key, obj) {
-		c.noteSubject(s, key, obj, nil)
+		c.noteSubject(ctx, s, key, obj, nil)
 		return nil
 	}
 	return reader{inner: c.Client, client: c}.Get(ctx, key, obj, opts...)

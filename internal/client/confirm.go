@@ -145,29 +145,37 @@ func reconcileOf(ctx context.Context) *session {
 }
 
 // noteSubject records the result of a Get as the subject, if it is the first by the request's name.
-func (c *Client) noteSubject(s *session, key client.ObjectKey, obj client.Object, err error) {
-	if s == nil || client.IgnoreNotFound(err) != nil {
+// If that has replaced another object, it returns once the informer has dropped the other.
+func (c *Client) noteSubject(ctx context.Context, s *session, key client.ObjectKey, obj client.Object, err error) {
+	if s == nil || client.IgnoreNotFound(err) != nil || !c.takeAsSubject(&s.subject, key, obj, err) || err != nil {
 		return
 	}
-	sub := &s.subject
+	at, read := s.reconciled()
+	if view := at.view(); view != nil {
+		view.AwaitPredecessor(ctx, at.Key, read.uid)
+	}
+}
+
+func (c *Client) takeAsSubject(sub *subject, key client.ObjectKey, obj client.Object, err error) bool {
 	if sub.request.Name != "" && key.Name != sub.request.Name {
-		return
+		return false
 	}
 	sub.mu.Lock()
 	defer sub.mu.Unlock()
 	if sub.at.client != nil {
-		return
+		return false
 	}
 	// The key of a cluster-scoped object has no namespace, whatever the request says.
 	at, unknown := c.locate(obj, key)
 	if unknown != nil || sub.request.Name != "" && key != sub.request && at.Key != sub.request {
-		return
+		return false
 	}
 	if sub.at = at; err == nil {
 		sub.read = identityOf(obj)
 	} else {
 		sub.like = object.EmptyLike(obj)
 	}
+	return true
 }
 
 // noteOwnChange keeps a reconcile's own write to its subject from counting as a reason to stop it.

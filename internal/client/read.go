@@ -26,7 +26,7 @@ type reader struct {
 func (r reader) Get(ctx context.Context, key client.ObjectKey, obj client.Object, opts ...client.GetOption) error {
 	record := &call{Context: ctx, session: r.client.sessionOf(ctx)}
 	err := r.inner.Get(record, key, obj, opts...)
-	if r.client.noteSubject(record.session, key, obj, err); err != nil {
+	if r.client.noteSubject(ctx, record.session, key, obj, err); err != nil {
 		r.noteFailedGet(ctx, record.session, key, obj, err)
 		return err
 	}

@@ -38,6 +38,8 @@ type View struct {
 	synced   atomic.Bool
 	shared   atomic.Bool
 	elected  atomic.Bool // a catch-up is due
+	// stalledAt is the watermark at which a wait for the informer last timed out.
+	stalledAt atomic.Pointer[string]
 	// fetchedAhead counts the objects that were fetched by themselves while it was.
 	fetchedAhead atomic.Int32
 	kind         unique.Handle[schema.GroupKind]
