@@ -31,9 +31,9 @@ type OwnedField struct {
 	// Time is when that entry last changed any of its fields. It is zero if the
 	// server has not recorded that, or the object could not be read.
 	Time time.Time
-	// Ours and Theirs are the applied and the stored value, in JSON. Each value
-	// of a Secret's data or annotations is the JSON string "(hidden)". One that
-	// could not be found is empty.
+	// Ours and Theirs are the applied and the stored value, in JSON. They are the
+	// JSON string "(hidden)" if the object is a Secret or embeds one, and for a
+	// last-applied annotation. One that could not be found is empty.
 	Ours, Theirs string
 }
 

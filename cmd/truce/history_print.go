@@ -10,6 +10,7 @@ import (
 
 	"github.com/truce-k8s/truce/cmd/truce/internal/diagnose"
 	"github.com/truce-k8s/truce/cmd/truce/internal/history"
+	"github.com/truce-k8s/truce/cmd/truce/internal/redact"
 	"github.com/truce-k8s/truce/internal/merge"
 	"github.com/truce-k8s/truce/internal/safe"
 )
@@ -134,7 +135,7 @@ func (p *historyPrinter) change(c merge.Change) {
 }
 
 func show(value any) []rune {
-	if hidden, ok := value.(safe.Hidden); ok && hidden.String() == safe.Placeholder {
+	if hidden, ok := value.(redact.Hidden); ok && hidden.String() == safe.Placeholder {
 		return []rune(safe.Placeholder)
 	}
 	data, _ := safe.JSON(value, "", "") // it was decoded from JSON

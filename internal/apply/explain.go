@@ -32,15 +32,14 @@ type OwnedField struct {
 	Ours, Theirs string
 }
 
-// describeOpen returns the conflict with who owns what, and the choices. It changes
-// body and stored, which can be nil.
+// describeOpen returns the conflict with who owns what, and the choices. stored can be nil.
 func describeOpen(cause error, open []ownership.Conflict, body, stored *unstructured.Unstructured) (metav1.Status, []OwnedField) {
 	if stored == nil {
 		stored = &unstructured.Unstructured{}
 	}
 	entries := stored.GetManagedFields()
-	safe.Redact(body.Object, false)
-	safe.Redact(stored.Object, body.GetKind() == "Secret")
+	// A Secret's values can also stand in other fields of the object that holds it, so all are hidden.
+	hide := body.GetKind() == "Secret" || safe.HoldsSecret(body.Object) || safe.HoldsSecret(stored.Object)
 
 	var fields []OwnedField
 	for _, c := range open {
@@ -50,8 +49,8 @@ func describeOpen(cause error, open []ownership.Conflict, body, stored *unstruct
 			Operation:   c.Operation,
 			Subresource: c.Subresource,
 			Time:        c.LastWrite(entries),
-			Ours:        valueAt(body, c),
-			Theirs:      valueAt(stored, c),
+			Ours:        valueAt(body, c, hide),
+			Theirs:      valueAt(stored, c, hide),
 		})
 	}
 	var status metav1.Status
@@ -68,12 +67,15 @@ func describeOpen(cause error, open []ownership.Conflict, body, stored *unstruct
 	return status, fields
 }
 
-func valueAt(obj *unstructured.Unstructured, c ownership.Conflict) string {
+func valueAt(obj *unstructured.Unstructured, c ownership.Conflict, hide bool) string {
 	field, ok := ownership.Find(obj.Object, c.Field)
 	if !ok {
 		return ""
 	}
 	data, _ := safe.JSON(field.Value, "", "") // It was decoded from JSON.
+	if hide || safe.NamesCopy(c.Field+string(data)) {
+		return strconv.Quote(safe.Placeholder)
+	}
 	return string(data)
 }
 

@@ -2,10 +2,12 @@ package safe
 
 import (
 	"context"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"reflect"
+	"net/url"
+	"strconv"
 	"strings"
 	"testing"
 	"unicode"
@@ -43,42 +45,23 @@ func TestJSONIsPrintableAndMeansTheSame(t *testing.T) {
 	}
 }
 
-func redacted(t *testing.T, text string, isSecret bool) map[string]any {
-	t.Helper()
-	var obj map[string]any
-	if err := json.Unmarshal([]byte(text), &obj); err != nil {
-		t.Fatal(err)
-	}
-	Redact(obj, isSecret)
-	return obj
-}
-
-func TestRedactHidesValuesAndKeepsKeys(t *testing.T) {
-	for text, isSecret := range map[string]bool{
-		`{"kind":"Secret","data":{"kept":"hunter2"},"stringData":{"b":"hunter2"}}`:                                  false,
-		`{"kind":"Secret","metadata":{"annotations":{"kept":"hunter2"}}}`:                                           false,
-		`{"status":{"manifest":"kind: Secret\nstringData:\n  a: hunter2\n","notes":"kept hunter2"}}`:                false,
-		`{"data":{"kept":"hunter2"},"stringData":"hunter2"}`:                                                        true,
-		`{"kind":"Bundle","spec":{"kept":[{"kind":"Secret","data":{"a":"hunter2"}}]}}`:                              false,
-		`{"metadata":{"annotations":{"kubectl.kubernetes.io/last-applied-configuration":"hunter2","note":"kept"}}}`: false,
+func TestHoldsSecret(t *testing.T) {
+	const manifest = "kind: Secret\nmetadata: {name: a}\ndata: {a: aHVudGVyMg==}\n"
+	for name, tt := range map[string]struct {
+		value any
+		want  bool
+	}{
+		"an embedded object":      {[]any{map[string]any{"kind": "Secret", "stringData": map[string]any{}}}, true},
+		"a manifest":              {manifest, true},
+		"a quoted manifest":       {strconv.Quote(strconv.Quote(manifest)), true},
+		"a manifest in a URL":     {url.QueryEscape(manifest), true},
+		"a manifest in base64":    {base64.StdEncoding.EncodeToString([]byte(manifest)), true},
+		"a reference":             {map[string]any{"kind": "Secret", "name": "a"}, false},
+		"a reference in a copy":   {`{"metadata":{},"spec":{"ref":{"kind":"Secret"}}}`, false},
+		"another kind, with data": {map[string]any{"kind": "ConfigMap", "data": map[string]any{"a": "Secret"}}, false},
 	} {
-		obj := redacted(t, text, isSecret)
-		data, _ := JSON(obj, "", "")
-		if shown := fmt.Sprintf("%s %#v", data, obj); strings.Contains(shown, "hunter2") || strings.Contains(shown, "digest") || !strings.Contains(shown, "kept") {
-			t.Errorf("%s is shown as %s", text, shown)
+		if got := HoldsSecret(map[string]any{"spec": tt.value}); got != tt.want {
+			t.Errorf("%s: got %t", name, got)
 		}
-	}
-}
-
-func TestHiddenValuesStillCompare(t *testing.T) {
-	secret := func(value string) map[string]any { return redacted(t, `{"data":{"a":"`+value+`"}}`, true) }
-	if !reflect.DeepEqual(secret("x"), secret("x")) || reflect.DeepEqual(secret("x"), secret("y")) {
-		t.Error("equality of hidden values does not follow that of the values")
-	}
-	embedded := func(value string) map[string]any {
-		return redacted(t, `{"a":"{kind: Secret, data: {a: `+value+`}}"}`, false)
-	}
-	if !reflect.DeepEqual(embedded("x"), embedded("x")) || reflect.DeepEqual(embedded("x"), embedded("y")) {
-		t.Error("equality of texts with a hidden part does not follow that of the texts")
 	}
 }

@@ -108,6 +108,16 @@ func TestAnOwnershipErrorShowsNoSecretAndNoControlCharacter(t *testing.T) {
 	}
 }
 
+func TestAnOwnershipErrorShowsNoValueOfAnEmbeddedSecret(t *testing.T) {
+	o := newOperator(t)
+	o.Create(o.gadget(Spec{Notes: map[string]string{"manifest": "kind: Secret\nstringData: {a: hunter2}", "password": "hunter2"}}))
+	conflict := ownershipError(t, o.try(o.gadget(Spec{Notes: map[string]string{"manifest": "none", "password": "none"}})))
+	equal(t, len(conflict.Fields), 2)
+	if text := fmt.Sprintf("%v %#v", conflict, *conflict); strings.Contains(text, "hunter") {
+		t.Errorf("a value shows in %s", text)
+	}
+}
+
 func TestReplicasAreLeftToAnAutoscaler(t *testing.T) {
 	onEachClient(t, func(t *testing.T, o *operator) {
 		o.apply(o.deployment(2, "app:1"), truce.Leave("spec.replicas"))

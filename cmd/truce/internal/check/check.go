@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/truce-k8s/truce/cmd/truce/internal/redact"
 	"github.com/truce-k8s/truce/internal/controlplane"
 	"github.com/truce-k8s/truce/internal/safe"
 )
@@ -75,7 +76,7 @@ type checker struct {
 	scenario *scenario
 	ignored  []ignored
 	wait     condition
-	secrets  safe.Secrets
+	secrets  redact.Secrets
 	// clusters and ref do not change once the plans have begun.
 	clusters []*cluster
 	ref      *reference
@@ -152,7 +153,7 @@ func newChecker(opts Options) (c *checker, replay plan, err error) {
 		c.secrets.Learn(m.Object)
 		c.secrets.Allow(m.GetName())
 	}
-	c.secrets.Add(safe.EnvironmentCredentials(os.Environ())...)
+	c.secrets.Add(redact.EnvironmentCredentials(os.Environ())...)
 	if opts.Replay != "" {
 		replay, err = parsePlan(opts.Replay, c.scenario)
 	}

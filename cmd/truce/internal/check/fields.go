@@ -13,8 +13,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/truce-k8s/truce/cmd/truce/internal/redact"
 	"github.com/truce-k8s/truce/internal/object"
-	"github.com/truce-k8s/truce/internal/safe"
 )
 
 // A field is one string, number or bool of an object. The zero field is an absent one.
@@ -106,7 +106,7 @@ func fieldsOf(obj *unstructured.Unstructured, ignored []ignored, mask func(strin
 		mask = func(text string) string { return text }
 	}
 	redacted := obj.DeepCopy().Object
-	safe.Redact(redacted, false)
+	redact.Object(redacted, false)
 	w := walker{obj: obj, ignored: ignored, mask: mask, found: fields{}}
 	w.walk(nil, obj.Object, redacted)
 	return w.found
@@ -124,7 +124,7 @@ func (w walker) walk(path object.Path, value, redacted any) {
 	if w.skips(path) {
 		return
 	}
-	_, secret := redacted.(safe.Hidden)
+	_, secret := redacted.(redact.Hidden)
 	switch value := value.(type) {
 	case nil:
 	case object.Map:

@@ -14,11 +14,11 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
 
-	"github.com/truce-k8s/truce/internal/safe"
+	"github.com/truce-k8s/truce/cmd/truce/internal/redact"
 )
 
 // Source reads one object, whether or not it exists now. Every version that it
-// returns has been redacted: see [safe.Secrets.Redact].
+// returns has been redacted: see [redact.Secrets.Redact].
 type Source struct {
 	Client   dynamic.Interface
 	Resource schema.GroupVersionResource
@@ -65,7 +65,7 @@ func (s Source) Get(ctx context.Context) (*unstructured.Unstructured, error) {
 	if err != nil {
 		return nil, s.describe("get", err)
 	}
-	s.redact(&safe.Secrets{}, obj)
+	s.redact(&redact.Secrets{}, obj)
 	return obj, nil
 }
 
@@ -92,7 +92,7 @@ func (s Source) options(version string) metav1.ListOptions {
 
 // redact hides in each of versions, of which any may be nil, what any of them shows to be secret.
 // A value that has left a Secret may still stand elsewhere in the object.
-func (s Source) redact(known *safe.Secrets, versions ...*unstructured.Unstructured) {
+func (s Source) redact(known *redact.Secrets, versions ...*unstructured.Unstructured) {
 	isSecret := s.Resource.GroupResource() == schema.GroupResource{Resource: "secrets"}
 	versions = slices.DeleteFunc(slices.Clone(versions), func(v *unstructured.Unstructured) bool { return v == nil })
 	for _, v := range versions {

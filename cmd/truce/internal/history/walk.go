@@ -9,8 +9,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/truce-k8s/truce/cmd/truce/internal/redact"
 	"github.com/truce-k8s/truce/internal/live"
-	"github.com/truce-k8s/truce/internal/safe"
 )
 
 // End is why a history reaches no further back.
@@ -39,7 +39,7 @@ type Log struct {
 	// version is where a watch goes on.
 	version string
 	// secrets are those of every version so far.
-	secrets *safe.Secrets
+	secrets *redact.Secrets
 }
 
 var errUnsupported = errors.New("the server does not list by exact version")
@@ -51,7 +51,7 @@ func (s Source) Walk(ctx context.Context, limit int) (Log, error) {
 	if err != nil {
 		return Log{}, err
 	}
-	log := Log{Current: current, version: version, secrets: &safe.Secrets{}}
+	log := Log{Current: current, version: version, secrets: &redact.Secrets{}}
 	// The write that produced writes[i] led from versions[i+1] to versions[i].
 	versions, writes := []*unstructured.Unstructured{current}, []string{}
 	// oldest is the version before the steps so far. While it is nil, absentAt is

@@ -9,7 +9,7 @@ import (
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/apimachinery/pkg/watch"
 
-	"github.com/truce-k8s/truce/internal/safe"
+	"github.com/truce-k8s/truce/cmd/truce/internal/redact"
 )
 
 const (
@@ -51,7 +51,7 @@ type watcher struct {
 	Source
 	last    *unstructured.Unstructured
 	version string
-	secrets *safe.Secrets
+	secrets *redact.Secrets
 	each    func(Step) error
 	stopped bool // each has failed
 }

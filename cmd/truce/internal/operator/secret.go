@@ -7,12 +7,12 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/truce-k8s/truce/internal/safe"
+	"github.com/truce-k8s/truce/cmd/truce/internal/redact"
 )
 
 // OwnCredentials returns the credentials in the operator's environment, which
 // charts get by overrideValues and roles by lookup.
-var OwnCredentials = sync.OnceValue(func() []string { return safe.EnvironmentCredentials(os.Environ()) })
+var OwnCredentials = sync.OnceValue(func() []string { return redact.EnvironmentCredentials(os.Environ()) })
 
 // KeepBodiesOutOfLog lowers the parsed flag --zap-log-level to 7 if it is above. From
 // 8 on, client-go logs the body of each request and response, a Secret's too.

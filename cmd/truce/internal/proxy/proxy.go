@@ -17,7 +17,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/lru"
 
-	"github.com/truce-k8s/truce/internal/safe"
+	"github.com/truce-k8s/truce/cmd/truce/internal/redact"
 	"github.com/truce-k8s/truce/internal/transport"
 	"github.com/truce-k8s/truce/internal/wire"
 )
@@ -69,7 +69,7 @@ type Proxy struct {
 	versions  *transport.Versions
 	deletions deletions
 	// secrets has the values of the Secrets that have passed, if Options.Trace is set.
-	secrets   safe.Secrets
+	secrets   redact.Secrets
 	server    *http.Server
 	address   string
 	authority []byte

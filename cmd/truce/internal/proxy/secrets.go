@@ -7,8 +7,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/truce-k8s/truce/cmd/truce/internal/redact"
 	"github.com/truce-k8s/truce/internal/object"
-	"github.com/truce-k8s/truce/internal/safe"
 	"github.com/truce-k8s/truce/internal/wire"
 )
 
@@ -31,7 +31,7 @@ var secretFields = []string{"apiVersion", "kind", "metadata", "type", "immutable
 func (p *Proxy) redacted(key Key, versions ...object.Map) []object.Map {
 	isSecret, known := key.Resource == secretsResource, &p.secrets
 	if !p.opts.Trace {
-		known = &safe.Secrets{}
+		known = &redact.Secrets{}
 	}
 	copies := make([]object.Map, len(versions))
 	for i, v := range versions {

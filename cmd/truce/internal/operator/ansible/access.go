@@ -16,7 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 
 	"github.com/truce-k8s/truce/cmd/truce/internal/proxy"
-	"github.com/truce-k8s/truce/internal/safe"
+	"github.com/truce-k8s/truce/cmd/truce/internal/redact"
 	"github.com/truce-k8s/truce/internal/wire"
 )
 
@@ -25,7 +25,7 @@ type access struct {
 	*handler
 	cr      *unstructured.Unstructured
 	grant   *proxy.Grant
-	secrets *safe.Secrets
+	secrets *redact.Secrets
 	// behind has the objects of which the server has shown this run more than
 	// the cache did, as keys of type proxy.Key.
 	behind sync.Map

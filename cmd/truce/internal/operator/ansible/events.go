@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/truce-k8s/truce/internal/safe"
+	"github.com/truce-k8s/truce/cmd/truce/internal/redact"
 )
 
 const (
@@ -32,7 +32,7 @@ type event struct {
 }
 
 // describe names the task, and hides the secrets that are known by now.
-func (e event) describe(known *safe.Secrets) string {
+func (e event) describe(known *redact.Secrets) string {
 	return "TASK [" + known.HideRendered(e.Task, e.Template) + "]: " + known.Hide(e.Message)
 }
 
@@ -95,7 +95,7 @@ func (t *tally) add(e event) {
 
 // failed describes the failures that were neither ignored nor rescued. A host
 // stops at such a one, so they are its last.
-func (t *tally) failed(known *safe.Secrets) []string {
+func (t *tally) failed(known *redact.Secrets) []string {
 	type sort struct{ host, event string }
 	left, total := map[sort]int64{}, int64(0)
 	for host, c := range t.hosts {

@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
+	"github.com/truce-k8s/truce/cmd/truce/internal/redact"
 	"github.com/truce-k8s/truce/internal/safe"
 )
 
@@ -118,7 +119,7 @@ func (h *handler) lifetime(ctx context.Context) (context.Context, func()) {
 }
 
 // judge calls a run a success only if both its recap and its exit code do.
-func (h *handler) judge(t *tally, state *os.ProcessState, stopped error, complaint string, known *safe.Secrets) outcome {
+func (h *handler) judge(t *tally, state *os.ProcessState, stopped error, complaint string, known *redact.Secrets) outcome {
 	out := outcome{requeue: t.requeue, completed: time.Now()}
 	if t.ended {
 		out.counts, out.failure = new(t.hosts["localhost"]), strings.Join(t.failed(known), "\n")
@@ -144,7 +145,7 @@ func (h *handler) judge(t *tally, state *os.ProcessState, stopped error, complai
 	return out
 }
 
-func (h *handler) logEvent(logger logr.Logger, e event, known *safe.Secrets) {
+func (h *handler) logEvent(logger logr.Logger, e event, known *redact.Secrets) {
 	level := h.options.logLevel()
 	brief := e.Event == "task" || e.Event == "debug" || e.Event == "failed" || e.Event == "unreachable" || e.Event == "ignored"
 	if e.Task == "" || level == logNothing || level == logTasks && !brief {

@@ -9,21 +9,21 @@ import (
 
 	"github.com/truce-k8s/truce/cmd/truce/internal/operator"
 	"github.com/truce-k8s/truce/cmd/truce/internal/proxy"
-	"github.com/truce-k8s/truce/internal/safe"
+	"github.com/truce-k8s/truce/cmd/truce/internal/redact"
 	"github.com/truce-k8s/truce/internal/wire"
 )
 
 var secretsResource = schema.GroupResource{Resource: "secrets"}
 
 // givenSecrets returns the secrets that a run has before its first request.
-func givenSecrets(cr *unstructured.Unstructured, p play) *safe.Secrets {
-	s := &safe.Secrets{}
+func givenSecrets(cr *unstructured.Unstructured, p play) *redact.Secrets {
+	s := &redact.Secrets{}
 	s.Allow(cr.GetName(), cr.GetNamespace())
 	s.Add(operator.OwnCredentials()...)
 	s.Add(p.credentials...)
 	s.Learn(cr.Object)
 	spec, _ := cr.Object["spec"].(map[string]any)
-	s.Add(safe.Credentials(spec)...)
+	s.Add(redact.Credentials(spec)...)
 	return s
 }
 

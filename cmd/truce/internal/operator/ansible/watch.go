@@ -17,7 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/truce-k8s/truce/cmd/truce/internal/operator"
-	"github.com/truce-k8s/truce/internal/safe"
+	"github.com/truce-k8s/truce/cmd/truce/internal/redact"
 )
 
 // Runtime returns the runtime of role and playbook watches, for one [operator.Run].
@@ -161,7 +161,7 @@ func (k playKeys) over(base play, e *operator.Entry, o Options) (play, error) {
 	if k.Vars.Decode(&vars) != nil {
 		return base, errors.New("vars: expected a map of variables")
 	}
-	base.credentials = slices.Concat(base.credentials, safe.Credentials(vars))
+	base.credentials = slices.Concat(base.credentials, redact.Credentials(vars))
 	document, err := yaml.Marshal(withoutAliases(&k.Vars))
 	base.vars = append(slices.Clip(base.vars), document)
 	return base, err

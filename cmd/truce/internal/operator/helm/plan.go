@@ -16,7 +16,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/truce-k8s/truce/cmd/truce/internal/operator"
-	"github.com/truce-k8s/truce/internal/safe"
+	"github.com/truce-k8s/truce/cmd/truce/internal/redact"
 )
 
 // planner makes a releaser's decisions, and records the writes in place of sending them.
@@ -295,8 +295,8 @@ func markChanges(value, earlier any) any {
 			shown[i] = markChanges(child, earlier[i])
 		}
 		return shown
-	case safe.Hidden:
-		if earlier, ok := earlier.(safe.Hidden); ok && earlier != value && earlier.String() == value.String() {
+	case redact.Hidden:
+		if earlier, ok := earlier.(redact.Hidden); ok && earlier != value && earlier.String() == value.String() {
 			return value.String() + " (changed)"
 		}
 	}

@@ -6,7 +6,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/truce-k8s/truce/cmd/truce/internal/operator"
-	"github.com/truce-k8s/truce/internal/safe"
+	"github.com/truce-k8s/truce/cmd/truce/internal/redact"
 )
 
 // maxManifest keeps a resource well within what etcd stores.
@@ -16,7 +16,7 @@ const maxManifest = 512 << 10
 type secrets struct {
 	// known are in a Secret, or are the operator's own credentials. all also has the credentials
 	// in the resource's spec, which its status may show, since whoever reads one can read the other.
-	known, all safe.Secrets
+	known, all redact.Secrets
 }
 
 // allow takes names that are public already, so that a value that is part of one is not hidden.
@@ -42,14 +42,14 @@ func (s *secrets) suspect(values map[string]any, every bool) {
 	if every {
 		values = map[string]any{"secret": values}
 	}
-	s.all.Add(safe.Credentials(values)...)
+	s.all.Add(redact.Credentials(values)...)
 }
 
 // addOverridden takes the operator's own credentials: those of its environment, and those that
 // values has where overrides has a key. A stored revision has the overrides of its own time.
 func (s *secrets) addOverridden(overrides, values map[string]any) {
 	s.add(operator.OwnCredentials()...)
-	s.add(safe.Credentials(overridden(overrides, values))...)
+	s.add(redact.Credentials(overridden(overrides, values))...)
 }
 
 func overridden(overrides, values map[string]any) map[string]any {
@@ -71,7 +71,7 @@ func (s *secrets) within(text string) []string { return s.known.Found(text) }
 func (s *secrets) hide(text string) string { return s.all.Hide(text) }
 
 func blank(text string, values []string) string {
-	var s safe.Secrets
+	var s redact.Secrets
 	s.Add(values...)
 	return s.Hide(text)
 }

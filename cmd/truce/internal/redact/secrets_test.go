@@ -1,4 +1,4 @@
-package safe
+package redact
 
 import (
 	"encoding/base64"
@@ -17,6 +17,7 @@ import (
 
 	"sigs.k8s.io/yaml"
 
+	"github.com/truce-k8s/truce/internal/safe"
 	"github.com/truce-k8s/truce/internal/seedtest"
 )
 
@@ -95,7 +96,7 @@ func TestAValueIsHiddenHoweverItWasEscaped(t *testing.T) {
 		}
 		s := hiding(value)
 		shown := s.Hide("before: " + text + " :after")
-		if !strings.HasPrefix(shown, "before: ") || !strings.HasSuffix(shown, " :after") || !strings.Contains(shown, Placeholder) {
+		if !strings.HasPrefix(shown, "before: ") || !strings.HasSuffix(shown, " :after") || !strings.Contains(shown, safe.Placeholder) {
 			t.Fatalf("%q through %q is shown as %q", value, path, shown)
 		}
 		if s.Hide(twin) != twin {
@@ -105,14 +106,14 @@ func TestAValueIsHiddenHoweverItWasEscaped(t *testing.T) {
 			continue // The whole word goes, with the text around the value.
 		}
 		before, after, _ := strings.Cut(twin, "harmless")
-		if want := "before: " + before + Placeholder + after + " :after"; shown != want {
+		if want := "before: " + before + safe.Placeholder + after + " :after"; shown != want {
 			t.Fatalf("%q through %q:\ngot  %s\nwant %s", value, path, shown, want)
 		}
 	}
 }
 
 func TestHide(t *testing.T) {
-	deep, deepHidden := "a&b<c", Placeholder
+	deep, deepHidden := "a&b<c", safe.Placeholder
 	for range 12 {
 		deep, deepHidden = encoders["JSON"](deep), encoders["JSON"](deepHidden)
 	}
@@ -202,7 +203,7 @@ func TestCredentials(t *testing.T) {
 func TestWhatCannotBeSearchedIsHiddenWhole(t *testing.T) {
 	endless := "%" + strings.Repeat("25", maxDecodings+1)
 	equal(t, hiding("s3cr3t").Hide("first\n"+endless+"\nlast s3cr3t\n"), "first\n(hidden)\nlast (hidden)\n")
-	equal(t, hiding(strings.Repeat("x", maxSecretBytes+1), "one more").Hide("any text"), Placeholder)
+	equal(t, hiding(strings.Repeat("x", maxSecretBytes+1), "one more").Hide("any text"), safe.Placeholder)
 }
 
 func FuzzNoTextShowsAValue(f *testing.F) {
@@ -212,7 +213,7 @@ func FuzzNoTextShowsAValue(f *testing.F) {
 		value = "#1" + value + "2#"
 		s := hiding(value)
 		s.Learn(map[string]any{"text": before + after})
-		if shown := s.Hide(before + value + after); strings.Contains(shown, value) && !strings.Contains(value, Placeholder) {
+		if shown := s.Hide(before + value + after); strings.Contains(shown, value) && !strings.Contains(value, safe.Placeholder) {
 			t.Errorf("%q is in %q", value, shown)
 		}
 	})

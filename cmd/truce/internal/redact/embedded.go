@@ -1,8 +1,7 @@
-package safe
+package redact
 
 import (
 	"regexp"
-	"slices"
 	"strings"
 )
 
@@ -13,11 +12,6 @@ var (
 	// dataKey ends with the bracket that opens the values or, if they are an indented block, with the line.
 	dataKey = regexp.MustCompile(`\b(data|stringData)["']?\s*:(?:\s*(\{|map\[)|[ \t\r]*(?:[#&!].*)?\n)`)
 )
-
-// mayEmbedSecret is a quick test that no escaping defeats. The other three are "Secret" at each offset in base64.
-func mayEmbedSecret(text string) bool {
-	return slices.ContainsFunc([]string{"Secret", "U2VjcmV0", "NlY3Jld", "TZWNyZX"}, func(mark string) bool { return strings.Contains(text, mark) })
-}
 
 // An embeddedField is the data or stringData of a Secret that is written out in a text.
 type embeddedField struct {

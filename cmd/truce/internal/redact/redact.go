@@ -1,15 +1,15 @@
-package safe
+// Package redact finds secret values in objects and text, however they are escaped, and hides
+// just those. It does no I/O.
+package redact
 
 import (
 	"cmp"
 	"fmt"
 	"hash/maphash"
 	"slices"
-	"strings"
-)
 
-// Placeholder is what is shown for a hidden value.
-const Placeholder = "(hidden)"
+	"github.com/truce-k8s/truce/internal/safe"
+)
 
 // Hidden stands in for a value that must not be shown, or not whole. Within one
 // process, two are equal if their values were, so a comparison still finds what changed.
@@ -20,7 +20,7 @@ type Hidden struct {
 }
 
 // String returns what may be shown.
-func (h Hidden) String() string { return cmp.Or(h.rest, Placeholder) }
+func (h Hidden) String() string { return cmp.Or(h.rest, safe.Placeholder) }
 
 // Format prints the same whatever the verb, so the digest stays unseen too.
 func (h Hidden) Format(f fmt.State, _ rune) { fmt.Fprint(f, h.String()) }
@@ -38,8 +38,8 @@ func hide(value any) Hidden {
 	return Hidden{digest: h.digest}
 }
 
-// Redact is [Secrets.Redact] with the values that obj itself tells of.
-func Redact(obj map[string]any, isSecret bool) {
+// Object is [Secrets.Redact] with the values that obj itself tells of.
+func Object(obj map[string]any, isSecret bool) {
 	var s Secrets
 	if s.Learn(obj); isSecret {
 		s.LearnSecret(obj)
@@ -76,7 +76,7 @@ var identity = []string{"name", "generateName", "namespace", "uid", "resourceVer
 func (s *Secrets) redactMetadata(metadata map[string]any, isSecret bool) {
 	// Tools keep copies and tokens in a Secret's annotations.
 	annotations, _ := metadata["annotations"].(map[string]any)
-	hideWhere(annotations, func(key string) bool { return isSecret || isCopy(key) })
+	hideWhere(annotations, func(key string) bool { return isSecret || safe.NamesCopy(key) })
 	for key, value := range metadata {
 		if !slices.Contains(identity, key) {
 			metadata[key] = s.redacted(value)
@@ -108,10 +108,4 @@ func hideWhere(values map[string]any, wanted func(key string) bool) {
 			values[key] = hide(value)
 		}
 	}
-}
-
-// isCopy reports whether an annotation holds a copy of its whole object, which may embed a Secret.
-func isCopy(annotation string) bool {
-	return slices.ContainsFunc([]string{"last-applied", "objectset.rio.cattle.io/applied", "kapp.k14s.io/original"},
-		func(part string) bool { return strings.Contains(annotation, part) })
 }

@@ -1,4 +1,4 @@
-package safe
+package redact
 
 import (
 	"cmp"
@@ -7,6 +7,8 @@ import (
 	"strings"
 	"sync"
 	"unicode/utf8"
+
+	"github.com/truce-k8s/truce/internal/safe"
 )
 
 const (
@@ -61,7 +63,7 @@ func (s *Secrets) Allow(names ...string) {
 	s.names, s.index = append(s.names, names...), nil
 }
 
-// Hide returns text with [Placeholder] for each value, and for the data of any Secret that is written out in it.
+// Hide returns text with [safe.Placeholder] for each value, and for the data of any Secret that is written out in it.
 func (s *Secrets) Hide(text string) string { return s.HideRendered(text, "") }
 
 // HideRendered is [Secrets.Hide] for a text that was rendered from a Go or Jinja template. A value that is a
@@ -76,7 +78,7 @@ func (s *Secrets) HideRendered(text, template string) string {
 	done := 0
 	for _, o := range found {
 		if o.start >= done {
-			out.WriteString(text[done:o.start] + Placeholder)
+			out.WriteString(text[done:o.start] + safe.Placeholder)
 		}
 		done = max(done, o.end)
 	}
@@ -109,7 +111,7 @@ func (s *Secrets) search(text, template string) (found []occurrence) {
 		return nil
 	case x == nil:
 		return []occurrence{{span: span{0, len(text)}}}
-	case len(x.byPrefix) == 0 && !mayEmbedSecret(text):
+	case len(x.byPrefix) == 0 && !safe.MentionsSecret(text):
 		return nil
 	}
 	// In a decoding other than its own, a field can look cut short.

@@ -1,4 +1,4 @@
-package safe
+package redact
 
 import (
 	"encoding/base64"
@@ -8,6 +8,8 @@ import (
 	"unicode/utf8"
 
 	"sigs.k8s.io/yaml"
+
+	"github.com/truce-k8s/truce/internal/safe"
 )
 
 var (
@@ -49,7 +51,7 @@ func (s *Secrets) LearnSecret(secret map[string]any) {
 			if decoded, err := base64.StdEncoding.DecodeString(given); field == "data" && err == nil {
 				value = string(decoded)
 			}
-			if isSetting(key, value) || value == Placeholder {
+			if isSetting(key, value) || value == safe.Placeholder {
 				continue
 			}
 			s.Add(value)
@@ -74,7 +76,7 @@ func (s *Secrets) learnWithin(value any) {
 			s.learnWithin(item)
 		}
 	case string:
-		if !mayEmbedSecret(value) {
+		if !safe.MentionsSecret(value) {
 			return
 		}
 		// The first decoding in which a field parses has it as it was written.
