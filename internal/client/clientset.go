@@ -237,14 +237,14 @@ func (t *Tracker) learn(q live.Query) func(wire.Body, error) {
 	}
 }
 
-func (t *Tracker) fingerprints(ctx context.Context, conflict transport.Conflict, wait bool) []merge.Fingerprint {
+func (t *Tracker) pastWrites(ctx context.Context, conflict transport.Conflict, wait bool) []merge.PastWrite {
 	at := t.address(conflict.Kind, conflict.Key)
 	if t.client.Client == nil {
 		return nil
 	} else if wait {
 		t.client.own.Wait(ctx, at.key())
 	}
-	return at.fingerprints(ctx, sessionOf(ctx), nil, t.client.own.Since(at.key(), conflict.Base), wait)
+	return at.pastWrites(ctx, sessionOf(ctx), nil, t.client.own.Since(at.key(), conflict.Base), wait)
 }
 
 func (*Tracker) count(conflict transport.Conflict) {

@@ -81,12 +81,12 @@ func (s *session) hasRead(uid types.UID) (found bool) {
 	return found
 }
 
-// maxFingerprintReads bounds the requests for forgotten versions, for one conflict.
-const maxFingerprintReads = 8
+// maxPastWriteReads bounds the requests for forgotten versions, for one conflict.
+const maxPastWriteReads = 8
 
-// fingerprints returns what the given writes changed, as far as that is known. They are seen in
+// pastWrites returns the given writes with their versions, as far as those are known. They are seen in
 // like's Go type, or untyped if that is nil. With ask, versions that are not at hand come from the server.
-func (at Address) fingerprints(ctx context.Context, s *session, like client.Object, writes []bases.OwnWrite, ask bool) (found []merge.Fingerprint) {
+func (at Address) pastWrites(ctx context.Context, s *session, like client.Object, writes []bases.OwnWrite, ask bool) (found []merge.PastWrite) {
 	reads := 0
 	content := func(version string) (content object.Map) {
 		if version == "" {
@@ -96,7 +96,7 @@ func (at Address) fingerprints(ctx context.Context, s *session, like client.Obje
 		if !known {
 			if copies := at.copies(s, version); len(copies) > 0 {
 				content = contentOrNil(copies[0].Object)
-			} else if reads++; ask && reads <= maxFingerprintReads {
+			} else if reads++; ask && reads <= maxPastWriteReads {
 				body, known = at.client.live.Version(ctx, at.query(readForBase), version, "")
 			}
 		}
@@ -119,9 +119,9 @@ func (at Address) fingerprints(ctx context.Context, s *session, like client.Obje
 			continue
 		}
 		if before := content(w.From); before != nil {
-			found = append(found, merge.FingerprintUpdate(before, after))
+			found = append(found, merge.PastWrite{Before: before, After: after})
 		} else if w.Patch != nil {
-			found = append(found, merge.FingerprintPatch(w.Patch, after))
+			found = append(found, merge.PastWrite{After: after, Patch: w.Patch})
 		}
 	}
 	return found

@@ -51,7 +51,7 @@ func newTracker(c *Client, config *rest.Config) (*Tracker, error) {
 	}
 	t := &Tracker{client: c, server: server, prefix: wire.PrefixOf(config.Host), limiter: live.NewLimiter(config)}
 	t.writer = transport.NewWriter(transport.Options{
-		Send: t.send, Reader: t.reader, Known: transport.NewVersions(knownBytes), Policy: c.settings.Policy, Fingerprints: t.fingerprints,
+		Send: t.send, Reader: t.reader, Known: transport.NewVersions(knownBytes), Policy: c.settings.Policy, PastWrites: t.pastWrites,
 		// A read of a lister cannot be seen, and a view shows each write at once.
 		Shown:      func(key transport.Key, _ string) bool { return c.registry.Watches(key.Resource) },
 		OnConflict: t.count, BeforeNewest: t.learn,

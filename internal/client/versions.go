@@ -55,7 +55,7 @@ func (w *write) OwnWrites(ctx context.Context, wait bool) resolve.OwnWrites {
 	if !w.isUpdate() {
 		return resolve.OwnWrites{}
 	}
-	return resolve.OwnWrites{Fingerprints: w.at.fingerprints(ctx, w.session, w.obj, own.Since(w.at.key(), w.lock), wait)}
+	return resolve.OwnWrites{PastWrites: w.at.pastWrites(ctx, w.session, w.obj, own.Since(w.at.key(), w.lock), wait)}
 }
 
 // Versions implements [resolve.Adapter].

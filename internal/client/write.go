@@ -199,7 +199,7 @@ func (w *write) recall(ctx context.Context, rules *resolve.Write) {
 	if len(earlier) > 0 {
 		own := slices.DeleteFunc(c.own.Since(w.at.key(), reread.Earlier[0]), func(own bases.OwnWrite) bool { return !slices.Contains(reread.Own, own.Version) })
 		rules.Reread = &resolve.Reread{
-			Earlier: earlier, Own: w.at.fingerprints(ctx, w.session, w.obj, own, false), AheadOfCache: reread.Ahead,
+			Earlier: earlier, Own: w.at.pastWrites(ctx, w.session, w.obj, own, false), AheadOfCache: reread.Ahead,
 			MayRefuse: func() bool { return w.session.mayRefuse(w.refusedBy(merge.StaleData), eachRun) },
 		}
 	}

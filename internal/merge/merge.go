@@ -48,7 +48,7 @@ type Write struct {
 	// are refused unless one of Own, the writes of the author's process since
 	// Base, made them.
 	Manager string
-	Own     []Fingerprint
+	Own     []PastWrite
 }
 
 // Result is a merged write.
@@ -132,8 +132,7 @@ func (w Write) refuseLifecycle(stored object.Map, theirs []Change) *Refusal {
 // refuseAuthors refuses to merge past a change that another replica of this program may have
 // made, such as a former leader: our write would then repeat or undo its work.
 func (w Write) refuseAuthors(theirs []Change) *Refusal {
-	own := digestsOf(w.Own)
-	foreign := filter(theirs, func(c Change) bool { return !c.independent && !own.explain(c) })
+	foreign := w.byOthers(filter(theirs, func(c Change) bool { return !c.independent }))
 	if met := filter(foreign, func(c Change) bool { return !c.presumed && slices.Contains(c.Managers, w.Manager) }); len(met) > 0 {
 		return Refuse(OwnManager, nil, met)
 	}

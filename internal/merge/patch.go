@@ -150,21 +150,3 @@ func (l PatchedList) IsMergedByServer(kind schema.GroupVersionKind) bool {
 	}
 	return slices.Contains(field.GetPatchStrategies(), "merge")
 }
-
-// SameItems compares two lists that may have come through different Go types, which differ in the zeros that they write.
-func SameItems(a, b []any) bool { return slices.EqualFunc(a, b, sameItem) }
-
-func sameItem(a, b any) bool { return reflect.DeepEqual(withoutZeros(a), withoutZeros(b)) }
-
-// equalItems compares exactly, except that a null equals an absent field: Go types write unset fields as null.
-func equalItems(a, b any) bool {
-	switch a := a.(type) {
-	case object.Map:
-		other, ok := b.(object.Map)
-		return ok && !slices.ContainsFunc(keysOfBoth(a, other), func(key string) bool { return !equalItems(a[key], other[key]) })
-	case []any:
-		other, ok := b.([]any)
-		return ok && slices.EqualFunc(a, other, equalItems)
-	}
-	return a == b
-}

@@ -16,13 +16,10 @@ func (w Write) Reverts(earlier object.Map) *Refusal {
 	if !metadata(earlier, "uid").equal(metadata(w.Base, "uid")) {
 		return nil
 	}
-	ours, own := w.changes(), digestsOf(w.Own)
-	all := Write{Base: earlier, Independent: w.Independent}.Rival(w.Base, w.Base)
-	theirs := filter(all, func(c Change) bool { return !own.explain(c) })
-
-	written, find := indexChanges(ours), finder{}
+	theirs := w.byOthers(Write{Base: earlier, Independent: w.Independent}.Rival(w.Base, w.Base))
+	find := finder{}
 	reverted := filter(theirs, func(c Change) bool {
-		if len(written.overlapping(c.Path)) == 0 {
+		if !w.Part.sends(c) || isBookkeeping(c.Path) {
 			return false
 		}
 		sent := find.lookup(w.Ours, c.Path)
@@ -37,7 +34,7 @@ func (w Write) Reverts(earlier object.Map) *Refusal {
 	}
 
 	generation := metadata(w.Base, "generation")
-	claims := filter(within(ours, Conditions), func(c Change) bool {
+	claims := filter(within(w.changes(), Conditions), func(c Change) bool {
 		return observedIn(c.after()).equal(generation) && !observedIn(c.before()).equal(generation)
 	})
 	spec := slices.DeleteFunc(within(theirs, Spec), func(c Change) bool { return c.independent })

@@ -147,7 +147,7 @@ func (r *resolver) judge(ctx context.Context, write merge.Write, versions Versio
 		if own.Forbids != "" {
 			return nil, merge.Refuse(own.Forbids, nil, write.Rival(theirs, whole))
 		}
-		write.Own = own.Fingerprints
+		write.Own = own.PastWrites
 		result, refusal := merge.Merge(write, theirs, whole)
 		switch {
 		case refusal == nil && versions.LeftScope != nil && versions.LeftScope(stored):

@@ -120,8 +120,8 @@ type Versions struct {
 
 // OwnWrites is what a program knows of its own writes to one object.
 type OwnWrites struct {
-	// Fingerprints explain changes under the program's field manager.
-	Fingerprints []merge.Fingerprint
+	// PastWrites explain changes under the program's field manager.
+	PastWrites []merge.PastWrite
 	// Forbids, if set, is the rule by which nothing may be merged past them.
 	Forbids merge.Rule
 }

@@ -147,7 +147,7 @@ func TestDo(t *testing.T) {
 			write: plain, log: []string{"send", "read", "wait", `send {metadata:{resourceVersion:2},spec:{a:2}}`},
 			script: script{
 				base: labelled, ours: `spec: {a: 2}, metadata: {labels: {x: z}}`, theirs: base, answers: stale,
-				own: resolve.OwnWrites{Fingerprints: []merge.Fingerprint{merge.FingerprintUpdate(parse(labelled, 1), parse(base, 2))}},
+				own: resolve.OwnWrites{PastWrites: []merge.PastWrite{{Before: parse(labelled, 1), After: parse(base, 2)}}},
 			},
 		},
 		"a webhook's 409 is passed on": {write: plain, fails: true, log: []string{"send"}, script: script{answers: []error{apierrors.NewConflict(widgets, "w", errors.New(`admission webhook "a" denied the request`))}}},

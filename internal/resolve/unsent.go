@@ -20,7 +20,7 @@ type Reread struct {
 	// Earlier are versions that it held before, in the terms of [Versions].
 	Earlier []object.Map
 	// Own are its own writes since the first of them.
-	Own []merge.Fingerprint
+	Own []merge.PastWrite
 	// AheadOfCache means that only Truce could show it the later version. Without
 	// Truce it would have read an earlier one, and had a conflict.
 	AheadOfCache bool

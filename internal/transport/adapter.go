@@ -180,8 +180,8 @@ func (w *write) OwnWrites(ctx context.Context, wait bool) resolve.OwnWrites {
 		rule = merge.Contended
 	}
 	own := resolve.OwnWrites{Forbids: rule}
-	if w.Fingerprints != nil {
-		own.Fingerprints = w.Fingerprints(ctx, w.conflict, wait)
+	if w.PastWrites != nil {
+		own.PastWrites = w.PastWrites(ctx, w.conflict, wait)
 	}
 	return own
 }

@@ -39,8 +39,8 @@ type Options struct {
 
 	// Policy returns what the user has declared for a kind.
 	Policy func(schema.GroupVersionKind) resolve.Policy
-	// Fingerprints returns those of the writes that the program has made by other ways, since a conflict's base.
-	Fingerprints func(ctx context.Context, conflict Conflict, wait bool) []merge.Fingerprint
+	// PastWrites returns the writes that the program has made by other ways, since a conflict's base.
+	PastWrites func(ctx context.Context, conflict Conflict, wait bool) []merge.PastWrite
 	// BeforeNewest is called before the newest version is read, and its result with the answer.
 	BeforeNewest func(live.Query) func(wire.Body, error)
 

@@ -132,7 +132,7 @@ func reverted(given []transport.Version, lists []merge.PatchedList) (theirs *mer
 			}
 		}
 		if own {
-			patch.Own = append(patch.Own, merge.FingerprintUpdate(earlier, later))
+			patch.Own = append(patch.Own, merge.PastWrite{Before: earlier, After: later})
 		}
 		later = earlier
 	}

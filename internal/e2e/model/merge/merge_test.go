@@ -135,7 +135,7 @@ func TestMergeAgreesWithANaiveTwin(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		base := edited(t, model{}, rapid.IntRange(0, 12).Draw(t, "size"))
 		ours, theirs := edited(t, base, rapid.IntRange(1, 3).Draw(t, "ours")), edited(t, base, rapid.IntRange(1, 3).Draw(t, "theirs"))
-		write := merge.Write{Base: base.object(t), Ours: ours.object(t), Own: []merge.Fingerprint{merge.FingerprintUpdate(base.object(t), theirs.object(t))}}
+		write := merge.Write{Base: base.object(t), Ours: ours.object(t), Own: []merge.PastWrite{{Before: base.object(t), After: theirs.object(t)}}}
 		stored := theirs.object(t)
 
 		result, refusal := merge.Merge(write, stored, stored)
