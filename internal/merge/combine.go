@@ -38,8 +38,8 @@ func (l PatchedList) Overwrites(kind schema.GroupKind, from object.Map, steps []
 	if !l.Differs(first.Before, last.After) || from != nil && slices.EqualFunc(now, l.Items, equalItems) {
 		return result
 	}
-	if key := l.sharedKey(kind); key != nil && from != nil {
-		if combined, ok := l.combine(key, from, steps); ok {
+	if list := l.shared(kind); list != object.NotKeyed && from != nil {
+		if combined, ok := l.combine(list, from, steps); ok {
 			return combined
 		}
 	}
@@ -55,14 +55,11 @@ func (l PatchedList) Overwrites(kind schema.GroupKind, from object.Map, steps []
 
 // combine applies our changes of items to the stored list. A changed item is a rival's if the last
 // step that changed it is. It reports false if a key is missing or repeated.
-func (l PatchedList) combine(key func(any) string, from object.Map, steps []Step) (result Overwrite, ok bool) {
+func (l PatchedList) combine(list object.List, from object.Map, steps []Step) (result Overwrite, ok bool) {
 	ok = true
 	index := func(items []any) value {
-		byKey := make(object.Map, len(items))
-		for _, item := range items {
-			byKey[key(item)] = item
-		}
-		ok = ok && len(byKey) == len(items) && byKey[""] == nil
+		byKey, keyed := list.Index(items)
+		ok = ok && keyed
 		return some(byKey)
 	}
 	in := func(obj object.Map) []any {
@@ -73,7 +70,7 @@ func (l PatchedList) combine(key func(any) string, from object.Map, steps []Step
 	for _, s := range steps {
 		before, after := index(in(s.Before)), index(in(s.After))
 		for _, item := range slices.Concat(in(s.Before), in(s.After)) {
-			if id := key(item); !equalItems(before.field(id).data, after.field(id).data) {
+			if id := list.Key(item); !equalItems(before.field(id).data, after.field(id).data) {
 				lastStep[id] = s
 			}
 		}
@@ -81,10 +78,13 @@ func (l PatchedList) combine(key func(any) string, from object.Map, steps []Step
 
 	last := steps[len(steps)-1]
 	held, ours, base, theirs := index(in(from)), index(l.Items), index(in(steps[0].Before)), index(in(last.After))
+	if _, keyed := list.Index(in(last.Stored)); !keyed || !ok {
+		return result, false
+	}
 	var edits []edit
 	done := sets.Set[string]{}
 	for _, item := range slices.Concat(in(from), l.Items, in(last.After)) {
-		id := key(item)
+		id := list.Key(item)
 		if done.Has(id) {
 			continue
 		}
@@ -104,8 +104,8 @@ func (l PatchedList) combine(key func(any) string, from object.Map, steps []Step
 		}
 	}
 	// If each side has an order of its own, ours wins.
-	result.Items, _ = editList(key, in(from), l.Items, in(last.Stored), edits)
-	return result, ok
+	result.Items, _ = editList(list, in(from), l.Items, in(last.Stored), edits)
+	return result, true
 }
 
 func itemChange(list object.Path, key string, before, after value) Change {

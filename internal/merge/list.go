@@ -4,6 +4,8 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/truce-k8s/truce/internal/object"
 )
 
 // An edit sets or removes one item of a keyed list.
@@ -13,16 +15,17 @@ type edit struct {
 }
 
 // editList returns theirs with edits made, which are the changes from base to ours.
+// No key may repeat in any of the three: check that with [object.List.Index].
 //
 // New items go to the end, unless ours has another order than that would give it.
 // Then the items that ours has take that order, as some APIs give it a meaning, and
 // the others keep their places. ordered is false if theirs has changed the order
 // of base too, in another way.
-func editList(keyOf func(any) string, base, ours, theirs []any, edits []edit) (items []any, ordered bool) {
+func editList(list object.List, base, ours, theirs []any, edits []edit) (items []any, ordered bool) {
 	keys := func(items []any) []string {
 		all := make([]string, len(items))
 		for i, item := range items {
-			all[i] = keyOf(item)
+			all[i] = list.Key(item)
 		}
 		return all
 	}
@@ -32,7 +35,7 @@ func editList(keyOf func(any) string, base, ours, theirs []any, edits []edit) (i
 	}
 	items = make([]any, 0, len(theirs)+len(edits))
 	for _, item := range theirs {
-		key := keyOf(item)
+		key := list.Key(item)
 		if edited, ok := pending[key]; !ok {
 			items = append(items, item)
 		} else if delete(pending, key); edited.present {
@@ -51,12 +54,12 @@ func editList(keyOf func(any) string, base, ours, theirs []any, edits []edit) (i
 	}
 	byKey := make(map[string]any, len(items))
 	for _, item := range items {
-		byKey[keyOf(item)] = item
+		byKey[list.Key(item)] = item
 	}
 	order := among(ourKeys, keys(items))
 	inOurs := sets.New(order...)
 	for i, item := range items {
-		if inOurs.Has(keyOf(item)) {
+		if inOurs.Has(list.Key(item)) {
 			items[i], order = byKey[order[0]], order[1:]
 		}
 	}

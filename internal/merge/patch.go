@@ -120,17 +120,14 @@ func (l PatchedList) Differs(a, b object.Map) bool {
 }
 
 // IsShared reports whether the list's items belong to different writers, by Kubernetes' own convention.
-func (l PatchedList) IsShared(kind schema.GroupKind) bool { return l.sharedKey(kind) != nil }
+func (l PatchedList) IsShared(kind schema.GroupKind) bool { return l.shared(kind) != object.NotKeyed }
 
-// sharedKey returns the key of a shared list's items, which is "" for an item of another shape. It is nil for any other list.
-func (l PatchedList) sharedKey(kind schema.GroupKind) func(item any) string {
-	if list := object.ListAt(l.Path); list != object.NotKeyed {
-		return list.Key
+// shared returns which of the shared lists l is, or NotKeyed.
+func (l PatchedList) shared(kind schema.GroupKind) object.List {
+	if kind == (schema.GroupKind{Kind: "Node"}) && l.Path.Is("spec", "taints") {
+		return object.Taints
 	}
-	if kind != (schema.GroupKind{Kind: "Node"}) || !l.Path.Is("spec", "taints") {
-		return nil
-	}
-	return func(item any) string { return some(item).field("key").text() + "," + some(item).field("effect").text() }
+	return object.ListAt(l.Path)
 }
 
 // IsMergedByServer reports whether the server merges the list's items into the stored ones

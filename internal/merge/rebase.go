@@ -106,7 +106,7 @@ func (w Write) putItems(merged object.Map, path object.Path, changes []Change) b
 	for i, c := range changes {
 		edits[i] = edit{key: c.Path[2], item: c.after()}
 	}
-	items, ok := editList(list.Key, base.items(), ours.items(), theirs.items(), edits)
+	items, ok := editList(list, base.items(), ours.items(), theirs.items(), edits)
 	if !ok || len(changes) == 0 && slices.EqualFunc(items, theirs.items(), func(a, b any) bool { return list.Key(a) == list.Key(b) }) {
 		return ok
 	}

@@ -1,14 +1,17 @@
 package object
 
-// List is a sort of list whose items have a key in every kind of object.
+import "fmt"
+
+// List is one of the lists whose items have a key by Kubernetes' own convention.
 type List int
 
-// The keyed lists.
+// The keyed lists. Only a Node has Taints, so [ListAt] never returns that one.
 const (
 	NotKeyed List = iota
 	Finalizers
 	Owners
 	Conditions
+	Taints
 )
 
 // ListAt returns the keyed list at path, or NotKeyed.
@@ -34,6 +37,8 @@ func (l List) Key(item any) (key string) {
 		key, _ = fields["uid"].(string)
 	case l == Conditions && hasStatus:
 		key, _ = fields["type"].(string)
+	case l == Taints:
+		key = fmt.Sprint(fields["key"], ",", fields["effect"])
 	}
 	return key
 }
