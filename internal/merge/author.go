@@ -14,65 +14,67 @@ type Author struct {
 	Time time.Time
 }
 
+// entry is one item of managedFields.
+type entry struct {
+	Author
+	// fields is its FieldsV1 tree.
+	fields object.Map
+}
+
+func entriesOf(obj object.Map) []entry {
+	var entries []entry
+	for _, item := range metadata(obj, "managedFields").items() {
+		text := func(name string) string { return some(item).field(name).text() }
+		at, _ := time.Parse(time.RFC3339, text("time")) // An entry without a time gets the zero time.
+		fields, _ := some(item).field("fieldsV1").data.(object.Map)
+		entries = append(entries, entry{Author{text("manager"), text("operation"), text("subresource"), at.UTC()}, fields})
+	}
+	return entries
+}
+
+// continues reports whether e is the same entry as old, at whatever time.
+func (e entry) continues(old entry) bool {
+	old.Time = e.Time
+	return e.Author == old.Author
+}
+
+// renewed returns the entries of after that are new, or have a new time. Their managers wrote in between.
+func renewed(before, after []entry) []entry {
+	return filter(after, func(e entry) bool {
+		return !slices.ContainsFunc(before, func(old entry) bool { return old.Author == e.Author })
+	})
+}
+
+func managerNames(entries []entry) []string {
+	var names []string
+	for _, e := range entries {
+		names = append(names, e.Manager)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
 // AuthorOf returns who made the single write that turned before into after,
 // given its changes. It reports false where no entry shows it: after an update
 // that only removed fields, a request to delete, or where managedFields were cleared.
 func AuthorOf(changes []Change, before, after object.Map) (Author, bool) {
-	var known []Author
-	var latest time.Time
-	for _, item := range metadata(before, "managedFields").items() {
-		a := authorIn(some(item))
-		if known = append(known, a); a.Time.After(latest) {
-			latest = a.Time
-		}
-	}
-	var found []Author
-	note := func(a Author) {
-		// The server makes these two up when it tidies the entries.
-		if a.Manager != "before-first-apply" && a.Manager != "ancient-changes" && !slices.Contains(found, a) {
-			found = append(found, a)
-		}
-	}
-	for _, item := range metadata(after, "managedFields").items() {
-		if a := authorIn(some(item)); !slices.Contains(known, a) {
-			note(a)
-		}
-	}
+	// The server makes these two up when it tidies the entries.
+	isWriter := func(e entry) bool { return e.Manager != "before-first-apply" && e.Manager != "ancient-changes" }
+	was, is := entriesOf(before), entriesOf(after)
+	found := filter(renewed(was, is), isWriter)
 	if len(found) != 1 {
-		// A second write within one second leaves the entry's time as it was.
+		// A second write within one second leaves the entry's time as it was, so
+		// look for the owners of the changed fields among the newest entries.
 		found = nil
 		find := finder{}
 		for _, change := range filter(changes, func(c Change) bool { return c.Op != Removed }) {
-			for _, entry := range find.owners(change, after) {
-				if a := authorIn(entry); a.Time.IsZero() || !a.Time.Before(latest) {
-					note(a)
-				}
-			}
+			found = append(found, filter(find.owners(change, is), func(e entry) bool {
+				return isWriter(e) && (e.Time.IsZero() || !slices.ContainsFunc(was, func(old entry) bool { return old.Time.After(e.Time) }))
+			})...)
 		}
 	}
-	if len(found) != 1 {
+	if len(found) == 0 || slices.ContainsFunc(found, func(e entry) bool { return e.Author != found[0].Author }) {
 		return Author{}, false
 	}
-	return found[0], true
-}
-
-func authorIn(entry value) Author {
-	at, _ := time.Parse(time.RFC3339, entry.field("time").text()) // None gives the zero time.
-	return Author{entry.field("manager").text(), entry.field("operation").text(), entry.field("subresource").text(), at.UTC()}
-}
-
-// LastWriters names the managers whose entries in obj have the latest time. Times have whole seconds,
-// and a write that only removes fields leaves none, so this does not tell who wrote last.
-func LastWriters(obj object.Map) []string {
-	var latest time.Time
-	var entries []value
-	for _, item := range metadata(obj, "managedFields").items() {
-		switch at := authorIn(some(item)).Time; {
-		case at.After(latest):
-			latest, entries = at, []value{some(item)}
-		case at.Equal(latest):
-			entries = append(entries, some(item))
-		}
-	}
-	return managerNames(entries)
+	return found[0].Author, true
 }

@@ -77,7 +77,7 @@ func (l PatchedList) combine(list object.List, from object.Map, steps []Step) (r
 	}
 
 	last := steps[len(steps)-1]
-	held, ours, base, theirs := index(in(from)), index(l.Items), index(in(steps[0].Before)), index(in(last.After))
+	read, ours, base, theirs := index(in(from)), index(l.Items), index(in(steps[0].Before)), index(in(last.After))
 	if _, keyed := list.Index(in(last.Stored)); !keyed || !ok {
 		return result, false
 	}
@@ -90,28 +90,22 @@ func (l PatchedList) combine(list object.List, from object.Map, steps []Step) (r
 		}
 		done.Insert(id)
 		our, their := ours.field(id), theirs.field(id)
-		weChanged, moved := !equalItems(held.field(id).data, our.data), !equalItems(base.field(id).data, their.data)
-		if step := lastStep[id]; moved && !step.Own && !equalItems(our.data, their.data) {
-			change := step.attributed(itemChange(l.Path, id, base.field(id), their))
+		weChanged, changedSince := !equalItems(read.field(id).data, our.data), !equalItems(base.field(id).data, their.data)
+		if step := lastStep[id]; changedSince && !step.Own && !equalItems(our.data, their.data) {
+			change := step.attributed(newChange(l.Path.Child(id), itemArea(l.Path), base.field(id), their))
 			if !weChanged {
 				result.Kept = append(result.Kept, change)
 				continue
 			}
 			result.Lost = append(result.Lost, change)
 		}
-		if weChanged || moved || our.present != their.present {
+		if weChanged || changedSince || our.present != their.present {
 			edits = append(edits, edit{id, our})
 		}
 	}
-	// If each side has an order of its own, ours wins.
+	// If both sides have reordered the list, our order is stored, as it would be on stock.
 	result.Items, _ = editList(list, in(from), l.Items, in(last.Stored), edits)
 	return result, true
-}
-
-func itemChange(list object.Path, key string, before, after value) Change {
-	d := differ{}
-	d.add(list.Child(key), itemArea(list), before, after)
-	return d.changes[0]
 }
 
 func (s Step) attributed(change Change) Change {

@@ -1,7 +1,6 @@
 package merge
 
 import (
-	"maps"
 	"slices"
 
 	"github.com/truce-k8s/truce/internal/object"
@@ -47,13 +46,24 @@ type Change struct {
 	// Managers made the change, as far as managedFields tell. [Attribute] sets it.
 	Managers []string
 
-	// presumed means that Managers are only those who would make such a change by convention.
-	// That is enough for the table, and not to name them to a user.
+	// presumed means that managedFields do not show the change, and Managers are those who
+	// would make it by convention. That is enough to allow a merge, but messages do not name them.
 	presumed bool
-	// independent means that Path was declared to meet nothing but itself.
+	// independent means that the user declared that Path conflicts only with changes to itself.
 	independent bool
 	// lostReadiness is set on another writer's change that made the object less ready.
 	lostReadiness bool
+}
+
+func newChange(path object.Path, area Area, before, after value) Change {
+	change := Change{Path: path, Area: area, Before: before.data, After: after.data}
+	switch {
+	case !before.present:
+		change.Op = Added
+	case !after.present:
+		change.Op = Removed
+	}
+	return change
 }
 
 // InStatus reports whether the change lies under status.
@@ -75,6 +85,7 @@ func diff(before, after object.Map, independent []object.Path) []Change {
 	return d.changes
 }
 
+// differ collects the changes of one comparison.
 type differ struct {
 	independent []object.Path
 	changes     []Change
@@ -85,44 +96,34 @@ func (d *differ) compare(path object.Path, before, after value) {
 		return
 	}
 	if isSection(path) || path[0] == "metadata" && len(path) == 2 {
-		// Here null only comes from how a Go type is encoded.
+		// Go types write null for these fields when they are unset, so null counts as absent.
 		before.present, after.present = before.data != nil, after.data != nil
-	}
-	if d.isIndependent(path) {
-		d.whole(path, before, after)
-		return
-	}
-	if d.items(path, before, after) {
-		return
 	}
 	_, wasMap := before.data.(object.Map)
 	_, isMap := after.data.(object.Map)
 	switch {
+	case d.isIndependent(path):
+		d.add(path, areaOf(path), before, after)
+	case d.items(path, before, after):
 	case wasMap && isMap:
 		d.fields(path, before, after)
 	case isMap && !before.present, wasMap && !after.present && d.splitsRemoval(path):
 		count := len(d.changes)
 		d.fields(path, before, after)
 		if count == len(d.changes) && !isSection(path) {
-			d.whole(path, before, after) // An empty map can mean something: emptyDir: {}.
+			d.add(path, areaOf(path), before, after) // An empty map can mean something: emptyDir: {}.
 		}
 	default:
-		d.whole(path, before, after)
+		d.add(path, areaOf(path), before, after)
 	}
 }
 
 func (d *differ) fields(path object.Path, before, after value) {
 	was, _ := before.data.(object.Map)
 	is, _ := after.data.(object.Map)
-	for _, key := range keysOfBoth(was, is) {
+	for _, key := range object.KeysOfBoth(was, is) {
 		d.compare(path.Child(key), before.field(key), after.field(key))
 	}
-}
-
-func keysOfBoth(a, b object.Map) []string {
-	keys := slices.AppendSeq(slices.Collect(maps.Keys(a)), maps.Keys(b))
-	slices.Sort(keys)
-	return slices.Compact(keys)
 }
 
 // items compares a keyed list by item, and reports whether it was one.
@@ -146,7 +147,7 @@ func (d *differ) items(path object.Path, before, after value) bool {
 	return true
 }
 
-// itemArea places a change to one item of a list.
+// itemArea returns the area of a change to one item of a list.
 func itemArea(list object.Path) Area {
 	switch object.ListAt(list) {
 	case object.Conditions:
@@ -158,22 +159,12 @@ func itemArea(list object.Path) Area {
 	}
 }
 
-func (d *differ) whole(path object.Path, before, after value) {
-	d.add(path, areaOf(path), before, after)
-}
-
 func (d *differ) add(path object.Path, area Area, before, after value) {
-	if before.equal(after) {
-		return
+	if !before.equal(after) {
+		change := newChange(path, area, before, after)
+		change.independent = d.isIndependent(path)
+		d.changes = append(d.changes, change)
 	}
-	change := Change{Path: path, Area: area, Before: before.data, After: after.data, independent: d.isIndependent(path)}
-	switch {
-	case !before.present:
-		change.Op = Added
-	case !after.present:
-		change.Op = Removed
-	}
-	d.changes = append(d.changes, change)
 }
 
 func (d *differ) isIndependent(path object.Path) bool {
@@ -193,12 +184,13 @@ func isSection(path object.Path) bool {
 	return path.Is("metadata") || path.Is("status") || path.Is("metadata", "labels") || path.Is("metadata", "annotations")
 }
 
+// isBookkeeping is true of the fields that the server maintains, which are no writer's changes.
 func isBookkeeping(path object.Path) bool {
 	return path.Is("apiVersion") || path.Is("kind") || len(path) == 2 && path[0] == "metadata" &&
 		slices.Contains([]string{"resourceVersion", "generation", "managedFields", "selfLink"}, path[1])
 }
 
-// areaOf places a change that is not to one item of a keyed list.
+// areaOf returns the area of a change that is not to one item of a keyed list.
 func areaOf(path object.Path) Area {
 	switch {
 	case path.Is("status", "observedGeneration"):

@@ -1,8 +1,8 @@
-// Package merge decides whether two writes to one Kubernetes object meet, and
-// combines them where they do not. It does no I/O and reads no clock.
+// Package merge decides whether two writes to one Kubernetes object conflict,
+// and combines them where they do not. It does no I/O and reads no clock.
 //
-// [Diff] turns two versions into changes, [Merge] holds one writer's changes
-// against another's by a fixed table, and a [Refusal] says why they may not be
+// [Diff] turns two versions into changes, [Merge] compares one writer's changes
+// with another's by a fixed table, and a [Refusal] says why they may not be
 // combined. A refusal costs a retry and a wrong merge corrupts state, so every
 // doubt is a refusal.
 //

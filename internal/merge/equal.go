@@ -24,7 +24,7 @@ func equalWithout(ignored func(any) bool, a, b any) bool {
 	switch a := a.(type) {
 	case object.Map:
 		other, ok := b.(object.Map)
-		return ok && !slices.ContainsFunc(keysOfBoth(a, other), func(key string) bool {
+		return ok && !slices.ContainsFunc(object.KeysOfBoth(a, other), func(key string) bool {
 			return (!ignored(a[key]) || !ignored(other[key])) && !equalWithout(ignored, a[key], other[key])
 		})
 	case []any:

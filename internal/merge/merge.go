@@ -1,6 +1,7 @@
 package merge
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/truce-k8s/truce/internal/object"
@@ -36,8 +37,8 @@ type Write struct {
 	Base, Ours object.Map
 	// Transformed means that the author read through a cache transform.
 	Transformed bool
-	// Independent paths meet only changes to themselves. A step of * makes
-	// each key of a map such a path.
+	// Independent paths conflict only with changes to themselves. A step
+	// of * makes each key of a map such a path.
 	Independent []object.Path
 	// DependsOn are paths that the author's decision rests on.
 	DependsOn []object.Path
@@ -63,20 +64,13 @@ type Result struct {
 // is given twice: theirs as the author would see it, through its Go type and
 // cache transform, and stored as it is. They can be the same object.
 func Merge(w Write, theirs, stored object.Map) (Result, *Refusal) {
-	ours, fresh := w.changes(), w.Rival(theirs, stored)
+	ours, fresh := w.Changes(), w.Rival(theirs, stored)
 	unseen := slices.Concat(w.Unseen, fresh)
 
-	refusal := w.refuseLifecycle(stored, fresh)
-	if refusal == nil {
-		refusal = w.judge(ours, unseen)
+	if refusal := cmp.Or(w.refuseLifecycle(stored, fresh), w.Judge(ours, unseen), w.RefuseAuthors(fresh)); refusal != nil {
+		return Result{}, refusal
 	}
-	if refusal == nil {
-		refusal = w.refuseAuthors(fresh)
-	}
-	var merged object.Map
-	if refusal == nil {
-		merged, refusal = w.rebase(ours, fresh, theirs, stored)
-	}
+	merged, refusal := w.rebase(ours, fresh, theirs, stored)
 	if refusal != nil {
 		return Result{}, refusal
 	}
@@ -86,10 +80,10 @@ func Merge(w Write, theirs, stored object.Map) (Result, *Refusal) {
 // Check judges w against the changes that its author has not seen, as Merge
 // would have if they were still to be merged.
 func (w Write) Check() *Refusal {
-	return w.judge(w.changes(), w.Unseen)
+	return w.Judge(w.Changes(), w.Unseen)
 }
 
-// Rival returns the changes since w.Base, attributed. See [Merge] for the arguments.
+// Rival returns the changes since w.Base, each with its managers. See [Merge] for the arguments.
 func (w Write) Rival(theirs, stored object.Map) []Change {
 	changes := diff(w.Base, theirs, w.Independent)
 	Attribute(changes, w.Base, stored)
@@ -98,15 +92,16 @@ func (w Write) Rival(theirs, stored object.Map) []Change {
 	}
 	was, is := metadata(w.Base, "generation"), metadata(theirs, "generation")
 	if !was.equal(is) && len(within(changes, Spec)) == 0 {
-		// The spec changed where the author cannot see, or changed back.
+		// The spec changed in a field that the author's Go type lacks, or was changed and changed back.
 		changes = append(changes, Change{Path: object.Path{"metadata", "generation"}, Area: Spec, Before: was.data, After: is.data})
 	}
 	return changes
 }
 
-func (w Write) changes() []Change {
+// Changes returns what w changes, in the part that it writes.
+func (w Write) Changes() []Change {
 	changes := filter(diff(w.Base, w.Ours, w.Independent), func(c Change) bool {
-		// An object that was built afresh leaves these to the server.
+		// An object that was built afresh lacks these, and the server keeps them all the same.
 		serverSet := c.Op == Removed && len(c.Path) == 2 && c.Path[0] == "metadata" &&
 			slices.Contains([]string{"uid", "creationTimestamp", "generateName"}, c.Path[1])
 		return w.Part.sends(c) && !serverSet
@@ -118,6 +113,7 @@ func (w Write) changes() []Change {
 	return changes
 }
 
+// refuseLifecycle refuses if the object has been replaced, or its deletion has begun, since it was read.
 func (w Write) refuseLifecycle(stored object.Map, theirs []Change) *Refusal {
 	uid := metadata(stored, "uid").text()
 	if sent := metadata(w.Ours, "uid").text(); metadata(w.Base, "uid").text() != uid || sent != "" && sent != uid {
@@ -129,10 +125,10 @@ func (w Write) refuseLifecycle(stored object.Map, theirs []Change) *Refusal {
 	return nil
 }
 
-// refuseAuthors refuses to merge past a change that another replica of this program may have
+// RefuseAuthors refuses to merge past a change that another replica of this program may have
 // made, such as a former leader: our write would then repeat or undo its work.
-func (w Write) refuseAuthors(theirs []Change) *Refusal {
-	foreign := w.byOthers(filter(theirs, func(c Change) bool { return !c.independent }))
+func (w Write) RefuseAuthors(theirs []Change) *Refusal {
+	foreign := w.byOthers(dependent(theirs))
 	if met := filter(foreign, func(c Change) bool { return !c.presumed && slices.Contains(c.Managers, w.Manager) }); len(met) > 0 {
 		return Refuse(OwnManager, nil, met)
 	}

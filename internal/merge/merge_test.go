@@ -110,7 +110,7 @@ metadata:
   - {manager: creator, operation: Update, fieldsV1: {"f:status": {"f:conditions": {'k:{"type":"A"}': {".": {}, "f:type": {}}}}}}
   - {manager: editor, operation: Update, fieldsV1: {"f:status": {"f:conditions": {'k:{"type":"A"}': {"f:status": {}}}}}}
 status: {conditions: [{type: A, status: %s}]}`
-	const applied = `{metadata: {labels: {%s}, managedFields: [{manager: applier, operation: %s, time: %s, fieldsV1: {"f:metadata": {"f:labels": {"f:a": {}}}}}]}}`
+	const applied = `{metadata: {labels: {%s}, managedFields: [{manager: applier, operation: %s, time: "2020-01-01T00:00:0%dZ", fieldsV1: {"f:metadata": {"f:labels": {"f:a": {}}}}}]}}`
 	const atomic = `{metadata: {managedFields: [{manager: last, fieldsV1: {"f:status": {"f:conditions": {}}}}]}, status: {conditions: [%s]}}`
 	tests := map[string]struct {
 		before, after string
@@ -119,9 +119,9 @@ status: {conditions: [{type: A, status: %s}]}`
 		"the editor of an item, not its creator":   {fmt.Sprintf(listMap, "old"), fmt.Sprintf(listMap, "new"), []string{"editor"}},
 		"the last writer of an atomic list":        {fmt.Sprintf(atomic, ""), fmt.Sprintf(atomic, "{type: A, status: x}"), []string{"last"}},
 		"nobody for a removal from an atomic list": {fmt.Sprintf(atomic, "{type: A, status: x}"), fmt.Sprintf(atomic, ""), nil},
-		"an applier that applied again":            {fmt.Sprintf(applied, "a: b", "Apply", "t1"), fmt.Sprintf(applied, "", "Apply", "t2"), []string{"applier"}},
-		"not an applier that did not":              {fmt.Sprintf(applied, "a: b", "Apply", "t1"), fmt.Sprintf(applied, "", "Apply", "t1"), nil},
-		"not an updater":                           {fmt.Sprintf(applied, "a: b", "Update", "t1"), fmt.Sprintf(applied, "", "Update", "t2"), nil},
+		"an applier that applied again":            {fmt.Sprintf(applied, "a: b", "Apply", 1), fmt.Sprintf(applied, "", "Apply", 2), []string{"applier"}},
+		"not an applier that did not":              {fmt.Sprintf(applied, "a: b", "Apply", 1), fmt.Sprintf(applied, "", "Apply", 1), nil},
+		"not an updater":                           {fmt.Sprintf(applied, "a: b", "Update", 1), fmt.Sprintf(applied, "", "Update", 2), nil},
 	}
 	for name, tt := range tests {
 		t.Run(name, func(t *testing.T) {

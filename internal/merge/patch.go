@@ -78,7 +78,7 @@ func parsePointer(pointer string) (path object.Path) {
 // A list that the patch also tests has a lock of the author's own, and one that it sets
 // whole is stated outright, so both are left out. Without a base, any number counts as a position.
 func PositionedLists(operations []Operation, base object.Map) (found []PatchedList) {
-	var settled []object.Path
+	var exempt []object.Path
 	isList := func(path object.Path) bool {
 		_, ok := PatchedList{Path: path}.In(base)
 		return ok || base == nil
@@ -95,14 +95,14 @@ func PositionedLists(operations []Operation, base object.Map) (found []PatchedLi
 			switch {
 			case len(path) == 0:
 			case operation.Op == "test" || len(list) == len(path):
-				settled = append(settled, list)
+				exempt = append(exempt, list)
 			case !slices.ContainsFunc(found, func(l PatchedList) bool { return l.Path.Is(list...) }):
 				found = append(found, PatchedList{Path: list})
 			}
 		}
 	}
 	return slices.DeleteFunc(found, func(l PatchedList) bool {
-		return slices.ContainsFunc(settled, func(path object.Path) bool { return path.LeadsTo(l.Path) })
+		return slices.ContainsFunc(exempt, func(path object.Path) bool { return path.LeadsTo(l.Path) })
 	})
 }
 
@@ -112,7 +112,7 @@ func (l PatchedList) In(obj object.Map) ([]any, bool) {
 	return items, isList
 }
 
-// Differs reports whether the list is another in a than in b. A null is the same as no field.
+// Differs reports whether a and b differ in the list. A null is the same as no field.
 func (l PatchedList) Differs(a, b object.Map) bool {
 	was, _ := l.In(a)
 	is, _ := l.In(b)

@@ -1,7 +1,6 @@
 package merge
 
 import (
-	"reflect"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/runtime"
@@ -18,9 +17,12 @@ func (w Write) rebase(ours, fresh []Change, theirs, stored object.Map) (object.M
 		return nil, Refuse(HiddenField, hidden, nil)
 	}
 	merged := runtime.DeepCopyJSON(stored)
-	made := indexChanges(fresh)
-	// Where both made the same change, their timestamps are the earlier.
-	pending := filter(ours, func(c Change) bool { return len(made.at[pathID(c.Path)]) == 0 })
+	made := map[string]bool{}
+	for _, change := range fresh {
+		made[pathID(change.Path)] = true
+	}
+	// Where both made the same change, theirs stays, as its timestamps are the earlier.
+	pending := filter(ours, func(c Change) bool { return !made[pathID(c.Path)] })
 	for _, change := range pending {
 		if !change.isItem() {
 			put(merged, some(w.Ours), change, 0)
@@ -63,9 +65,9 @@ func (w Write) hides(find finder, view, stored object.Map, path object.Path) boo
 	}
 	return !object.CoversFunc(find.lookup(view, path).data, find.lookup(stored, path).data, func(shown, leaf any) bool {
 		if shown == nil {
-			return reflect.ValueOf(leaf).IsZero() // A Go type's omitempty.
+			return isZero(leaf) // omitempty leaves a zero out, which hides nothing.
 		}
-		// A Go type alone only spells a value anew, as 1m0s for 1m.
+		// Without a transform, a value that differs is only formatted differently, as 1m0s for 1m.
 		return shown == leaf || !w.Transformed
 	})
 }
@@ -99,7 +101,7 @@ func (w Write) putItems(merged object.Map, path object.Path, changes []Change) b
 	base, ours, theirs := find.lookup(w.Base, path), find.lookup(w.Ours, path), find.lookup(merged, path)
 	for _, side := range []value{base, ours, theirs} {
 		if _, keyed := list.Index(side.data); !keyed {
-			return true // It has been compared and put whole.
+			return true // A list without keys is one change, which rebase has already applied.
 		}
 	}
 	edits := make([]edit, len(changes))

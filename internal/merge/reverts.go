@@ -1,17 +1,13 @@
 package merge
 
-import (
-	"slices"
-
-	"github.com/truce-k8s/truce/internal/object"
-)
+import "github.com/truce-k8s/truce/internal/object"
 
 // Reverts looks for old data under a new version. earlier is a version before
 // w.Base that the author also held, and w.Own are the author's own writes since.
 //
-// It returns a refusal that names the changes, by others, over which w puts the
-// value of earlier back. It also does if w claims to have observed a generation
-// that earlier did not have. Either may be meant, so the caller decides.
+// It returns a refusal if w undoes another writer's change by putting back the value
+// that earlier had, or if w claims to have observed a generation that earlier
+// did not have. Either may be meant, so the caller decides.
 func (w Write) Reverts(earlier object.Map) *Refusal {
 	if !metadata(earlier, "uid").equal(metadata(w.Base, "uid")) {
 		return nil
@@ -24,7 +20,7 @@ func (w Write) Reverts(earlier object.Map) *Refusal {
 		}
 		sent := find.lookup(w.Ours, c.Path)
 		if c.Area == Conditions {
-			// A condition whose time alone has moved loses nothing.
+			// If only the timestamps of a condition changed, putting it back loses nothing.
 			return !equalButForTimes(c.Before, c.After) && equalButForTimes(c.Before, sent.data)
 		}
 		return sent.equal(c.before())
@@ -34,10 +30,10 @@ func (w Write) Reverts(earlier object.Map) *Refusal {
 	}
 
 	generation := metadata(w.Base, "generation")
-	claims := filter(within(w.changes(), Conditions), func(c Change) bool {
+	claims := filter(within(w.Changes(), Conditions), func(c Change) bool {
 		return observedIn(c.after()).equal(generation) && !observedIn(c.before()).equal(generation)
 	})
-	spec := slices.DeleteFunc(within(theirs, Spec), func(c Change) bool { return c.independent })
+	spec := within(dependent(theirs), Spec)
 	if generation.present && !generation.equal(metadata(earlier, "generation")) && len(claims) > 0 && len(spec) > 0 {
 		return Refuse(StaleData, claims, spec)
 	}

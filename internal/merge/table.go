@@ -1,6 +1,7 @@
 package merge
 
 import (
+	"cmp"
 	"reflect"
 	"slices"
 	"strings"
@@ -8,21 +9,22 @@ import (
 	"github.com/truce-k8s/truce/internal/object"
 )
 
-// judge compares our changes with theirs, and returns nil if they may be merged.
-func (w Write) judge(ours, theirs []Change) *Refusal {
+// Judge compares our changes with theirs, and returns nil if they may be merged.
+func (w Write) Judge(ours, theirs []Change) *Refusal {
 	if refusal := judgeByTable(w.Part, ours, theirs); refusal != nil {
 		return refusal
 	}
 	if met := filter(theirs, w.dependsOn); len(met) > 0 {
 		return Refuse(DependsOn, ours, met)
 	}
-	// An owner adopts by its selector. The object may have just been labelled out of it, and would then be collected.
+	// An owner adopts the objects that match its selector. If the labels changed, this one may no longer
+	// match, and would still be deleted with that owner.
 	if met := filter(theirs, changesLabel); len(met) > 0 && slices.ContainsFunc(ours, addsController) {
 		return Refuse(Adoption, filter(ours, addsController), met)
 	}
-	// Operators roll a workload only while it is healthy, and the 409 guards that.
-	spec := filter(within(ours, Spec), func(c Change) bool { return !c.independent })
-	if met := filter(theirs, func(c Change) bool { return c.lostReadiness && !c.independent }); len(spec) > 0 && len(met) > 0 {
+	// Operators roll a workload only while it is healthy, and rely on the conflict to learn that it no longer is.
+	spec := within(dependent(ours), Spec)
+	if met := filter(dependent(theirs), func(c Change) bool { return c.lostReadiness }); len(spec) > 0 && len(met) > 0 {
 		return Refuse(LostReadiness, spec, met)
 	}
 	return nil
@@ -42,37 +44,38 @@ func (w Write) dependsOn(c Change) bool {
 	})
 }
 
+// judgeByTable applies the table of docs/merging.md.
 func judgeByTable(part Part, ours, theirs []Change) *Refusal {
-	bound := filter(theirs, func(c Change) bool { return !c.independent })
-	if len(ours) == 0 {
-		// The write still says that the object is right as it was read.
-		if met := filter(theirs, part.holds); len(met) > 0 {
-			return Refuse(NoChange, nil, met)
-		}
+	// A write that changes nothing still claims that the object is right as it was read.
+	if met := filter(theirs, part.holds); len(ours) == 0 && len(met) > 0 {
+		return Refuse(NoChange, nil, met)
 	}
-	oursBound := filter(ours, func(c Change) bool { return !c.independent })
-	if len(oursBound) > 0 || len(ours) == 0 {
-		if met := within(bound, Spec); len(met) > 0 {
-			return Refuse(SpecChanged, oursBound, met)
+	ourDependent, theirDependent := dependent(ours), dependent(theirs)
+	if len(ourDependent) > 0 || len(ours) == 0 {
+		if met := within(theirDependent, Spec); len(met) > 0 {
+			return Refuse(SpecChanged, ourDependent, met)
 		}
-		if met := within(bound, Metadata); len(met) > 0 {
-			return Refuse(MetadataChanged, oursBound, met)
+		if met := within(theirDependent, Metadata); len(met) > 0 {
+			return Refuse(MetadataChanged, ourDependent, met)
 		}
 	}
 	// These rows refuse even if no change of theirs can be seen, since a lock
 	// must also hold against a change that was made and taken back. Only
 	// changes that were all declared independent are known to be harmless.
-	if len(bound) > 0 || len(theirs) == 0 {
-		if refusal := refuseLocks(oursBound, bound); refusal != nil {
+	if len(theirDependent) > 0 || len(theirs) == 0 {
+		if refusal := refuseLocks(ourDependent, theirDependent); refusal != nil {
 			return refusal
 		}
 	}
-	if refusal := refuseStatus(oursBound, bound); refusal != nil {
-		return refusal
-	}
-	return refuseOverlap(ours, theirs)
+	return cmp.Or(refuseStatus(ourDependent, theirDependent), RefuseOverlap(ours, theirs))
 }
 
+// dependent returns the changes that the user has not declared independent.
+func dependent(changes []Change) []Change {
+	return filter(changes, func(c Change) bool { return !c.independent })
+}
+
+// refuseLocks refuses the changes that controllers make in order to get a conflict when they are stale.
 func refuseLocks(ours, theirs []Change) *Refusal {
 	if met := within(ours, Labels); len(met) > 0 {
 		return Refuse(WritesLabels, met, theirs)
@@ -95,11 +98,23 @@ func refuseStatus(ours, theirs []Change) *Refusal {
 	return nil
 }
 
-func refuseOverlap(ours, theirs []Change) *Refusal {
+// RefuseOverlap refuses if both sides changed one field, or one side a field within the other's.
+func RefuseOverlap(ours, theirs []Change) *Refusal {
+	// Their changes are indexed by path and by each parent, so that not every pair is compared.
+	at, below := map[string][]Change{}, map[string][]Change{}
+	for _, their := range theirs {
+		at[pathID(their.Path)] = append(at[pathID(their.Path)], their)
+		for n := 1; n < len(their.Path); n++ {
+			parent := pathID(their.Path[:n])
+			below[parent] = append(below[parent], their)
+		}
+	}
 	var oursMet, theirsMet []Change
-	index := indexChanges(theirs)
 	for _, our := range ours {
-		met := filter(index.overlapping(our.Path), func(their Change) bool { return !agree(our, their) })
+		met := slices.Clone(below[pathID(our.Path)])
+		for n := range our.Path {
+			met = append(met, filter(at[pathID(our.Path[:n+1])], func(their Change) bool { return !agree(our, their) })...)
+		}
 		if len(met) > 0 {
 			oursMet, theirsMet = append(oursMet, our), append(theirsMet, met...)
 		}
@@ -122,42 +137,17 @@ func agree(ours, theirs Change) bool {
 	return ours.Area == Links && ours.Op == Added && reflect.DeepEqual(ours.After, theirs.After)
 }
 
-// changeIndex finds overlapping changes without comparing every pair.
-type changeIndex struct {
-	at, below map[string][]Change
-}
-
-func indexChanges(changes []Change) changeIndex {
-	index := changeIndex{at: map[string][]Change{}, below: map[string][]Change{}}
-	for _, change := range changes {
-		index.at[pathID(change.Path)] = append(index.at[pathID(change.Path)], change)
-		for n := 1; n < len(change.Path); n++ {
-			id := pathID(change.Path[:n])
-			index.below[id] = append(index.below[id], change)
-		}
-	}
-	return index
-}
-
-func (x changeIndex) overlapping(path object.Path) []Change {
-	found := slices.Clone(x.below[pathID(path)])
-	for n := 1; n <= len(path); n++ {
-		found = append(found, x.at[pathID(path[:n])]...)
-	}
-	return found
-}
-
 func pathID(p object.Path) string { return strings.Join(p, "\x00") }
 
 func within(changes []Change, areas ...Area) []Change {
 	return filter(changes, func(c Change) bool { return slices.Contains(areas, c.Area) })
 }
 
-func filter(changes []Change, keep func(Change) bool) []Change {
-	var kept []Change
-	for _, change := range changes {
-		if keep(change) {
-			kept = append(kept, change)
+func filter[T any](all []T, keep func(T) bool) []T {
+	var kept []T
+	for _, item := range all {
+		if keep(item) {
+			kept = append(kept, item)
 		}
 	}
 	return kept

@@ -7,8 +7,8 @@ import (
 )
 
 // compact returns what is needed of changes to judge later writes against them:
-// one change for each path, without the values that are never compared. So a
-// writer that is merged again and again does not pile them up.
+// one change for each path, without the values that are never compared. Without
+// this, an object that is merged again and again would hold ever more memory.
 func compact(changes []Change) []Change {
 	var kept []Change
 	place := map[string]int{}

@@ -44,9 +44,11 @@ func metadata(obj object.Map, name string) value {
 	return some(obj).field("metadata").field(name)
 }
 
-// A finder looks up items of lists. It indexes each list once, so that the work
-// for many changes to one long list stays linear. The lists must not change
-// while it is in use.
+// A finder looks up items of lists. It indexes each list the first time that it looks
+// into it, so that the work for many changes to one long list stays linear.
+//
+// It is made for one function call and dropped with it. It knows a list by its
+// address, so the lists must neither change nor be freed in that time.
 type finder map[indexID]object.Map
 
 // indexID names a list or map by its address, and the key that it is indexed by.
@@ -96,45 +98,34 @@ func (f finder) element(v value, element string) value {
 	if name, ok := strings.CutPrefix(element, "f:"); ok {
 		return v.field(name)
 	}
-	id := elementID(element)
-	key := keyOfElement(element, id)
-	index := f.index(v.items(), fmt.Sprint(key), func() object.Map {
+	id := elementID(element).data
+	// A "k:" element gives the item's key fields. A "v:" element gives the whole item.
+	keyFields, _ := id.(object.Map)
+	names := slices.Sorted(maps.Keys(keyFields))
+	keyOf := func(item any) string {
+		if len(names) == 0 {
+			return fmt.Sprintf("%#v", item)
+		}
+		var values []any
+		for _, name := range names {
+			values = append(values, some(item).field(name).data)
+		}
+		return fmt.Sprintf("%#v", values)
+	}
+	index := f.index(v.items(), fmt.Sprint(names), func() object.Map {
 		index := object.Map{}
 		for _, item := range slices.Backward(v.items()) {
-			index[key.of(item)] = item
+			index[keyOf(item)] = item
 		}
 		return index
 	})
-	return some(index).field(key.of(id))
+	return some(index).field(keyOf(id))
 }
 
-// elementID decodes the value of a "v:" element or the key fields of a "k:" one.
-func elementID(element string) any {
+// elementID decodes what follows the "k:" or "v:" of a FieldsV1 element.
+func elementID(element string) value {
 	var id any
-	if len(element) < 2 || json.Unmarshal([]byte(element[2:]), &id) != nil {
-		return nil
-	}
-	return id
-}
-
-// itemKey has the fields that tell a list's items apart. With none, each item is its own key.
-type itemKey []string
-
-func keyOfElement(element string, id any) itemKey {
-	if fields, _ := id.(object.Map); strings.HasPrefix(element, "k:") {
-		return slices.Sorted(maps.Keys(fields))
-	}
-	return nil
-}
-
-func (k itemKey) of(item any) string {
-	if len(k) > 0 {
-		values := make([]any, len(k))
-		for i, name := range k {
-			values[i] = some(item).field(name).data
-		}
-		item = values
-	}
-	data, _ := json.Marshal(item) // Decoded JSON always encodes.
-	return string(data)
+	_, text, _ := strings.Cut(element, ":")
+	_ = json.Unmarshal([]byte(text), &id) // Any other element names no item.
+	return some(id)
 }

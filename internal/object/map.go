@@ -4,6 +4,7 @@ package object
 
 import (
 	"fmt"
+	"maps"
 	"reflect"
 	"slices"
 
@@ -30,6 +31,13 @@ func Normalize[T any](v T) (Map, error) {
 		return nil, fmt.Errorf("encoding object: %w", err)
 	}
 	return Decode(data)
+}
+
+// KeysOfBoth returns the keys that either map has, sorted.
+func KeysOfBoth(a, b Map) []string {
+	keys := slices.AppendSeq(slices.Collect(maps.Keys(a)), maps.Keys(b))
+	slices.Sort(keys)
+	return slices.Compact(keys)
 }
 
 // Covers reports whether view holds everything that stored does. It is false
@@ -80,8 +88,8 @@ func Fill(stored, typed Map) Map {
 	return filled
 }
 
-// PatchKeeps reports whether a JSON merge patch only says what content holds. A null never
-// does, as it may remove a field that content's Go type lacks.
+// PatchKeeps reports whether a JSON merge patch would leave content unchanged. That is
+// never certain of a null, which may remove a stored field that content's Go type lacks.
 func PatchKeeps(content, patch Map) bool {
 	for key, value := range patch {
 		current := content[key]

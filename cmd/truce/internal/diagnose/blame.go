@@ -23,7 +23,7 @@ func (o *occurrence) blame(cs commits, i int, certainty Certainty) Finding {
 	}
 	review, theirs := cs.review(failed, newest.Request)
 	if o.pair.Failed.Fields = fieldsOf(patched(failed)); review != nil {
-		o.pair.Failed.Fields = fieldsOf(review.Ours)
+		o.pair.Failed.Fields = fieldsOf(review.ours)
 	}
 
 	var f Finding
@@ -56,7 +56,7 @@ func (o *occurrence) blame(cs commits, i int, certainty Certainty) Finding {
 
 // review holds a failed update against all that changed up to newest, and returns
 // those fields too. It returns nil if the log lacks a body.
-func (cs commits) review(failed, newest *logscan.Request) (*merge.Review, []string) {
+func (cs commits) review(failed, newest *logscan.Request) (*review, []string) {
 	base, ours, theirs := cs.objectAt(failed.Version), body(failed, failed.Sent), body(newest, newest.Answer)
 	if failed.Verb != wire.Update || base == nil || ours == nil || theirs == nil {
 		return nil, nil
@@ -66,7 +66,7 @@ func (cs commits) review(failed, newest *logscan.Request) (*merge.Review, []stri
 		w.Part = merge.MainResource
 	}
 	w.Unseen = w.Rival(theirs, theirs)
-	return new(w.Review()), fieldsOf(merge.Diff(base, theirs))
+	return new(reviewOf(w)), fieldsOf(merge.Diff(base, theirs))
 }
 
 func isSameClient(a, b *logscan.Request) bool {

@@ -178,8 +178,8 @@ func (s suspect) against(p *past, i, retry int, self string) Finding {
 		f = otherWriter(&winner, Likely).and(neverMerged)
 	case retry >= 0:
 		next := p.Steps[retry]
-		review := merge.Write{Part: partOf(next.Subresource), Base: next.Before, Ours: next.After, Unseen: step.Changes}.Review()
-		f = judge(review, winner.writer(), winner.Fields, "The program's next write, taken for its retry,", Likely)
+		retried := merge.Write{Part: partOf(next.Subresource), Base: next.Before, Ours: next.After, Unseen: step.Changes}
+		f = judge(reviewOf(retried), winner.writer(), winner.Fields, "The program's next write, taken for its retry,", Likely)
 	case step.Time.IsZero():
 		return found(OtherWriter, Likely, "%s changed %s, but when is not recorded: it may have been later.", winner.writer(), orNothing(winner.Fields))
 	case self != "" || isTool(step.Manager):

@@ -22,18 +22,18 @@ func fieldsOf(changes []merge.Change) []string {
 
 // judge turns the merge table's verdict on two writes into a finding. theirs are
 // the fields that rival changed, and subject says what stands for the failed write.
-func judge(review merge.Review, rival string, theirs []string, subject string, certainty Certainty) Finding {
-	both := found(OtherFields, certainty, "%s changed %s. %s changed %s.", rival, orNothing(theirs), subject, orNothing(fieldsOf(review.Ours)))
+func judge(r review, rival string, theirs []string, subject string, certainty Certainty) Finding {
+	both := found(OtherFields, certainty, "%s changed %s. %s changed %s.", rival, orNothing(theirs), subject, orNothing(fieldsOf(r.ours)))
 	switch {
-	case review.Overlap != nil:
+	case r.overlap != nil:
 		var fields []string
-		for _, path := range review.Overlap.Ours {
+		for _, path := range r.overlap.Ours {
 			fields = append(fields, path.String())
 		}
 		return found(SameField, certainty, "%s changed %s. %s changed that too.", rival, Few(fields), subject)
-	case review.Refusal != nil:
+	case r.refusal != nil:
 		both.Cause = Overtaken
-		return both.and("The two could not be merged, by Truce's rule %s: %s.", review.Refusal.Rule, review.Refusal.Rule.Explanation())
+		return both.and("The two could not be merged, by Truce's rule %s: %s.", r.refusal.Rule, r.refusal.Rule.Explanation())
 	}
 	return both
 }

@@ -6,7 +6,10 @@ import (
 	"strings"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/ptr"
 
 	"github.com/truce-k8s/truce/internal/merge"
 	"github.com/truce-k8s/truce/internal/object"
@@ -60,7 +63,7 @@ func (p *Proxy) History(key Key) []Step {
 		}
 		after := &unstructured.Unstructured{Object: content}
 		step := Step{Version: v.Version, Seen: v.Seen, First: before == nil || before.GetUID() != after.GetUID()}
-		writers := merge.LastWriters(content)
+		writers := lastWriters(after)
 		if step.First {
 			deleter = ""
 		} else {
@@ -90,6 +93,22 @@ func (p *Proxy) History(key Key) []Step {
 // marksDeletion reports whether c is one of the changes by which the server begins a deletion.
 func marksDeletion(c merge.Change) bool {
 	return c.Path.Is("metadata", "deletionTimestamp") || c.Path.Is("metadata", "deletionGracePeriodSeconds") || c.Path.Is("metadata", "generation")
+}
+
+// lastWriters names the managers whose entries in obj have the latest time. Times have whole seconds,
+// and a write that only removes fields leaves none, so this does not tell who wrote last.
+func lastWriters(obj *unstructured.Unstructured) []string {
+	var latest time.Time
+	names := sets.Set[string]{}
+	for _, entry := range obj.GetManagedFields() {
+		switch at := ptr.Deref(entry.Time, metav1.Time{}).Time; {
+		case at.After(latest):
+			latest, names = at, sets.New(entry.Manager)
+		case at.Equal(latest):
+			names.Insert(entry.Manager)
+		}
+	}
+	return sets.List(names)
 }
 
 func writersBetween(before, after object.Map) []string {

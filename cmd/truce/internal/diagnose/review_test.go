@@ -1,9 +1,9 @@
-package merge
+package diagnose
 
 import (
-	"slices"
 	"testing"
 
+	"github.com/truce-k8s/truce/internal/merge"
 	"github.com/truce-k8s/truce/internal/object"
 )
 
@@ -30,27 +30,9 @@ func TestReviewTellsAnOverlapFromARefusal(t *testing.T) {
 		"another field of the same list": {pod("1", "b", ""), true, false},
 		"the same field":                 {pod("3", "a", ""), true, true},
 	} {
-		r := Write{Base: base, Ours: ours, Unseen: Diff(base, c.theirs)}.Review()
-		if (r.Refusal != nil) != c.refused || (r.Overlap != nil) != c.overlap || len(r.Ours) != 1 {
+		r := reviewOf(merge.Write{Base: base, Ours: ours, Unseen: merge.Diff(base, c.theirs)})
+		if (r.refusal != nil) != c.refused || (r.overlap != nil) != c.overlap || len(r.ours) != 1 {
 			t.Errorf("%s: got %+v", name, r)
-		}
-	}
-}
-
-func TestDetailsSplitOnlyListsWithDistinctNames(t *testing.T) {
-	before := decodeForReview(t, `{"l":[{"name":"a","v":1},{"name":"b"}]}`)
-	for after, want := range map[string][]string{
-		`{"l":[{"name":"a","v":2},{"name":"c"}]}`: {"l[name=a].v", "l[name=b]", "l[name=c]"},
-		`{"l":[{"name":"b"},{"name":"a","v":1}]}`: {"l"},
-		`{"l":[{"name":"a"},{"name":"a"}]}`:       {"l"},
-		`{"l":[1,2]}`:                             {"l"},
-	} {
-		var got []string
-		for _, c := range Details(Diff(before, decodeForReview(t, after))) {
-			got = append(got, c.Path.String())
-		}
-		if !slices.Equal(got, want) {
-			t.Errorf("%s: got %v, want %v", after, got, want)
 		}
 	}
 }
