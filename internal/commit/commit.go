@@ -21,10 +21,10 @@ import (
 
 // Store is the API server, as far as one object goes.
 type Store interface {
-	// Load returns a whole copy that must not be changed. live means that it was
-	// read from the server during this call. With fresh, a guess will not do.
+	// Load returns the object without any cache transform. It must not be changed. live means
+	// that it was read from the server during this call. fresh asks for that, as the cache is behind.
 	Load(ctx context.Context, fresh bool) (obj client.Object, live bool, err error)
-	// Confirm returns nil twice if obj is the stored version. Otherwise it
+	// Confirm returns no object and no error if obj is the stored version. Otherwise it
 	// returns the stored version, read live, or a conflict.
 	Confirm(ctx context.Context, obj client.Object) (newer client.Object, err error)
 	// SeparateStatus reports whether status has to be written on its own.
@@ -35,7 +35,7 @@ type Store interface {
 	Write(ctx context.Context, before, after client.Object, status bool) (stored bool, err error)
 }
 
-// ErrUnknown is what an [UnknownError] is.
+// ErrUnknown is found by errors.Is in every [UnknownError].
 var ErrUnknown = errors.New("the write may or may not have been stored")
 
 // UnknownError is a write whose outcome is not known.
@@ -80,21 +80,25 @@ type Call struct {
 
 var errPanicked = errors.New("the function did not return")
 
-// member is a call in a queue. Its function stays on the caller's goroutine, so
-// that a panic surfaces there and nothing runs after the caller has left.
+// member is one call of [Queues.Do]. It waits in a queue until the worker gives it a turn: an input
+// to run its function on. It gets another turn after each conflict, and at last one outcome.
+//
+// The function runs on the caller's goroutine, so that a panic surfaces there and
+// nothing runs after the caller has left.
 type member struct {
 	Call
 	ctx  context.Context //nolint:containedctx // A member lasts as long as its call.
 	turn chan client.Object
 	ran  chan run
 	done chan Outcome
-	// staged is set while the member's change may be on its way to the server.
+	// staged is set while the member's change may be on its way to the server. A caller
+	// whose context ends in that time cannot know whether the change is stored.
 	staged atomic.Bool
 	// left is closed when the caller stops listening.
 	left chan struct{}
 }
 
-// run is what a function made of its input.
+// run is the result of one turn.
 type run struct {
 	result client.Object
 	parts  parts
@@ -129,6 +133,7 @@ func (m *member) wait() Outcome {
 	}
 }
 
+// take runs the function once. It answers the worker even if the function panics.
 func (m *member) take(input client.Object) {
 	r := run{err: errPanicked}
 	defer func() { m.ran <- r }()
@@ -142,14 +147,14 @@ func (m *member) take(input client.Object) {
 		err = checkResult(input, obj)
 	}
 	if err == nil {
-		// The function may have kept obj, or put memory of its own into it.
+		// The function may still hold obj or a part of it, and change that later.
 		r.result, r.parts = object.Clone(obj), changedParts(input, obj)
 		m.staged.Store(r.parts != 0)
 	}
 	r.err = err
 }
 
-// checkResult checks what a function made of before, and normalizes it.
+// checkResult refuses a result that is no longer the same object and version, and normalizes any other.
 func checkResult(before, after client.Object) error {
 	if client.ObjectKeyFromObject(before) != client.ObjectKeyFromObject(after) ||
 		before.GetUID() != after.GetUID() || before.GetResourceVersion() != after.GetResourceVersion() {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"time"
 
@@ -11,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/truce-k8s/truce/internal/merge"
 	"github.com/truce-k8s/truce/internal/object"
 )
 
@@ -25,9 +25,10 @@ func RemoveCondition(obj client.Object, conditionType string) error {
 	return editConditions(obj, conditionType, func(object.Map) object.Map { return nil })
 }
 
-// withCondition returns stored, which can be nil, as wanted would have it.
+// withCondition returns the stored condition, which can be nil, updated to wanted. Its other fields stay.
 func withCondition(stored object.Map, wanted metav1.Condition, generation int64) object.Map {
-	// One from beyond the object's generation is left from before a restore.
+	// A condition about a later generation stays. If the object has not reached that generation,
+	// the condition dates from before a restore from backup, and is replaced.
 	if observed, _ := stored["observedGeneration"].(int64); wanted.ObservedGeneration > 0 && wanted.ObservedGeneration < observed && observed <= generation {
 		return stored
 	}
@@ -60,57 +61,54 @@ func editConditions(obj client.Object, conditionType string, edit func(stored ob
 	if err != nil {
 		return err
 	}
-	conditions, at, err := findCondition(content, conditionType)
+	before, err := conditionsOf(content)
 	if err != nil {
 		return err
 	}
-	var stored object.Map
-	if at >= 0 {
-		stored, _ = conditions[at].(object.Map)
+	hasType := func(item any) bool {
+		condition, _ := item.(object.Map)
+		return condition["type"] == conditionType
 	}
+	conditions, at := slices.Clone(before), slices.IndexFunc(before, hasType)
+	if at < 0 {
+		conditions, at = append(conditions, nil), len(conditions)
+	}
+	stored, _ := conditions[at].(object.Map)
 	wanted := edit(stored)
-	switch {
-	case wanted == nil && at < 0:
+	if reflect.DeepEqual(wanted, stored) {
 		return nil
-	case wanted == nil:
-		conditions = slices.Delete(conditions, at, at+1)
-	case at < 0:
-		conditions = append(conditions, wanted)
-	default:
-		conditions[at] = wanted
 	}
+	if conditions[at] = wanted; wanted == nil {
+		conditions = slices.Delete(conditions, at, at+1)
+	}
+	if content["status"] == nil {
+		content["status"] = object.Map{}
+	}
+	_ = unstructured.SetNestedSlice(content, conditions, "status", "conditions") // conditionsOf has checked that status is a map.
 
-	status, _ := content["status"].(object.Map)
-	edited := object.Map{}
-	maps.Copy(edited, status)
-	edited["conditions"] = conditions
-	next := maps.Clone(content)
-	next["status"] = edited
-	result, err := object.FromMap(obj, next)
+	// The Go type may drop some or all of the condition, so the result is read back.
+	result, err := object.FromMap(obj, content)
 	if err == nil {
-		next, err = object.ToMap(result)
+		content, err = object.ToMap(result)
 	}
 	if err != nil {
 		return err
 	}
-	if _, at, _ = findCondition(next, conditionType); wanted != nil && at < 0 {
+	after, _ := conditionsOf(content)
+	if wanted != nil && !slices.ContainsFunc(after, hasType) {
 		return fmt.Errorf("truce: %T has no status.conditions", obj)
 	}
-	if len(merge.Diff(content, next)) > 0 {
+	if !reflect.DeepEqual(before, after) {
 		SetStatus(obj, result)
 	}
 	return nil
 }
 
-// findCondition returns a copy of the list of conditions, and the place of one or -1.
-func findCondition(content object.Map, conditionType string) ([]any, int, error) {
+func conditionsOf(content object.Map) ([]any, error) {
 	found, _, err := unstructured.NestedFieldNoCopy(content, "status", "conditions")
 	conditions, isList := found.([]any)
 	if err != nil || found != nil && !isList {
-		return nil, -1, errors.New("truce: status.conditions is not a list")
+		return nil, errors.New("truce: status.conditions is not a list")
 	}
-	return slices.Clone(conditions), slices.IndexFunc(conditions, func(item any) bool {
-		condition, _ := item.(object.Map)
-		return condition["type"] == conditionType
-	}), nil
+	return conditions, nil
 }

@@ -4,9 +4,9 @@ import (
 	"bytes"
 	"maps"
 	"reflect"
-	"strings"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/json"
@@ -21,9 +21,11 @@ const maxOperations = 10_000
 // Difference is a patch of only what a function changed, under the version that it ran on.
 // Fields that the Go type lacks, and the spelling of untouched values, stay as stored.
 //
-// It is a merge patch where that says no more. A merge patch replaces a list whole, so a
-// change within a typed list makes it a JSON patch. That needs each parent of a changed field
-// to be stored, which a Go type does not show: if it does not apply, set Stored and prepare it again.
+// It is a merge patch where possible. A merge patch replaces a list whole, so a change within a
+// typed list makes it a JSON patch. That fails if the parent of a changed field is not stored,
+// which a Go type does not show. In that case let Stored return the object, and prepare it again.
+//
+// A Difference serves one write. Prepare fills it, and the client then reads it as a [client.Patch].
 type Difference struct {
 	Before client.Object
 	// StatusOnly leaves the rest of the object out.
@@ -76,7 +78,7 @@ func applied(stored object.Map, kind types.PatchType, patch []byte) (object.Map,
 	if kind == types.MergePatchType {
 		data, err = jsonpatch.MergePatch(data, patch)
 	} else {
-		operations, _ := jsonpatch.DecodePatch(patch) // It was made here.
+		operations, _ := jsonpatch.DecodePatch(patch) // encode made it, so it is valid.
 		data, err = operations.Apply(data)
 	}
 	if err != nil {
@@ -105,64 +107,36 @@ func (d *Difference) encode(encoded []byte) (types.PatchType, []byte, error) {
 	}
 	e := &editor{zeros: d.Zeros, wholeLists: d.kind == types.MergePatchType}
 	e.fields(nil, goType, before, after, nil)
-	if version := d.Before.GetResourceVersion(); d.kind == types.MergePatchType || d.kind == "" && !e.needsJSONPatch {
-		return e.mergePatch(version)
+	lock := edit{Op: "replace", Path: pointer{"metadata", "resourceVersion"}, Value: d.Before.GetResourceVersion()}
+	if d.kind == types.MergePatchType || d.kind == "" && !e.needsJSONPatch {
+		data, err := json.Marshal(asMergePatch(append(e.edits, lock)))
+		return types.MergePatchType, data, err
 	}
 
 	stored := d.Stored(len(e.edits) >= maxOperations)
 	if stored != nil {
-		e = &editor{zeros: d.Zeros, exact: true}
+		e = &editor{zeros: d.Zeros, knowsStored: true}
 		e.fields(nil, goType, before, after, stored)
 	}
-	kind, data, err := e.jsonPatch(d.Before.GetResourceVersion())
+	data, err := json.Marshal(append(e.edits, lock))
 	if err != nil || len(e.edits) < maxOperations || stored == nil {
-		return kind, data, err
+		return types.JSONPatchType, data, err
 	}
-	// Lists that are made from the stored ones can be sent whole.
-	if after, err = applied(stored, kind, data); err != nil {
+	// The server would refuse so many operations. Apply them here, and send the changed lists whole.
+	if after, err = applied(stored, types.JSONPatchType, data); err != nil {
 		return "", nil, err
 	}
 	e = &editor{}
 	e.fields(nil, nil, stored, after, nil)
-	return e.jsonPatch(d.Before.GetResourceVersion())
-}
-
-func (e *editor) mergePatch(version string) (types.PatchType, []byte, error) {
-	patch := object.Map{}
-	for _, change := range append(e.edits, edit{path: object.Path{"metadata", "resourceVersion"}, value: version}) {
-		parent := patch
-		for _, step := range change.path[:len(change.path)-1] {
-			if parent[step] == nil {
-				parent[step] = object.Map{}
-			}
-			parent, _ = parent[step].(object.Map)
-		}
-		parent[change.path[len(change.path)-1]] = change.value
-	}
-	data, err := json.Marshal(patch)
-	return types.MergePatchType, data, err
-}
-
-var pointerEscapes = strings.NewReplacer("~", "~0", "/", "~1")
-
-func (e *editor) jsonPatch(version string) (types.PatchType, []byte, error) {
-	pointer := func(path object.Path) string {
-		var text strings.Builder
-		for _, step := range path {
-			text.WriteString("/" + pointerEscapes.Replace(step))
-		}
-		return text.String()
-	}
-	var operations []object.Map
-	for _, change := range append(e.edits, edit{op: "replace", path: object.Path{"metadata", "resourceVersion"}, value: version}) {
-		operation := object.Map{"op": change.op, "path": pointer(change.path)}
-		if change.op == "move" {
-			operation["from"] = pointer(change.from)
-		} else if change.op != "remove" {
-			operation["value"] = change.value
-		}
-		operations = append(operations, operation)
-	}
-	data, err := json.Marshal(operations)
+	data, err = json.Marshal(append(e.edits, lock))
 	return types.JSONPatchType, data, err
+}
+
+// asMergePatch takes edits of which none is within a list, or within another.
+func asMergePatch(edits []edit) object.Map {
+	patch := object.Map{}
+	for _, e := range edits {
+		_ = unstructured.SetNestedField(patch, e.Value, e.Path...) // Each parent is a map that an earlier edit made.
+	}
+	return patch
 }

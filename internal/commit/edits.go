@@ -5,24 +5,42 @@ import (
 	"reflect"
 	"slices"
 	"strconv"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/truce-k8s/truce/internal/object"
 )
 
-// An edit is one operation of a JSON patch.
+// An edit is one operation of a JSON patch. The server ignores the Value of a remove or a move.
 type edit struct {
-	op         string
-	path, from object.Path
-	value      any
+	Op    string  `json:"op"`
+	Path  pointer `json:"path"`
+	From  pointer `json:"from,omitempty"`
+	Value any     `json:"value"`
+}
+
+// pointer is a path that encodes as a JSON pointer.
+type pointer []string
+
+var pointerEscapes = strings.NewReplacer("~", "~0", "/", "~1")
+
+func (p pointer) MarshalText() (text []byte, _ error) {
+	for _, step := range p {
+		text = append(text, "/"+pointerEscapes.Replace(step)...)
+	}
+	return text, nil
 }
 
 // editor collects the edits between two versions of an object.
 type editor struct {
-	zeros, wholeLists bool
-	// exact means that the stored object is given beside them.
-	exact bool
+	// zeros is [Difference.Zeros].
+	zeros bool
+	// wholeLists replaces each changed list whole, as a merge patch must.
+	wholeLists bool
+	// knowsStored means that the stored object is given too, so that no edit needs a parent which is not stored.
+	knowsStored bool
 
 	edits          []edit
 	needsJSONPatch bool
@@ -30,11 +48,9 @@ type editor struct {
 
 // fields compares two maps of Go type t, which is nil for untyped content.
 func (e *editor) fields(path object.Path, t reflect.Type, before, after, stored object.Map) {
-	// Readers expect a status to have its zeros from the start.
+	// Readers expect fields such as replicas: 0 in a status, so the first one is sent with its zeros.
 	zeros := t != nil && (e.zeros || len(path) > 0 && path[0] == "status" && isZero(before))
-	keys := slices.AppendSeq(slices.Collect(maps.Keys(before)), maps.Keys(after))
-	slices.Sort(keys)
-	for _, key := range slices.Compact(keys) {
+	for _, key := range object.KeysOfBoth(before, after) {
 		was, had := before[key]
 		is, has := after[key]
 		if t != nil {
@@ -42,22 +58,22 @@ func (e *editor) fields(path object.Path, t reflect.Type, before, after, stored 
 		}
 		child := typeOfField(t, key)
 		_, isStored := stored[key]
-		// A struct field that is left out when it is zero can still hold fields that the Go type
-		// lacks, so only its known ones go. A schema that requires those needs all of it gone.
-		implied := isPlainStruct(child) && dereferenced(t).Kind() == reflect.Struct && (has || !e.zeros && (isStored || !e.exact))
+		// A struct that has become zero is left out by omitzero, but the stored one can hold fields that the Go
+		// type lacks, so only the known fields are removed. If the schema requires those, it is removed whole.
+		byField := child != nil && child.Kind() == reflect.Struct && object.Dereference(t).Kind() == reflect.Struct && (has || !e.zeros && (isStored || !e.knowsStored))
 		switch {
 		case had == has && reflect.DeepEqual(was, is):
 			if _, isMap := is.(object.Map); zeros && has && !isMap && isZero(is) {
 				e.set("add", path.Child(key), child, is)
 			}
-		case implied:
+		case byField:
 			wasFields, _ := was.(object.Map)
 			isFields, _ := is.(object.Map)
 			e.value("add", path.Child(key), child, wasFields, isFields, stored[key])
 		case has:
 			e.value("add", path.Child(key), child, was, is, stored[key])
-		case !e.exact || isStored:
-			e.edits = append(e.edits, edit{op: "remove", path: path.Child(key)})
+		case !e.knowsStored || isStored:
+			e.edits = append(e.edits, edit{Op: "remove", Path: pointer(path.Child(key))})
 		}
 	}
 }
@@ -71,9 +87,9 @@ func (e *editor) value(op string, path object.Path, t reflect.Type, before, afte
 	isItems, _ := after.([]any)
 	storedItems, _ := stored.([]any)
 	switch {
-	case wasMap && isMap && (mapIsStored || !e.exact):
+	case wasMap && isMap && (mapIsStored || !e.knowsStored):
 		e.fields(path, t, was, is, storedFields)
-	case len(wasItems) > 0 && len(isItems) > 0 && !e.wholeLists && itemsMayHideContent(t) && (len(storedItems) == len(wasItems) || !e.exact):
+	case len(wasItems) > 0 && len(isItems) > 0 && !e.wholeLists && itemsMayHideContent(t) && (len(storedItems) == len(wasItems) || !e.knowsStored):
 		e.needsJSONPatch = true
 		e.items(path, typeOfField(t, ""), wasItems, isItems, storedItems)
 	case after != nil || t == nil:
@@ -83,26 +99,21 @@ func (e *editor) value(op string, path object.Path, t reflect.Type, before, afte
 
 func (e *editor) set(op string, path object.Path, t reflect.Type, value any) {
 	e.needsJSONPatch = e.needsJSONPatch || holdsNull(t, value) // A merge patch would drop it.
-	e.edits = append(e.edits, edit{op: op, path: path, value: value})
+	e.edits = append(e.edits, edit{Op: op, Path: pointer(path), Value: value})
 }
 
 // items moves, changes, adds and removes single items of a list.
 func (e *editor) items(path object.Path, t reflect.Type, before, after, stored []any) {
 	at := func(i int) object.Path { return path.Child(strconv.Itoa(i)) }
 	origins := originsOf(before, after)
-	kept := make([]bool, len(before))
-	for _, origin := range origins {
-		if origin >= 0 {
-			kept[origin] = true
-		}
-	}
+	kept := sets.New(origins...)
 	// pending are the kept items that are not yet in their places, in their present order.
 	var pending []int
 	for i := range before {
-		if kept[i] {
+		if kept.Has(i) {
 			pending = append(pending, i)
 		} else {
-			e.edits = append(e.edits, edit{op: "remove", path: at(len(pending))})
+			e.edits = append(e.edits, edit{Op: "remove", Path: pointer(at(len(pending)))})
 		}
 	}
 	for i, origin := range origins {
@@ -111,12 +122,12 @@ func (e *editor) items(path object.Path, t reflect.Type, before, after, stored [
 			continue
 		}
 		if offset := slices.Index(pending, origin); offset > 0 {
-			e.edits = append(e.edits, edit{op: "move", from: at(i + offset), path: at(i)})
+			e.edits = append(e.edits, edit{Op: "move", From: pointer(at(i + offset)), Path: pointer(at(i))})
 			copy(pending[1:], pending[:offset])
 		}
 		if pending = pending[1:]; !reflect.DeepEqual(before[origin], after[i]) {
 			var item any
-			if e.exact {
+			if e.knowsStored {
 				item = stored[origin]
 			}
 			e.value("replace", at(i), t, before[origin], after[i], item)
@@ -125,7 +136,7 @@ func (e *editor) items(path object.Path, t reflect.Type, before, after, stored [
 }
 
 // originsOf returns, for each item of after, the place of the same item in before, or -1.
-// Items are the same if they are equal, or else have one name, or else have none and one place.
+// Equal items are paired first. The rest are paired by name, or by position if they have no name.
 func originsOf(before, after []any) []int {
 	origins, taken := slices.Repeat([]int{-1}, len(after)), make([]bool, len(before))
 	content := func(item any, _ int) string {
@@ -163,15 +174,11 @@ func originsOf(before, after []any) []int {
 
 // typeOfField returns the Go type of a field, a map's entry or a list's item. It is nil where the content is untyped.
 func typeOfField(t reflect.Type, key string) reflect.Type {
-	if t == nil || object.EncodesItself(dereferenced(t)) {
+	if t == nil || object.EncodesItself(object.Dereference(t)) {
 		return nil
 	}
-	field, _ := object.FieldOf(t, key)
-	child := field.Type
-	if t = dereferenced(t); t.Kind() == reflect.Map || t.Kind() == reflect.Slice || t.Kind() == reflect.Array {
-		child = t.Elem()
-	}
-	if child == nil || isUntyped(dereferenced(child)) {
+	child := object.TypeAt(t, key)
+	if child == nil || isUntyped(object.Dereference(child)) {
 		return nil
 	}
 	return child
@@ -182,21 +189,9 @@ func isUntyped(t reflect.Type) bool {
 	return object.EncodesItself(t) || t.Kind() == reflect.Interface || t.Kind() == reflect.Map && t.Elem().Kind() == reflect.Interface
 }
 
-func dereferenced(t reflect.Type) reflect.Type {
-	for t.Kind() == reflect.Pointer {
-		t = t.Elem()
-	}
-	return t
-}
-
-// isPlainStruct reports whether a value of type t is always there, and is written as a map of its fields.
-func isPlainStruct(t reflect.Type) bool {
-	return t != nil && t.Kind() == reflect.Struct
-}
-
-// itemsMayHideContent reports whether t is a list whose items can lack stored fields, or spell values anew.
+// itemsMayHideContent reports whether t is a list whose items can lack stored fields, or format values differently.
 func itemsMayHideContent(t reflect.Type) bool {
-	return t != nil && dereferenced(t).Kind() == reflect.Slice && dereferenced(t).Elem().Kind() != reflect.String
+	return t != nil && object.Dereference(t).Kind() == reflect.Slice && object.Dereference(t).Elem().Kind() != reflect.String
 }
 
 func isZero(value any) bool {

@@ -8,8 +8,8 @@ import (
 	"github.com/truce-k8s/truce/internal/object"
 )
 
-// Normalize gives what a function made the form that the server would store, as the
-// next function of a batch takes it for a stored object.
+// Normalize puts a function's result into the form in which the server would store it,
+// because the next function of the batch gets that result as if it were the stored object.
 //
 // A Secret's stringData moves into its data. An unstructured object gets JSON's types:
 // Update takes an int or a []string there, and DeepCopy panics on them.

@@ -28,15 +28,19 @@ type Key struct {
 }
 
 // Queues holds a queue for each key that has calls in it.
+//
+// The first call for a key makes the queue and starts its worker. In each round the worker takes
+// all the calls that wait, and stores their changes together. When it finds none waiting, it
+// removes the queue and ends, so an idle object costs nothing.
 type Queues struct {
 	mu    sync.Mutex
 	byKey map[Key]*queue
 }
 
+// queue has the calls that have come since the worker's round began. The mutex of [Queues] guards it.
 type queue struct {
-	// waiting and wanted are guarded by the mutex of Queues.
 	waiting []*member
-	// filled is signalled when waiting reaches the length wanted.
+	// filled is closed when waiting reaches the length wanted.
 	wanted int
 	filled chan struct{}
 }
@@ -51,16 +55,13 @@ func (qs *Queues) Do(ctx context.Context, key Key, store Store, call Call) Outco
 	qs.mu.Lock()
 	q := qs.byKey[key]
 	if q == nil {
-		q = &queue{filled: make(chan struct{}, 1)}
+		q = &queue{}
 		qs.byKey[key] = q
 		go qs.serve(key, q, store) //nolint:contextcheck // It outlives this call, and uses its members' contexts.
 	}
 	q.waiting = append(q.waiting, m)
 	if len(q.waiting) == q.wanted {
-		select {
-		case q.filled <- struct{}{}:
-		default:
-		}
+		close(q.filled)
 	}
 	qs.mu.Unlock()
 	return m.wait()
@@ -70,9 +71,8 @@ func (qs *Queues) Do(ctx context.Context, key Key, store Store, call Call) Outco
 func (qs *Queues) serve(key Key, q *queue, store Store) {
 	w := &worker{store: store}
 	var pending []*member
-	finished := false
 	defer func() {
-		if finished {
+		if len(pending) == 0 {
 			return
 		}
 		// A client that panics must fail its callers, as it would on their own
@@ -82,60 +82,44 @@ func (qs *Queues) serve(key Key, q *queue, store Store) {
 		defer qs.mu.Unlock()
 		delete(qs.byKey, key)
 		for _, m := range append(pending, q.waiting...) {
-			m.finish(Outcome{Err: err})
+			m.done <- Outcome{Err: err}
 		}
 	}()
-	for {
-		if pending = qs.take(key, q, pending); len(pending) == 0 {
-			finished = true
-			return
-		}
+	for pending = qs.take(key, q, nil); len(pending) > 0; pending = qs.take(key, q, pending) {
 		answers, again := w.round(pending)
-		expected := qs.expect(q, len(answers), len(again))
+		filled := qs.expect(q, len(answers), len(again))
 		for _, a := range answers {
-			a.member.finish(a.outcome)
+			a.member.done <- a.outcome
 		}
-		pending = again
-		if expected {
+		if pending = again; filled != nil {
 			select {
-			case <-q.filled:
+			case <-filled:
 			case <-time.After(linger):
 			}
 		}
 	}
 }
 
-// take adds the waiting members to pending. If there are none, the queue is gone.
+// take adds the waiting members to pending. If that leaves none, it removes the queue.
 func (qs *Queues) take(key Key, q *queue, pending []*member) []*member {
 	qs.mu.Lock()
 	defer qs.mu.Unlock()
 	pending = slices.DeleteFunc(append(pending, q.waiting...), (*member).hasLeft)
 	q.waiting, q.wanted = nil, 0
-	select {
-	case <-q.filled:
-	default:
-	}
 	if len(pending) == 0 {
 		delete(qs.byKey, key)
 	}
 	return pending
 }
 
-// expect reports whether to wait for the answered callers to call again. Without
-// that, contenders split into two batches that take turns.
-func (qs *Queues) expect(q *queue, answered, again int) bool {
+// expect returns a channel that is closed once the answered callers have called again, or nil
+// if they are not worth waiting for. Without the wait, contenders split into two batches that take turns.
+func (qs *Queues) expect(q *queue, answered, again int) <-chan struct{} {
 	qs.mu.Lock()
 	defer qs.mu.Unlock()
 	if answered == 0 || again > 0 || answered+len(q.waiting) < 2 {
-		return false
+		return nil
 	}
-	q.wanted = answered + len(q.waiting)
-	return true
-}
-
-func (m *member) finish(outcome Outcome) {
-	select {
-	case m.done <- outcome:
-	default:
-	}
+	q.wanted, q.filled = answered+len(q.waiting), make(chan struct{})
+	return q.filled
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -20,14 +19,15 @@ const (
 	maxDoublings = 6
 )
 
-// worker is the state of a queue between rounds.
+// worker has what the goroutine of a queue remembers from one round to the next. It ends with the queue.
 type worker struct {
 	store Store
 	// conflicts counts the rounds in a row that ended in one, and conflicted is
 	// the version that the last of them wrote under.
 	conflicts  int
 	conflicted string
-	// limit, unless 0, bounds a batch while a rejection is traced to its author.
+	// limit, unless 0, is the most changes that a batch may have. It is halved to find the
+	// call whose change the server rejects, and doubled after each success.
 	limit int
 }
 
@@ -36,20 +36,19 @@ type answer struct {
 	outcome Outcome
 }
 
-// batch is some members' functions, applied in order to one input.
+// batch is some members' functions, applied in order to one input. It lasts for one try to store them.
 type batch struct {
 	input, result client.Object
-	// live means that input was read after all members had joined.
-	live        bool
-	maybeDryRun bool
-	parts       parts
-	// answers are what the members get if the batch holds.
+	maybeDryRun   bool
+	parts         parts
+	// answers are what the members get if the batch is stored, or its input confirmed.
 	answers []answer
-	rest    []*member
+	// rest are the members that did not fit, and wait for the next round.
+	rest []*member
 }
 
-// round tries to answer some of pending, with at most one write or two halves
-// of one. It returns the members that need another round.
+// round tries to answer some of pending by storing one batch.
+// It returns the members that need another round.
 func (w *worker) round(pending []*member) (answers []answer, again []*member) {
 	ctx, cancel := sharedContext(pending)
 	defer cancel()
@@ -62,7 +61,7 @@ func (w *worker) round(pending []*member) (answers []answer, again []*member) {
 	input, live, err := w.store.Load(ctx, w.conflicts > 0)
 	for err == nil {
 		var b *batch
-		if b, err = w.gather(ctx, pending, input, live); err != nil {
+		if b, err = w.gather(ctx, pending, input); err != nil {
 			break
 		}
 		var rejection error
@@ -71,7 +70,8 @@ func (w *worker) round(pending []*member) (answers []answer, again []*member) {
 				return w.conclude(b, rejection)
 			}
 		}
-		// Neither an absent write nor a rejected one has shown the input to be current.
+		// Only a stored write proves that its input was current. Without one, the functions
+		// may have run on a stale copy, so ask the server before answering.
 		var newer client.Object
 		if !live && (rejection != nil || !b.trusted()) {
 			newer, err = w.store.Confirm(ctx, input)
@@ -87,15 +87,15 @@ func (w *worker) round(pending []*member) (answers []answer, again []*member) {
 		}
 	}
 	for _, m := range pending {
-		answers = append(answers, answer{m, Outcome{Err: m.cause(err)}})
+		answers = append(answers, answer{m, Outcome{Err: err}})
 	}
 	w.conflicts = 0
 	return answers, nil
 }
 
 // gather runs functions for as long as their changes fit in one write.
-func (w *worker) gather(ctx context.Context, pending []*member, input client.Object, live bool) (*batch, error) {
-	b := &batch{input: input, result: input, live: live}
+func (w *worker) gather(ctx context.Context, pending []*member, input client.Object) (*batch, error) {
+	b := &batch{input: input, result: input}
 	for i, m := range pending {
 		if b.parts == bothParts || w.limit > 0 && b.changers() == w.limit {
 			b.rest = pending[i:]
@@ -129,8 +129,8 @@ func (w *worker) gather(ctx context.Context, pending []*member, input client.Obj
 	return b, nil
 }
 
-// commit writes the batch. The failure of the second of two commits is not
-// returned, but is the outcome of the one member that needed both.
+// commit writes the batch. A change of both status and the rest takes two writes, and is alone in its
+// batch. If the second write fails, the error goes into that member's outcome and is not returned.
 func (w *worker) commit(ctx context.Context, b *batch) error {
 	write := func(before, after client.Object, status bool) error {
 		stored, err := w.store.Write(ctx, before, after, status)
@@ -140,8 +140,8 @@ func (w *worker) commit(ctx context.Context, b *batch) error {
 	if b.parts != bothParts {
 		return write(b.input, b.result, b.parts == statusPart)
 	}
-	// A finalizer should be stored before the status that tells of what it guards,
-	// but the removal of the last one leaves no object to write status to.
+	// A finalizer should be stored before the status that records the resource it protects. During
+	// a deletion status goes first, since removing the last finalizer leaves no object to write it to.
 	statusFirst := b.input.GetDeletionTimestamp() != nil
 	first := object.Clone(b.result)
 	if err := write(b.input, first, statusFirst); err != nil {
@@ -174,7 +174,7 @@ func (w *worker) isRejection(b *batch, err error) bool {
 	case wire.IsDenial(status.Status().Message):
 		return true
 	case wire.IsStale(err):
-		// A second 409 under one version is not about the version.
+		// A fresh read gave the same version as before, so this 409 has some other cause.
 		return w.conflicts > 0 && w.conflicted == b.input.GetResourceVersion()
 	}
 	return !wire.IsMissing(err, b.input.GetName()) && !apierrors.IsTooManyRequests(err) && !apierrors.IsUnauthorized(err)
@@ -200,7 +200,7 @@ func (w *worker) conclude(b *batch, err error) (answers []answer, again []*membe
 	return b.fail(err)
 }
 
-// bisect halves the batch until a rejection has one author.
+// bisect retries with half of the changes, until the one that the server rejects is alone.
 func (w *worker) bisect(b *batch, rejection error) (answers []answer, again []*member) {
 	if changers := b.changers(); changers > 1 {
 		w.limit = changers / 2
@@ -210,12 +210,12 @@ func (w *worker) bisect(b *batch, rejection error) (answers []answer, again []*m
 	return b.fail(rejection)
 }
 
-// fail gives err to the members that it concerns. If the batch had a change,
-// those without one have only lost their confirmation, and go again.
+// fail gives err to the members that it concerns. If the batch had a change, the members
+// that changed nothing have not failed. Their input is still unconfirmed, so they go again.
 func (b *batch) fail(err error) (answers []answer, again []*member) {
 	for _, a := range b.answers {
 		if a.outcome.Changed || b.parts == 0 {
-			answers = append(answers, answer{a.member, Outcome{Err: a.member.cause(err)}})
+			answers = append(answers, answer{a.member, Outcome{Err: err}})
 		} else {
 			again = append(again, a.member)
 		}
@@ -233,6 +233,7 @@ func (b *batch) unstage() []*member {
 	return append(members, b.rest...)
 }
 
+// changers counts the members that changed something.
 func (b *batch) changers() int {
 	n := 0
 	for _, a := range b.answers {
@@ -248,34 +249,18 @@ func (b *batch) trusted() bool {
 	return !slices.ContainsFunc(b.answers, func(a answer) bool { return !a.member.TrustCache || a.outcome.Err != nil })
 }
 
-// cause gives a member its own context's error in place of the shared one's.
-func (m *member) cause(err error) error {
-	if m.ctx.Err() == nil || !errors.Is(err, context.Canceled) {
-		return err
-	}
-	if errors.Is(err, ErrUnknown) {
-		return &UnknownError{Cause: m.ctx.Err()}
-	}
-	return m.ctx.Err()
-}
-
-// sharedContext has the first member's values, and ends when all members' have.
+// sharedContext has the first member's values. It ends once all members have left,
+// so that one caller's cancellation does not fail the write of the others.
 func sharedContext(members []*member) (context.Context, func()) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(members[0].ctx))
-	var remaining atomic.Int64
-	remaining.Store(int64(len(members)))
-	stops := make([]func() bool, len(members))
-	for i, m := range members {
-		stops[i] = context.AfterFunc(m.ctx, func() {
-			if remaining.Add(-1) == 0 {
-				cancel()
+	go func(members []*member) {
+		defer cancel()
+		for _, m := range members {
+			select {
+			case <-m.left:
+			case <-ctx.Done():
 			}
-		})
-	}
-	return ctx, func() {
-		for _, stop := range stops {
-			stop()
 		}
-		cancel()
-	}
+	}(slices.Clone(members))
+	return ctx, cancel
 }

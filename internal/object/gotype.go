@@ -23,32 +23,35 @@ func (p Path) CheckType(t reflect.Type) error {
 // checkItem judges the step p[at], which enters a list.
 func (p Path) WalkType(t reflect.Type, checkItem func(at int) error) error {
 	for i, step := range p {
-		t = dereference(t)
+		t = Dereference(t)
 		switch kind := t.Kind(); {
 		case kind == reflect.Interface, i > 0 && EncodesItself(t), kind == reflect.Struct && step == Wildcard:
 			return nil // What follows can have any shape.
-		case kind == reflect.Map:
-			t = t.Elem()
 		case kind == reflect.Slice, kind == reflect.Array:
 			if err := checkItem(i); err != nil {
 				return err
 			}
-			t = t.Elem()
-		default:
-			field, ok := FieldOf(t, step)
-			if !ok {
-				return fmt.Errorf("there is no field %s", p[:i+1])
-			}
-			t = field.Type
+		}
+		if t = TypeAt(t, step); t == nil {
+			return fmt.Errorf("there is no field %s", p[:i+1])
 		}
 	}
 	return nil
 }
 
+// TypeAt returns the Go type of a struct's field, a map's entry or a list's item, or nil if t has none at key.
+func TypeAt(t reflect.Type, key string) reflect.Type {
+	if t = Dereference(t); t.Kind() == reflect.Map || t.Kind() == reflect.Slice || t.Kind() == reflect.Array {
+		return t.Elem()
+	}
+	field, _ := FieldOf(t, key)
+	return field.Type
+}
+
 // FieldOf returns the field of t that has the JSON key name. It looks into
 // embedded structs only where JSON does, and the field's Index leads through them.
 func FieldOf(t reflect.Type, name string) (found reflect.StructField, ok bool) {
-	if t = dereference(t); t.Kind() != reflect.Struct {
+	if t = Dereference(t); t.Kind() != reflect.Struct {
 		return found, false
 	}
 	for i := range t.NumField() {
@@ -69,7 +72,7 @@ func FieldOf(t reflect.Type, name string) (found reflect.StructField, ok bool) {
 func JSONName(field reflect.StructField) (name string, inline bool) {
 	tag := field.Tag.Get("json")
 	name, _, _ = strings.Cut(tag, ",")
-	embedsStruct := field.Anonymous && dereference(field.Type).Kind() == reflect.Struct
+	embedsStruct := field.Anonymous && Dereference(field.Type).Kind() == reflect.Struct
 	switch {
 	case tag == "-", !field.IsExported() && !embedsStruct:
 		return "", false
@@ -81,13 +84,14 @@ func JSONName(field reflect.StructField) (name string, inline bool) {
 	return field.Name, false
 }
 
-// EncodesItself reports whether t's fields say nothing of its JSON.
+// EncodesItself reports whether t has a marshaler of its own, so that its JSON need not resemble its fields.
 func EncodesItself(t reflect.Type) bool {
 	t = reflect.PointerTo(t)
 	return t.Implements(reflect.TypeFor[json.Marshaler]()) || t.Implements(reflect.TypeFor[encoding.TextMarshaler]())
 }
 
-func dereference(t reflect.Type) reflect.Type {
+// Dereference returns the type behind any number of pointers.
+func Dereference(t reflect.Type) reflect.Type {
 	for t.Kind() == reflect.Pointer {
 		t = t.Elem()
 	}

@@ -12,7 +12,7 @@ import (
 // checkSecret refuses a value of the wrong type, which the server's error would quote.
 func checkSecret(content Map) error {
 	for _, path := range []Path{{"data"}, {"stringData"}, {"metadata", "annotations"}} {
-		found, _, _ := unstructured.NestedFieldNoCopy(content, path...) // What is not found is not quoted.
+		found, _, _ := unstructured.NestedFieldNoCopy(content, path...) // The server's error quotes nothing for a missing field.
 		values, isMap := found.(Map)
 		if found != nil && !isMap {
 			return fmt.Errorf("the Secret's %s is no map", path)

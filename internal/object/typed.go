@@ -27,7 +27,7 @@ func IsNil(obj Object) bool {
 // IsBuiltIn reports whether obj has the Go type of a kind that kube-apiserver itself
 // serves. Those can travel as protobuf.
 func IsBuiltIn(obj runtime.Object) bool {
-	// Programs add their own types to client-go's scheme, so the package decides.
+	// Programs add their own types to client-go's scheme, so being registered there proves nothing.
 	return inModule(obj, "k8s.io/api/") || inModule(obj, "k8s.io/apiextensions-apiserver/pkg/apis/") || inModule(obj, "k8s.io/kube-aggregator/pkg/apis/")
 }
 
@@ -37,7 +37,7 @@ func TravelsAsProtobuf(obj runtime.Object, contentType string) bool {
 }
 
 func inModule(obj runtime.Object, prefix string) bool {
-	return strings.HasPrefix(dereference(reflect.TypeOf(obj)).PkgPath(), prefix)
+	return strings.HasPrefix(Dereference(reflect.TypeOf(obj)).PkgPath(), prefix)
 }
 
 // ToMap returns the content of obj, and shares no memory with it. A built-in type
@@ -157,7 +157,7 @@ func NewBuiltIn(kind schema.GroupVersionKind) (Object, bool) {
 	return obj, ok && IsBuiltIn(obj)
 }
 
-// VersionAddress returns where the bytes of a resourceVersion are. DeepCopy shares
-// strings and decoding makes new ones, so two objects with one address come from one
-// response, which their equal versions alone do not tell.
+// VersionAddress returns the address of the bytes of a resourceVersion. DeepCopy shares
+// strings and decoding makes new ones. So objects with the same address are copies of one
+// response, while objects with equal versions may have been read separately.
 func VersionAddress(version string) *byte { return (*byte)(reflect.ValueOf(version).UnsafePointer()) }
