@@ -71,7 +71,7 @@ func TakeFrom(managers ...string) ApplyOption {
 	return managerOption("TakeFrom", managers, func(s *apply.Call) *[]string { return &s.Rules.TakeFrom })
 }
 
-// Leave does without the fields at and below paths where another field manager
+// Leave does not apply the fields at and below paths where another field manager
 // owns a different value. Until one does they are applied, so "spec.replicas" is
 // the first size of a Deployment that an autoscaler then takes over.
 //
@@ -87,8 +87,8 @@ func LeaveTo(managers ...string) ApplyOption {
 	return managerOption("LeaveTo", managers, func(s *apply.Call) *[]string { return &s.Rules.LeaveTo })
 }
 
-// Inherit makes ours what the given field managers wrote by Create, Update or
-// Patch, so that what the intent lacks is removed. It is for a program that has
+// Inherit takes over the fields that the given field managers wrote by Create, Update
+// or Patch, so that those which the applied object lacks are removed. It is for a program that has
 // moved to Apply.
 //
 // Name only one that has stopped writing the object: its finalizers, owners and
@@ -117,8 +117,8 @@ func Into(obj client.Object) ApplyOption {
 }
 
 // AlwaysSend sends the apply even if the cache shows that it would change
-// nothing. Use it where no event will bring the caller back to a change that the
-// cache has yet to see.
+// nothing. Use it if a change that the cache has yet to see would not cause another
+// reconcile, as when a predicate drops its event.
 var AlwaysSend = ApplyOption{"AlwaysSend", func(s *apply.Call) error {
 	s.AlwaysSend = true
 	return nil

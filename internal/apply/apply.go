@@ -42,18 +42,20 @@ type Call struct {
 	Unsettled func(metav1.Status, []OwnedField) error
 }
 
-// forceMode is what becomes of a force that the caller or a wrapper asked for.
+// forceMode says how ForceOwnership is sent, if the caller or a wrapper asked for it.
 type forceMode int
 
 const (
 	forceAsGiven forceMode = iota
-	// forceWithheld tries once without. Force does not say whom it overruled, and a conflict does.
+	// forceWithheld tries once without force. A forced apply does not say whose fields it took, while
+	// a conflict does, and that is needed to notice a fight.
 	forceWithheld
-	// forceByRules has made it the rule TakeRest, which spares what is to be left.
+	// forceByRules has turned force into the rule TakeRest, so that the fields to be left are not taken.
 	forceByRules
 )
 
-// applier is the state of one call.
+// applier is the state of one call. Run makes it, each answer of the server adjusts it for the
+// next request, and it is dropped when Run returns.
 type applier struct {
 	Call
 	intent *intent.Intent
@@ -66,8 +68,8 @@ type applier struct {
 	sent *client.ApplyOptions
 	// taken are the fields that were forced.
 	taken []ownership.Conflict
-	// ours is nil until a write has reached Truce's client.
-	ours *arrival
+	// first is nil until a write has reached Truce's client, and so always nil on any other client.
+	first *arrival
 }
 
 // Run sends the apply, and deals with its conflicts as the rules say.
@@ -103,35 +105,36 @@ func (a *applier) requests(ctx context.Context) (*unstructured.Unstructured, err
 	}
 	if len(a.Rules.Inherit) > 0 {
 		if err := a.inherit(ctx); err != nil || a.skipped() {
-			return a.ours.storedOrNil(), err
+			return a.first.storedOrNil(), err
 		}
 	}
 
-	// Force cannot be limited to some fields. So it is sent under a version at which the
-	// conflicts are known: one that was seen before the server listed them, and that the
-	// precondition proves to have lasted since.
+	// Force cannot be limited to some fields, so a forced apply is locked on a version whose
+	// conflicts are known. That version, seen, is read before the server lists the conflicts.
+	// If the lock then holds, the object has not changed in between, and the list is complete.
 	var seen *unstructured.Unstructured
 	var next request
 	for retries := 0; ; {
-		// The status of a custom resource ignores a UID. A dry run finds a version that has it.
-		checksUID := a.subresource() != "" && a.uid != "" && a.version == "" && (next.under == nil || next.under.GetUID() != a.uid)
+		// The status subresource of a custom resource ignores a UID. So a dry run
+		// checks the UID, and the real write is locked on the version that it returns.
+		checksUID := a.subresource() != "" && a.uid != "" && a.version == "" && (next.lock == nil || next.lock.GetUID() != a.uid)
 		next.dryRun = checksUID
 		stored, err := a.send(ctx, next)
 		conflicts := ownership.Conflicts(err)
 		switch {
 		case a.skipped():
-			return a.ours.stored, nil
+			return a.first.stored, nil
 
 		case err == nil && checksUID && stored.GetUID() != a.uid:
 			return nil, a.wrongUID()
 		case err == nil && checksUID:
-			next.under = stored
+			next.lock = stored
 		case err == nil:
 			a.taken = append(a.taken, next.verdict.Taken...)
 			return stored, nil
 
 		case a.requireZeros(err, next):
-			// Each such round tries a zero that none has before, so the rounds end.
+			// Each such round adds a zero that no earlier one had, so the rounds end.
 			next = request{}
 
 		case a.statusIsMissing(ctx, err):
@@ -142,22 +145,22 @@ func (a *applier) requests(ctx context.Context) (*unstructured.Unstructured, err
 		case conflicts != nil && a.force == forceWithheld:
 			a.force, a.taken = forceAsGiven, conflicts
 
-		case conflicts != nil && next.under == nil:
+		case conflicts != nil && next.lock == nil:
 			verdict, err := a.decide(ctx, err)
 			if err != nil {
 				return nil, err
 			}
 			if retries == 0 {
-				seen = a.ours.cachedOrNil()
+				seen = a.first.cachedOrNil()
 			}
 			if seen != nil {
-				next = request{verdict: verdict, under: seen}
+				next = request{verdict: verdict, lock: seen}
 				continue
 			}
 			fallthrough
 
-		// Under a version of Apply's own, either sort of conflict means that the object has moved on.
-		case next.under != nil && (conflicts != nil || wire.IsStale(err) && a.version == ""):
+		// Under a lock that Apply itself added, either sort of conflict means that the object has changed.
+		case next.lock != nil && (conflicts != nil || wire.IsStale(err) && a.version == ""):
 			if retries++; retries > resolve.Attempts {
 				return nil, apierrors.NewConflict(a.resource(), a.Desired.GetName(), errors.New(wire.Modified))
 			}
@@ -175,7 +178,7 @@ func (a *applier) requests(ctx context.Context) (*unstructured.Unstructured, err
 }
 
 // requireZeros reports whether err, the answer to last, asks for zeros that later writes
-// will have. Some of them may meet another manager's values, so force becomes a rule.
+// will have. Those must not overwrite another manager's values, so force becomes a rule.
 func (a *applier) requireZeros(err error, last request) bool {
 	if !a.intent.Require(err) {
 		return false
@@ -199,13 +202,13 @@ func (a *applier) decide(ctx context.Context, cause error) (ownership.Verdict, e
 	}
 	verdict := a.Rules.Decide(ownership.Conflicts(cause), body.Object, a.intent.Supplies)
 	if len(verdict.Open) > 0 {
-		stored, _ := a.read(ctx) // Without it the error only lacks their values.
+		stored, _ := a.read(ctx) // If the read fails, the error just lacks the stored values.
 		return verdict, a.Unsettled(describeOpen(cause, verdict.Open, body, stored))
 	}
 	return verdict, nil
 }
 
-// wrongUID has the server's words for where it checks the UID itself.
+// wrongUID returns the error that the server gives where it does check the UID.
 func (a *applier) wrongUID() error {
 	return apierrors.NewInvalid(a.Kind.GroupKind(), a.Desired.GetName(),
 		field.ErrorList{field.Invalid(field.NewPath("metadata", "uid"), a.uid, validation.FieldImmutableErrorMsg)})

@@ -15,8 +15,8 @@ import (
 )
 
 // inherit moves the predecessors' fields to our manager. That comes before the
-// apply, as old and new fields together may be invalid, or cost a rollout. A dry
-// run tells the manager's name, and mostly that there is nothing to move.
+// apply, as old and new fields together may be invalid, or cost a rollout. A dry run
+// goes first: it tells our manager's name, which a wrapper may set, and most often that nothing is left to move.
 func (a *applier) inherit(ctx context.Context) error {
 	dryRun, err := a.send(ctx, request{dryRun: true})
 	for a.requireZeros(err, request{}) || a.statusIsMissing(ctx, err) {
@@ -71,6 +71,7 @@ func (a *applier) heir() ownership.Heir {
 	return ownership.Heir{Manager: a.sent.FieldManager, Subresource: a.subresource(), Part: a.Part, Predecessors: a.Rules.Inherit}
 }
 
+// awaitsInheritance reports whether a predecessor still owns fields of obj.
 func (a *applier) awaitsInheritance(obj *unstructured.Unstructured) bool {
 	if len(a.Rules.Inherit) == 0 {
 		return false

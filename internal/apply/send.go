@@ -15,11 +15,11 @@ import (
 	adapter "github.com/truce-k8s/truce/internal/client"
 )
 
-// request is how one write departs from what the caller gave.
+// request is how one write differs from what the caller gave.
 type request struct {
 	verdict ownership.Verdict
-	// under is the version at which the verdict and the UID hold.
-	under  *unstructured.Unstructured
+	// lock, if set, is the version for which the verdict was made and the UID checked.
+	lock   *unstructured.Unstructured
 	dryRun bool
 }
 
@@ -32,16 +32,16 @@ func (a *applier) send(ctx context.Context, r request) (*unstructured.Unstructur
 	ownership.Remove(body.Object, r.verdict.Left)
 	body.SetUID(a.uid)
 	body.SetResourceVersion(a.version)
-	ownLock := r.under != nil && a.version == ""
+	ownLock := r.lock != nil && a.version == ""
 	if ownLock {
-		body.SetUID(cmp.Or(a.uid, r.under.GetUID()))
-		body.SetResourceVersion(r.under.GetResourceVersion())
+		body.SetUID(cmp.Or(a.uid, r.lock.GetUID()))
+		body.SetResourceVersion(r.lock.GetResourceVersion())
 	}
 
 	options := a.Options
 	options.FieldManager = cmp.Or(a.status.inlineManager, options.FieldManager)
 	if taken := len(r.verdict.Taken) > 0; taken || a.force == forceByRules {
-		// False is said outright, so that it overrules a wrapper that forces by default.
+		// An explicit false overrules a wrapper that forces by default.
 		options.Force = ptr.To(taken)
 	}
 	if r.dryRun {
@@ -78,8 +78,8 @@ func (o lastOption) ApplyToSubResourceApply(options *client.SubResourceApplyOpti
 // read returns the stored object, never from a cache and with no more rights
 // than the apply needs.
 func (a *applier) read(ctx context.Context) (*unstructured.Unstructured, error) {
-	if a.ours != nil {
-		if stored, err := a.ours.Read(ctx); err == nil || apierrors.IsNotFound(err) && a.ours.At.Key.Namespace != "" {
+	if a.first != nil {
+		if stored, err := a.first.Read(ctx); err == nil || apierrors.IsNotFound(err) && a.first.At.Key.Namespace != "" {
 			return stored, err
 		}
 	}
@@ -92,7 +92,7 @@ func (a *applier) read(ctx context.Context) (*unstructured.Unstructured, error) 
 		err = a.Client.Status().Patch(adapter.AsIs(ctx), stored, nothing, client.DryRunAll)
 	}
 	if err == nil && stored.GetResourceVersion() == "" {
-		// A fake answers a dry run with nothing.
+		// controller-runtime's fake client returns no object from a dry run.
 		err = a.Client.Get(ctx, client.ObjectKeyFromObject(stored), stored)
 	}
 	if err != nil {

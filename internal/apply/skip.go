@@ -12,7 +12,8 @@ import (
 	"github.com/truce-k8s/truce/internal/object"
 )
 
-// arrival is a call's first write as it reached Truce's client, and what that knew then.
+// arrival is a call's first write as it reached Truce's client, below all wrappers, together with what
+// the cache showed at that moment. It decides whether the call is skipped, and reports how the call ended.
 type arrival struct {
 	adapter.ApplyRequest
 	intent adapter.Intent
@@ -27,7 +28,7 @@ type arrival struct {
 func (r *arrival) cachedOrNil() *unstructured.Unstructured { return ptr.Deref(r, arrival{}).cached }
 func (r *arrival) storedOrNil() *unstructured.Unstructured { return ptr.Deref(r, arrival{}).stored }
 
-func (a *applier) skipped() bool { return a.ours != nil && a.ours.skipped }
+func (a *applier) skipped() bool { return a.first != nil && a.first.skipped }
 
 // arrived reports whether the write, which was sent as r, needs no request.
 func (a *applier) arrived(ctx context.Context, write adapter.ApplyRequest, r request) (skip bool) {
@@ -36,13 +37,13 @@ func (a *applier) arrived(ctx context.Context, write adapter.ApplyRequest, r req
 		return false
 	}
 	a.sent = write.Options
-	if a.ours != nil {
+	if a.first != nil {
 		// A second write of one call is a retry, or a wrapper's.
-		a.ours.skipped = false
+		a.first.skipped = false
 		return false
 	}
 	first := &arrival{ApplyRequest: write, intent: write.Intent(fmt.Sprintf("%#v", a.Rules))}
-	a.ours = first
+	a.first = first
 	// Only the server can check a lock, and the caller's dry run asks for its opinion.
 	dryRun := len(write.Options.DryRun) > 0 && (!r.dryRun || len(a.Options.DryRun) > 0)
 	cached := write.At.Cached(a.Into)
@@ -70,14 +71,14 @@ func (a *applier) arrived(ctx context.Context, write adapter.ApplyRequest, r req
 
 // record tells Truce's client how the call ended.
 func (a *applier) record(ctx context.Context, stored *unstructured.Unstructured, err error) {
-	if a.ours == nil || a.skipped() {
+	if a.first == nil || a.skipped() {
 		return
 	}
-	if a.ours.Ended(ctx, a.subresource(), a.Desired.GetResourceVersion(), err); err != nil || len(a.sent.DryRun) > 0 {
+	if a.first.Ended(ctx, a.subresource(), a.Desired.GetResourceVersion(), err); err != nil || len(a.sent.DryRun) > 0 {
 		return
 	}
 	if !a.awaitsInheritance(stored) {
-		a.ours.intent.LeftAt(stored.GetResourceVersion(), a.Into)
+		a.first.intent.LeftAt(stored.GetResourceVersion(), a.Into)
 	}
-	a.ours.Took(ctx, stored, a.sent.FieldManager, a.taken)
+	a.first.Took(ctx, stored, a.sent.FieldManager, a.taken)
 }

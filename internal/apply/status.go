@@ -12,7 +12,7 @@ import (
 
 const inlineStatusSuffix = "/status"
 
-// statusPlace is what is known of where a kind keeps its status.
+// statusPlace is what one call has learned about whether status is a subresource.
 type statusPlace struct {
 	// exists means that the object has been read, so that a 404 is about the subresource.
 	exists bool
@@ -28,8 +28,8 @@ func (a *applier) subresource() string {
 	return ""
 }
 
-// statusIsMissing reports whether err may mean that status is no subresource. The server
-// says the same of a missing object, and a role need not name a subresource that is missing.
+// statusIsMissing reports whether err may mean that status is no subresource. A 404 can also mean
+// that the object is missing. A 403 counts too, as a role need not grant a subresource that does not exist.
 func (a *applier) statusIsMissing(ctx context.Context, err error) bool {
 	return a.subresource() != "" && a.sent.FieldManager != "" && (apierrors.IsNotFound(err) || apierrors.IsForbidden(err) && a.knownInline(ctx))
 }
@@ -47,7 +47,7 @@ func (a *applier) findStatus(ctx context.Context) error {
 		}
 	}
 	a.status.inlineManager = a.sent.FieldManager + inlineStatusSuffix
-	_, _ = a.send(ctx, request{dryRun: true}) // Only its options are wanted.
+	_, _ = a.send(ctx, request{dryRun: true}) // This only shows whether a wrapper replaces the field manager.
 	if a.sent.FieldManager != a.status.inlineManager {
 		return fmt.Errorf("truce: ApplyStatus: %s has no status subresource, and the client overrides the field manager %q that keeps status apart",
 			a.Kind.Kind, a.status.inlineManager)
@@ -57,9 +57,9 @@ func (a *applier) findStatus(ctx context.Context) error {
 
 // knownInline reports whether discovery says that status is no subresource.
 func (a *applier) knownInline(ctx context.Context) bool {
-	if a.ours == nil {
+	if a.first == nil {
 		return false
 	}
-	separate, err := a.ours.At.HasStatus(ctx)
+	separate, err := a.first.At.HasStatus(ctx)
 	return err == nil && !separate
 }

@@ -11,8 +11,8 @@ import (
 	"github.com/truce-k8s/truce/internal/object"
 )
 
-// Check returns an error if p can name nothing in an object like obj. Such a
-// path would leave no field, and a force beside it would take them all.
+// Check returns an error if p can name nothing in an object like obj. Otherwise a mistyped
+// path in Leave would protect nothing, and ForceOwnership would take the field that was meant.
 func (p Pattern) Check(obj runtime.Object) error {
 	if untyped, ok := obj.(runtime.Unstructured); ok {
 		return p.checkContent(reflect.ValueOf(untyped.UnstructuredContent()), 0)
@@ -29,7 +29,7 @@ func (p Pattern) Check(obj runtime.Object) error {
 	})
 }
 
-// checkContent checks the steps from at on, as far as v shows where lists are.
+// checkContent checks that each step from at on which enters a list of v is a selector.
 func (p Pattern) checkContent(v reflect.Value, at int) error {
 	if v.Kind() == reflect.Interface {
 		v = v.Elem()

@@ -2,9 +2,9 @@
 // what its author meant and no more. It does no I/O.
 //
 // A Go value cannot tell an unset number, string, bool or struct from a zero one,
-// so those are left out. What takes an act to be there is kept even if zero: a
+// so those are left out. What the program must have set is kept even if zero: a
 // pointer, a list item, a map entry, a slice or map that is not nil. Untyped
-// content is all meant.
+// content is kept whole.
 package intent
 
 import (
@@ -30,7 +30,10 @@ const (
 
 var serverSet = []string{"creationTimestamp", "deletionGracePeriodSeconds", "deletionTimestamp", "generation", "managedFields", "selfLink"}
 
-// An Intent is one part of an object. The object must not change while it is in use.
+// An Intent is one part of an object, for the length of one call of Apply. The object must not change in that time.
+//
+// Body leaves zeros out, and notes which. If the server rejects that body, Require picks from those
+// the ones that it asks for, and each later Body has them. Nothing is remembered for the next call.
 type Intent struct {
 	obj  runtime.Object
 	kind schema.GroupVersionKind
@@ -74,8 +77,8 @@ func (i *Intent) Body() (*unstructured.Unstructured, error) {
 		delete(content, "status")
 	}
 	if i.kind == secretKind {
-		// The server folds only after it has settled ownership, so it would overwrite
-		// another manager's key without a conflict, and never remove one of ours.
+		// The server moves stringData into data only after it has worked out ownership. So stringData would
+		// overwrite another manager's key without a conflict, and a key that we drop would never be removed.
 		if err := object.FoldStringData(content); err != nil {
 			return nil, err
 		}

@@ -5,6 +5,8 @@ import (
 	"strconv"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
 	"github.com/truce-k8s/truce/internal/object"
 )
 
@@ -16,6 +18,16 @@ type Pattern []string
 func ParsePattern(text string) (Pattern, error) {
 	path, err := object.ParsePath(text)
 	return Pattern(path), err
+}
+
+var secretKind = schema.GroupVersionKind{Version: "v1", Kind: "Secret"}
+
+// InBody returns p as it applies to a body of kind. A Secret's stringData is sent as data.
+func (p Pattern) InBody(kind schema.GroupVersionKind) Pattern {
+	if kind == secretKind && p[0] == "stringData" {
+		return append(Pattern{"data"}, p[1:]...)
+	}
+	return p
 }
 
 // MatchesKey reports whether a pattern's step selects a field or map key.
@@ -32,7 +44,7 @@ func MatchesItem(step string, item map[string]any) bool {
 	return ok
 }
 
-// parseSelector reads a pattern's step into a list. The wildcard asks for nothing.
+// parseSelector reads a pattern's step into a list. The wildcard gives an empty selector, which every item matches.
 func parseSelector(step string) (Selector, bool) {
 	if step == object.Wildcard {
 		return nil, true

@@ -12,10 +12,10 @@ import (
 	"github.com/truce-k8s/truce/internal/object"
 )
 
-// place is where in the object a walk is.
+// place is the position that pruning has reached. path is in the form of the server's validation errors.
 type place struct {
 	path string
-	// keep is what remains of the patterns that lead here.
+	// keep has the remaining steps of each KeepZero pattern that matches so far.
 	keep []Pattern
 }
 
@@ -46,7 +46,7 @@ func (p place) kept() bool {
 	return slices.ContainsFunc(p.keep, func(rest Pattern) bool { return len(rest) == 0 })
 }
 
-// prune removes the unmeant zeros from within encoded, which is the JSON of v,
+// prune removes the zeros of unset fields from encoded, which is the JSON of v,
 // and reports whether v itself shows that someone set it.
 func (i *Intent) prune(v reflect.Value, encoded any, at place) (set bool) {
 	fields, isObject := encoded.(map[string]any)
@@ -80,7 +80,8 @@ func (i *Intent) prune(v reflect.Value, encoded any, at place) (set bool) {
 	return !v.IsZero()
 }
 
-// pruneStruct skips the names in done, which belong to a struct that embeds v.
+// pruneStruct prunes each field of v. It skips the names in done: an outer struct that embeds v has
+// fields of those names, and JSON encodes only the outer ones.
 func (i *Intent) pruneStruct(v reflect.Value, fields map[string]any, at place, done sets.Set[string]) {
 	var inlined []reflect.Value
 	for n := range v.NumField() {
@@ -133,7 +134,7 @@ func (i *Intent) pruneMap(v reflect.Value, fields map[string]any, at place) {
 			continue
 		}
 		if fields[name] == nil && value.Kind() != reflect.Interface {
-			// The key was meant, and null would not store it.
+			// The program set this key, and the server would drop it if its value were null.
 			if fields[name] = zeroOf(value); fields[name] == nil {
 				delete(fields, name)
 			}
@@ -143,7 +144,7 @@ func (i *Intent) pruneMap(v reflect.Value, fields map[string]any, at place) {
 }
 
 // zeroOf returns the JSON of a value that its struct omitted or wrote as null.
-// It is nil if there is none but null.
+// It returns nil for a type whose zero can only be written as null.
 func zeroOf(v reflect.Value) any {
 	switch {
 	case object.EncodesItself(v.Type()):

@@ -31,18 +31,18 @@ func (i *Intent) Require(err error) bool {
 	}
 	status, before := api.Status(), i.required.Len()+i.tried.Len()
 	if apierrors.IsInvalid(err) && status.Details != nil {
-		a := answers{Intent: i, byPath: i.indexDropped(func(path string) string { return path }), byParent: i.indexDropped(parentOf), filled: sets.Set[string]{}}
+		r := rejection{Intent: i, byPath: i.indexDropped(func(path string) string { return path }), byParent: i.indexDropped(parentOf), filled: sets.Set[string]{}}
 		for path := range i.required {
-			a.filled.Insert(parentOf(path))
+			r.filled.Insert(parentOf(path))
 		}
 		for _, cause := range status.Details.Causes {
-			a.take(cause)
+			r.take(cause)
 		}
 	}
 	handled := sets.Set[[2]string]{}
 	for _, omitted := range omittedKey.FindAllStringSubmatch(status.Message, -1) {
 		if handled.Has([2]string(omitted[1:])) {
-			continue // The server says it of each item.
+			continue // The server repeats the message for each item of the list.
 		}
 		handled.Insert([2]string(omitted[1:]))
 		i.required.Insert(i.droppedWhere(func(path string) bool {
@@ -53,51 +53,51 @@ func (i *Intent) Require(err error) bool {
 	return i.required.Len()+i.tried.Len() > before
 }
 
-// answers takes the causes of one rejection.
-type answers struct {
+// rejection goes through the causes of one Invalid error, and adds the zeros that they ask for to the Intent.
+type rejection struct {
 	*Intent
 	byPath, byParent droppedIndex
 	// filled are the structs that have a required zero.
 	filled sets.Set[string]
 }
 
-func (i answers) take(cause metav1.StatusCause) {
+func (r rejection) take(cause metav1.StatusCause) {
 	parent := parentOf(cause.Field)
 	switch {
 	case cause.Type == metav1.CauseTypeFieldValueRequired:
-		for _, path := range i.byPath.take(cause.Field) {
-			i.required.Insert(path)
-			i.filled.Insert(parentOf(path))
-			delete(i.fillers, parentOf(path))
+		for _, path := range r.byPath.take(cause.Field) {
+			r.required.Insert(path)
+			r.filled.Insert(parentOf(path))
+			delete(r.fillers, parentOf(path))
 		}
 	case cause.Type == metav1.CauseTypeTypeInvalid && strings.HasSuffix(cause.Message, `: "null"`):
-		i.fill(cause.Field)
-	case i.fillers[parent] == cause.Field:
-		delete(i.fillers, parent)
-		i.fill(parent)
+		r.fill(cause.Field)
+	case r.fillers[parent] == cause.Field:
+		delete(r.fillers, parent)
+		r.fill(parent)
 	}
 }
 
 // fill tries another zero in a struct. When an apply removes the last field of a
 // struct that stays, the server makes it null, and a CRD's schema refuses that
 // without saying whether a field is required. With any field there, it does say.
-func (i answers) fill(field string) {
-	for _, path := range i.byParent.at(field) {
-		if parent := parentOf(path); i.fillers[parent] == "" && !i.tried.Has(path) && !i.filled.Has(parent) {
-			i.fillers[parent] = path
-			i.tried.Insert(path)
+func (r rejection) fill(field string) {
+	for _, path := range r.byParent.at(field) {
+		if parent := parentOf(path); r.fillers[parent] == "" && !r.tried.Has(path) && !r.filled.Has(parent) {
+			r.fillers[parent] = path
+			r.tried.Insert(path)
 		}
 	}
 }
 
 // Supplies reports whether the zero at path, which is in the form of a validation
-// error, is sent only because the server has asked for it or for its like.
+// error, is sent only because the server requires it, or requires some field of its struct.
 func (i *Intent) Supplies(path string) bool {
 	return i.required.Has(path) || i.fillers[parentOf(path)] == path
 }
 
-// droppedIndex has the dropped paths by a field that the server may name, and by
-// that field without the positions of its items.
+// droppedIndex finds the dropped zeros that a validation error is about. Each is listed
+// under a field such as spec.ports[1].name, and also under spec.ports[].name.
 type droppedIndex map[string][]string
 
 func (i *Intent) indexDropped(locate func(path string) string) droppedIndex {
@@ -112,7 +112,8 @@ func (i *Intent) indexDropped(locate func(path string) string) droppedIndex {
 	return index
 }
 
-// key allows for the server counting items in the merged list, where others' may come first.
+// key falls back on the field without positions. The server counts positions in the
+// merged list, where other managers' items may come before ours.
 func (x droppedIndex) key(field string) string {
 	if _, exact := x[field]; exact {
 		return field
@@ -122,7 +123,7 @@ func (x droppedIndex) key(field string) string {
 
 func (x droppedIndex) at(field string) []string { return x[x.key(field)] }
 
-// take is at for paths that need to be handled only once.
+// take is like at, but returns each path once, however many causes name it.
 func (x droppedIndex) take(field string) []string {
 	key := x.key(field)
 	paths := x[key]
@@ -141,5 +142,5 @@ func (i *Intent) droppedWhere(wanted func(path string) bool) []string {
 	return paths
 }
 
-// parentOf is for a path that ends in a struct's field, which has no dot.
+// parentOf drops the last step of a path. That step must be a struct's field, since a map's key can have dots.
 func parentOf(path string) string { return path[:max(strings.LastIndexByte(path, '.'), 0)] }

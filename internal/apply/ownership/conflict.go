@@ -5,8 +5,8 @@ package ownership
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -23,7 +23,7 @@ type Conflict struct {
 	Operation   metav1.ManagedFieldsOperationType
 }
 
-// Conflicts returns those of err, by field and manager. Any other error has none.
+// Conflicts returns the ownership conflicts in err, sorted by field and manager. Any other error has none.
 func Conflicts(err error) []Conflict {
 	var api apierrors.APIStatus
 	if !apierrors.IsConflict(err) || !errors.As(err, &api) || api.Status().Details == nil {
@@ -45,26 +45,15 @@ func Conflicts(err error) []Conflict {
 // Only an Update has the last part.
 func parseCause(cause metav1.StatusCause) Conflict {
 	c := Conflict{Field: cause.Field, Operation: metav1.ManagedFieldsOperationApply}
-	var rest string
-	c.Manager, rest = cutQuoted(cause.Message, "conflict with ")
-	c.Subresource, rest = cutQuoted(rest, " with subresource ")
-	if strings.HasPrefix(rest, " using ") {
+	// The scan stops early, with an error, if there is no subresource.
+	_, _ = fmt.Sscanf(cause.Message, "conflict with %q with subresource %q", &c.Manager, &c.Subresource)
+	if !strings.HasSuffix(cause.Message, `"`) {
 		c.Operation = metav1.ManagedFieldsOperationUpdate
 	}
 	return c
 }
 
-func cutQuoted(text, prefix string) (value, rest string) {
-	after, ok := strings.CutPrefix(text, prefix)
-	quoted, err := strconv.QuotedPrefix(after)
-	if !ok || err != nil {
-		return "", text
-	}
-	value, _ = strconv.Unquote(quoted) // QuotedPrefix has checked it.
-	return value, after[len(quoted):]
-}
-
-// LastWrite returns when c's manager last changed the object in that way, or zero.
+// LastWrite returns when c's manager last wrote with c's operation and subresource, or the zero time.
 func (c Conflict) LastWrite(entries []metav1.ManagedFieldsEntry) time.Time {
 	var last time.Time
 	for _, entry := range entries {

@@ -26,8 +26,8 @@ type step struct {
 	item     map[string]any
 }
 
-// Find looks for a field in obj. The server's form does not quote keys, so only
-// the object can tell where .metadata.labels.example.com/a divides.
+// Find looks for a field in obj. The server's form does not quote keys, so only the
+// object's own keys tell which dots of .metadata.labels.example.com/a separate steps.
 func Find(obj map[string]any, field string) (Field, bool) { return find(obj, field, nil) }
 
 func find(value any, rest string, steps []step) (Field, bool) {
@@ -61,7 +61,8 @@ func find(value any, rest string, steps []step) (Field, bool) {
 	return Field{}, false
 }
 
-// indexOf allows an item to lack some keys, which the server gives a default.
+// indexOf returns the item that matches most of selector, or -1. An item may lack some of
+// the keys, since the selector also has those that the server has defaulted.
 func indexOf(items []any, selector intent.Selector) int {
 	best, most := -1, 0
 	for index, item := range items {
@@ -90,8 +91,8 @@ func (f Field) Under(pattern intent.Pattern) bool {
 	return len(pattern) <= len(f.steps) && slices.EqualFunc(f.steps[:len(pattern)], pattern, step.matches)
 }
 
-// holds reports whether pattern names a part of f, which the server treats as one value.
-func (f Field) holds(pattern intent.Pattern) bool {
+// contains reports whether pattern names a part of f, which the server treats as one value.
+func (f Field) contains(pattern intent.Pattern) bool {
 	switch f.Value.(type) {
 	case map[string]any, []any:
 		return len(pattern) > len(f.steps) && f.Under(pattern[:len(f.steps)])
@@ -103,7 +104,7 @@ func (s step) matches(want string) bool {
 	if s.selector == nil {
 		return intent.MatchesKey(want, s.key)
 	}
-	// The item has the fields that are no keys, and the selector the keys that got a default.
+	// A pattern may name any field of the item, or a defaulted key, which only the selector has.
 	fields := map[string]any{}
 	maps.Copy(fields, s.item)
 	for key, value := range s.selector {
@@ -163,7 +164,7 @@ func Remove(body map[string]any, conflicts []Conflict) {
 	}
 }
 
-// without follows steps that Find took through the same value.
+// without returns value less the field at steps, which Find has found in that value.
 func without(value any, steps []step) any {
 	s, last := steps[0], len(steps) == 1
 	switch value := value.(type) {

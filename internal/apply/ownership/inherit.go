@@ -15,7 +15,7 @@ import (
 	"github.com/truce-k8s/truce/internal/apply/intent"
 )
 
-// An Heir is an applier that succeeds managers who wrote by Update.
+// An Heir is a field manager that uses Apply, and takes over the fields that its predecessors wrote by Update.
 type Heir struct {
 	Manager, Subresource string
 	Part                 intent.Part

@@ -4,6 +4,8 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
 	"github.com/truce-k8s/truce/internal/apply/intent"
@@ -52,6 +54,21 @@ func TestAFieldIsFoundAndPrintsAsAPatternForItself(t *testing.T) {
 	for _, field := range []string{"", ".", "spec", ".spec.ports[", ".spec.ports[port=54]", `.spec.ports[port="`, ".spec.ports[0]", ".metadata.labels.a.b"} {
 		if found, ok := ownership.Find(decode(t, sample), field); ok {
 			t.Errorf("%q is found at %s", field, found)
+		}
+	}
+}
+
+func TestAConflictNamesItsOwner(t *testing.T) {
+	for message, want := range map[string]ownership.Conflict{
+		`conflict with "a"`:                                        {Manager: "a", Operation: "Apply"},
+		`conflict with "a" with subresource "status"`:              {Manager: "a", Subresource: "status", Operation: "Apply"},
+		`conflict with "a" using v1 at 2020-01-01T00:00:00Z`:       {Manager: "a", Operation: "Update"},
+		`conflict with "a" with subresource "scale" using apps/v1`: {Manager: "a", Subresource: "scale", Operation: "Update"},
+		`conflict with "a\" using \\ größe"`:                       {Manager: `a" using \ größe`, Operation: "Apply"},
+	} {
+		err := apierrors.NewApplyConflict([]metav1.StatusCause{{Type: metav1.CauseTypeFieldManagerConflict, Message: message}}, "")
+		if diff := cmp.Diff([]ownership.Conflict{want}, ownership.Conflicts(err)); diff != "" {
+			t.Errorf("%s (-want +got):\n%s", message, diff)
 		}
 	}
 }

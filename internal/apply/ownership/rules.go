@@ -14,7 +14,7 @@ type Rules struct {
 	TakeFrom, LeaveTo []string
 	// Inherit names managers whose fields, where owned by Update, are ours.
 	Inherit []string
-	// TakeRest takes what is not left.
+	// TakeRest takes every field that no rule leaves.
 	TakeRest bool
 }
 
@@ -22,8 +22,8 @@ type Rules struct {
 type Verdict struct{ Taken, Left, Open []Conflict }
 
 // Decide judges the conflicts that body met. Leaving wins over taking, and a
-// field with several owners is taken only if it may be taken from each. A zero
-// that nobody meant is always left: supplied is [intent.Intent.Supplies].
+// field with several owners is taken only if it may be taken from each. A zero that is
+// sent only because the server requires it is always left. supplied tells those: see [intent.Intent.Supplies].
 func (r Rules) Decide(conflicts []Conflict, body map[string]any, supplied func(path string) bool) Verdict {
 	var v Verdict
 	for _, c := range conflicts {
@@ -38,7 +38,7 @@ func (r Rules) Decide(conflicts []Conflict, body map[string]any, supplied func(p
 			v.Left = append(v.Left, c)
 		// A field that is not found, as when its owner uses another API version,
 		// may be one that is to be left.
-		case take && !leave && (found || len(r.Leave) == 0) && !slices.ContainsFunc(r.Leave, field.holds):
+		case take && !leave && (found || len(r.Leave) == 0) && !slices.ContainsFunc(r.Leave, field.contains):
 			v.Taken = append(v.Taken, c)
 		default:
 			v.Open = append(v.Open, c)
