@@ -19,7 +19,7 @@ const (
 )
 
 // execute runs cmd, which was made with ctx, and reads its events. If ctx ends
-// first, so does the whole process group.
+// first, so do cmd and its descendants.
 func execute(ctx context.Context, cmd *exec.Cmd, see func(event)) (*tally, error) {
 	reader, writer, err := os.Pipe()
 	if err != nil {
@@ -29,7 +29,14 @@ func execute(ctx context.Context, cmd *exec.Cmd, see func(event)) (*tally, error
 	defer writer.Close() //nolint:errcheck // Likewise.
 	isolate(cmd)
 	cmd.ExtraFiles, cmd.Env = []*os.File{writer}, append(cmd.Env, "TRUCE_EVENTS_FD=3")
-	cmd.Cancel, cmd.WaitDelay = func() error { return signalGroup(cmd.Process, syscall.SIGTERM) }, killDelay
+	// From ansible-core 2.19 each task has a process group of its own, to which Ansible
+	// passes on only SIGTERM. Once Ansible has ended, nothing tells which groups were its.
+	var taskGroups []int
+	cmd.Cancel = func() error {
+		taskGroups = descendantGroups(cmd.Process.Pid)
+		return signalGroup(cmd.Process.Pid, syscall.SIGTERM)
+	}
+	cmd.WaitDelay = killDelay
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
@@ -37,7 +44,9 @@ func execute(ctx context.Context, cmd *exec.Cmd, see func(event)) (*tally, error
 	go func() { read <- readEvents(&untilNUL{Reader: reader}, see) }()
 	_ = cmd.Wait() // ProcessState tells how it ended.
 	if ctx.Err() != nil {
-		_ = signalGroup(cmd.Process, syscall.SIGKILL) // None may be left.
+		for _, group := range append(taskGroups, cmd.Process.Pid) {
+			_ = signalGroup(group, syscall.SIGKILL) // None may be left.
+		}
 	}
 	_, _ = io.WriteString(writer, endOfEvents) // The reader is open, and reading.
 	return <-read, nil

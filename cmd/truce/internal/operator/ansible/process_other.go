@@ -3,6 +3,7 @@
 package ansible
 
 import (
+	"errors"
 	"os"
 	"os/exec"
 	"syscall"
@@ -12,7 +13,7 @@ import (
 
 func isolate(*exec.Cmd) {}
 
-func signalGroup(leader *os.Process, _ syscall.Signal) error { return leader.Kill() }
+func signalGroup(int, syscall.Signal) error { return errors.ErrUnsupported }
 
 func lockFolder(*os.File) error { return nil }
 

@@ -12,9 +12,7 @@ import (
 // meant for the operator, and no terminal to prompt on.
 func isolate(cmd *exec.Cmd) { cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} }
 
-func signalGroup(leader *os.Process, signal syscall.Signal) error {
-	return syscall.Kill(-leader.Pid, signal)
-}
+func signalGroup(group int, signal syscall.Signal) error { return syscall.Kill(-group, signal) }
 
 // lockFolder takes a lock that ends when folder is closed, or this process dies.
 func lockFolder(folder *os.File) error { return syscall.Flock(int(folder.Fd()), syscall.LOCK_EX) }
