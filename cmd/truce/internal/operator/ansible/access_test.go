@@ -3,7 +3,9 @@
 package ansible
 
 import (
+	"bufio"
 	"fmt"
+	"io"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -17,6 +19,10 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/truce-k8s/truce/cmd/truce/internal/operator"
+	"github.com/truce-k8s/truce/cmd/truce/internal/proxy"
+	"github.com/truce-k8s/truce/cmd/truce/internal/redact"
+	"github.com/truce-k8s/truce/internal/transport"
+	"github.com/truce-k8s/truce/internal/wire"
 	"github.com/truce-k8s/truce/trucetest"
 )
 
@@ -370,6 +376,42 @@ func TestSecretsStayOutOfStatusEventsAndLogs(t *testing.T) {
 	same(t, "Event", r.warning("a"), want)
 	same(t, "status", r.status("a").Condition(failureType)["message"], any(want))
 	same(t, "log", r.logged("read-from")+r.logged(token), "")
+}
+
+func TestSecretsFromAWatchAreHidden(t *testing.T) {
+	r := newRig(t)
+	r.startPuppets("")
+	secret := &corev1.Secret{StringData: map[string]string{"key": "seen-in-a-watch"}}
+	secret.Name = "theirs"
+	r.Create(secret)
+	r.add("a", nil)
+	p := r.next("a")
+	req, err := http.NewRequestWithContext(t.Context(), http.MethodGet, p.host+"/api/v1/namespaces/"+r.Namespace+"/secrets?watch=True", nil)
+	must(t, err)
+	resp, err := p.client.Do(req)
+	must(t, err)
+	defer resp.Body.Close()
+	_, err = bufio.NewReader(resp.Body).ReadString('\n')
+	must(t, err)
+	p.finish(fails("Log in", "seen-in-a-watch is refused"))
+	same(t, "Event", r.warning("a"), "TASK [Log in]: (hidden) is refused")
+}
+
+func TestSecretsFromALongListAreHidden(t *testing.T) {
+	list := `{"apiVersion":"v1","kind":"SecretList","items":[{"metadata":{"name":"a"},"stringData":{"key":"in-a-long-list"}}]` +
+		strings.Repeat(" ", transport.MaxResponse) + "}"
+	a := &access{secrets: &redact.Secrets{}}
+	req := &proxy.Request{HTTP: &http.Request{}}
+	req.Verb, req.Resource = wire.List, corev1.SchemeGroupVersion.WithResource("secrets")
+	resp, err := a.learnSecrets(req, func(*proxy.Request) (*http.Response, error) {
+		return proxy.Respond(http.StatusOK, "application/json", []byte(list)), nil
+	})
+	must(t, err)
+	defer resp.Body.Close()
+	passed, err := io.ReadAll(resp.Body)
+	must(t, err)
+	same(t, "the run gets the whole list", string(passed) == list, true)
+	same(t, "a message", a.secrets.Hide("in-a-long-list is refused"), "(hidden) is refused")
 }
 
 func TestWordsOfATasksNameAreNotHidden(t *testing.T) {

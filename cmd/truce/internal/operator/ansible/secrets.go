@@ -2,6 +2,7 @@ package ansible
 
 import (
 	"bytes"
+	"io"
 	"net/http"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -27,36 +28,72 @@ func givenSecrets(cr *unstructured.Unstructured, p play) *redact.Secrets {
 	return s
 }
 
-// learnSecrets is middleware that adds the values of the Secrets that the run sends or reads.
+// learnSecrets is middleware that adds the values of the Secrets that the run sends, reads or watches.
 func (a *access) learnSecrets(req *proxy.Request, next proxy.Handler) (*http.Response, error) {
-	if req.Stream || req.Verb == "" || req.Verb == wire.Watch {
+	if req.Stream || req.Verb == "" {
 		return next(req)
 	}
-	isSecret := req.Resource.GroupResource() == secretsResource
-	learn := func(contentType string, data []byte, isList bool) {
-		if !isSecret && req.Subresource != "token" && !bytes.Contains(data, []byte("Secret")) {
-			return
-		}
-		objects := []wire.Body{wire.ParseBody(contentType, data)}
-		if isList {
-			objects = objects[0].Items()
-		}
-		for _, object := range objects {
-			content, _ := object.Content() // What does not parse has nothing to learn.
-			if token, _, _ := unstructured.NestedString(content, "status", "token"); req.Subresource == "token" {
-				a.secrets.Add(token)
-			} else if isSecret {
-				a.secrets.LearnSecret(content)
-			} else {
-				a.secrets.Learn(content)
-			}
-		}
+	if mayHoldSecret(req, req.Body) {
+		a.learn(req, wire.ParseBody(req.HTTP.Header.Get("Content-Type"), req.Body))
 	}
-	learn(req.HTTP.Header.Get("Content-Type"), req.Body, false)
 	resp, err := next(req)
-	if err == nil {
-		data, _ := proxy.ReadBody(resp) // Whoever reads on meets the same error.
-		learn(resp.Header.Get("Content-Type"), data, req.Verb == wire.List || req.Verb == wire.DeleteCollection)
+	if err != nil {
+		return resp, err
 	}
-	return resp, err
+	contentType := resp.Header.Get("Content-Type")
+	if req.Verb == wire.Watch {
+		resp.Body = &watchedBody{resp.Body, wire.NewSplitter(contentType), func(e wire.Event) { a.learn(req, e.Object) }}
+		return resp, nil
+	}
+	// The whole answer is read, however long: a value that is not learned would not be hidden.
+	defer resp.Body.Close()
+	data, err := io.ReadAll(resp.Body)
+	if err != nil {
+		return nil, err
+	}
+	resp.Body = io.NopCloser(bytes.NewReader(data))
+	switch {
+	case !mayHoldSecret(req, data):
+	case req.Verb == wire.List || req.Verb == wire.DeleteCollection:
+		a.learn(req, wire.ParseBody(contentType, data).Items()...)
+	default:
+		a.learn(req, wire.ParseBody(contentType, data))
+	}
+	return resp, nil
+}
+
+// mayHoldSecret spares most bodies from being decoded.
+func mayHoldSecret(req *proxy.Request, body []byte) bool {
+	return req.Resource.GroupResource() == secretsResource || req.Subresource == "token" || bytes.Contains(body, []byte("Secret"))
+}
+
+func (a *access) learn(req *proxy.Request, objects ...wire.Body) {
+	for _, object := range objects {
+		content, _ := object.Content() // What does not parse has nothing to learn.
+		switch {
+		case req.Subresource == "token":
+			token, _, _ := unstructured.NestedString(content, "status", "token")
+			a.secrets.Add(token)
+		case req.Resource.GroupResource() == secretsResource:
+			a.secrets.LearnSecret(content)
+		default:
+			a.secrets.Learn(content)
+		}
+	}
+}
+
+// A watchedBody gives each event of a watch to see, before its reader has the event's end.
+type watchedBody struct {
+	io.ReadCloser
+	// splitter is nil if the stream is not understood.
+	splitter *wire.Splitter
+	see      func(wire.Event)
+}
+
+func (b *watchedBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	if b.splitter != nil && !b.splitter.Feed(p[:n], b.see) {
+		b.splitter = nil
+	}
+	return n, err
 }
