@@ -14,6 +14,8 @@ import (
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
 	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/truce-k8s/truce/cmd/truce/internal/docs"
 )
 
 // exitInterrupted is what a shell reports for a command ended by Ctrl-C.
@@ -69,6 +71,7 @@ func commandFor(program string) *cobra.Command {
 		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl truce"}
 	}
 	root.AddCommand(newDemoCommand(), newCheckCommand(), newRunCommand(), newSandboxCommand(), newExplainCommand(), newHistoryCommand(), newOperatorCommand())
+	root.AddCommand(docs.Topics()...)
 	return root
 }
 

@@ -21,7 +21,7 @@ import (
 	"github.com/truce-k8s/truce/cmd/truce/internal/operator"
 )
 
-// What the operator adds to Helm's Secret. docs/helm.md describes each. Helm
+// What the operator adds to Helm's Secret. "truce help helm" describes each. Helm
 // drops them all when it writes, and the revision then counts as another's.
 const (
 	inputsAnnotation   = operator.Prefix + "inputs"
