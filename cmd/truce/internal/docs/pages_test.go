@@ -82,3 +82,8 @@ func captures(pattern, text string) (groups []string) {
 	}
 	return groups
 }
+
+// section returns the prose between a heading and the next.
+func (p page) section(heading string) string {
+	return strings.Join(captures(`(?ms)^#+ `+regexp.QuoteMeta(heading)+`\n(.*?)(?:^#|\z)`, p.prose), "")
+}

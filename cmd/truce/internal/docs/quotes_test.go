@@ -1,35 +1,119 @@
 package docs
 
 import (
+	"go/ast"
+	"go/parser"
+	"go/token"
 	"io/fs"
-	"os"
+	"path/filepath"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/google/go-cmp/cmp"
 )
 
-// TestQuotedMessages looks in the library's source for each message, report and rule
-// that a row of the troubleshooting page begins with.
+// quotingSections have tables whose rows begin with something that Truce prints.
+var quotingSections = map[string][]string{
+	"docs/troubleshooting.md": {"Errors and log lines", "Reports", "Rules"},
+	"docs/merging.md":         {"Rules"},
+	"docs/check.md":           {"Faults and harms"},
+	"docs/diagnosing.md":      {"truce explain"},
+	"docs/metrics.md":         {"Metrics"},
+	"docs/helm.md":            {"Status"},
+}
+
 func TestQuotedMessages(t *testing.T) {
-	var source strings.Builder
-	for _, pattern := range []string{"*.go", "internal/*/*.go"} {
-		names, _ := fs.Glob(os.DirFS(root), pattern)
-		for _, name := range slices.DeleteFunc(names, func(name string) bool { return strings.HasSuffix(name, "_test.go") }) {
-			text, err := fs.ReadFile(os.DirFS(root), name)
-			if err != nil {
-				t.Fatal(err)
+	literals := productStrings(t)
+	for name, headings := range quotingSections {
+		for _, heading := range headings {
+			quoted := rowQuotes(readPage(t, name).section(heading))
+			if len(quoted) == 0 {
+				t.Errorf("%s quotes nothing under %q", name, heading)
 			}
-			source.Write(text)
+			for _, quote := range quoted {
+				if !isPrinted(quote, literals) {
+					t.Errorf("%s: Truce never prints %q", name, quote)
+				}
+			}
 		}
 	}
-	quoted := captures("`([^`]+)`", strings.Join(captures(`(?m)^\| ([^|]+) \|`, readPage(t, "docs/troubleshooting.md").prose), " "))
-	if len(quoted) == 0 {
-		t.Fatal("the page quotes nothing")
-	}
-	for _, message := range quoted {
-		words, _, _ := strings.Cut(message, " (RULE)")
-		if !strings.Contains(source.String(), words) {
-			t.Errorf("the library never prints %q", message)
+}
+
+func TestQuotedMessagesComeOnlyFromStrings(t *testing.T) {
+	literals := stringsOf(t, "a.go", "package a\n// a comment\nconst name, rule = \"Truce: one \" + `message`, \"not-merged\"")
+	var got []string
+	for _, quote := range []string{"a comment", "name", "one message", "merged", "not-merged"} {
+		if isPrinted(quote, literals) {
+			got = append(got, quote)
 		}
 	}
+	if diff := cmp.Diff([]string{"one message", "not-merged"}, got); diff != "" {
+		t.Error(diff)
+	}
+}
+
+// rowQuotes returns the code in the first cell of each row, without a metric's labels.
+func rowQuotes(prose string) []string {
+	return captures("`([^`{]+)[^`]*`", strings.Join(captures(`(?m)^\| ([^|]+) \|`, prose), " "))
+}
+
+// isPrinted lets several words be part of a message, but one word must be a whole string.
+func isPrinted(quote string, literals []string) bool {
+	if !strings.Contains(quote, " ") {
+		return slices.Contains(literals, quote)
+	}
+	return slices.ContainsFunc(literals, func(literal string) bool { return strings.Contains(literal, quote) })
+}
+
+// productStrings returns the string literals of the library and the command, without their tests.
+func productStrings(t *testing.T) (literals []string) {
+	t.Helper()
+	notProduct := regexp.MustCompile(`^(\.\w.*|bin|dist.*|bench|examples|e2e|testdata|\w+test)$`)
+	err := filepath.WalkDir(root, func(name string, entry fs.DirEntry, err error) error {
+		switch {
+		case err != nil:
+			return err
+		case entry.IsDir() && notProduct.MatchString(entry.Name()):
+			return fs.SkipDir
+		case strings.HasSuffix(name, ".go") && !strings.HasSuffix(name, "_test.go"):
+			literals = append(literals, stringsOf(t, name, nil)...)
+		}
+		return nil
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return literals
+}
+
+// stringsOf reads the named file if source is nil.
+func stringsOf(t *testing.T, name string, source any) (literals []string) {
+	t.Helper()
+	file, err := parser.ParseFile(token.NewFileSet(), name, source, parser.SkipObjectResolution)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for node := range ast.Preorder(file) {
+		if text, ok := constantText(node); ok {
+			literals = append(literals, text)
+		}
+	}
+	return literals
+}
+
+// constantText returns the value of a string literal, or of a sum of them.
+func constantText(node ast.Node) (string, bool) {
+	switch node := node.(type) {
+	case *ast.BasicLit:
+		text, err := strconv.Unquote(node.Value)
+		return text, err == nil && node.Kind == token.STRING
+	case *ast.BinaryExpr:
+		left, isLeft := constantText(node.X)
+		right, isRight := constantText(node.Y)
+		return left + right, isLeft && isRight && node.Op == token.ADD
+	}
+	return "", false
 }
