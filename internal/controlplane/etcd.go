@@ -1,23 +1,21 @@
 package controlplane
 
 import (
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
-	"crypto/x509/pkix"
 	"encoding/pem"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
 	"net/url"
 	"os"
 	"path/filepath"
-	"time"
 
 	"k8s.io/client-go/util/keyutil"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
+
+	"github.com/truce-k8s/truce/internal/certificate"
 )
 
 // etcdAccess is how this process reaches etcd.
@@ -30,7 +28,7 @@ type etcdAccess struct {
 // API server. Any user of the machine can reach a loopback port, and etcd has every Secret.
 func secureEtcd(dir string, store *envtest.Etcd, server *envtest.APIServer) (etcdAccess, error) {
 	file := filepath.Join(dir, "etcd.pem")
-	identity, err := writeIdentity(file)
+	config, err := writeIdentity(file)
 	if err != nil {
 		return etcdAccess{}, fmt.Errorf("make etcd's certificate: %w", err)
 	}
@@ -55,40 +53,22 @@ func secureEtcd(dir string, store *envtest.Etcd, server *envtest.APIServer) (etc
 	}
 	server.Configure().Set("etcd-servers", data.String()).Set("etcd-cafile", file+".crt").Set("etcd-certfile", file).Set("etcd-keyfile", file)
 
-	trusted := x509.NewCertPool()
-	trusted.AddCert(identity.Leaf)
-	config := &tls.Config{RootCAs: trusted, Certificates: []tls.Certificate{identity}}
 	return etcdAccess{data, &http.Client{Transport: &http.Transport{TLSClientConfig: config}}}, nil
 }
 
-// writeIdentity makes a self-signed certificate for both ends of a loopback
-// connection. It writes that with its key to file, and alone to file.crt.
-func writeIdentity(file string) (tls.Certificate, error) {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+// writeIdentity writes a new certificate with its key to file, and their authority
+// to file.crt. It returns the configuration of a client that uses both.
+func writeIdentity(file string) (*tls.Config, error) {
+	identity, authority, err := certificate.New()
 	if err != nil {
-		return tls.Certificate{}, err
+		return nil, err
 	}
-	template := &x509.Certificate{
-		Subject:   pkix.Name{CommonName: "etcd"},
-		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().AddDate(1, 0, 0),
-		KeyUsage:    x509.KeyUsageDigitalSignature,
-		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
-		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
-	}
-	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	key, err := keyutil.MarshalPrivateKeyToPEM(identity.PrivateKey)
 	if err != nil {
-		return tls.Certificate{}, err
+		return nil, err
 	}
-	keyPEM, err := keyutil.MarshalPrivateKeyToPEM(key)
-	if err != nil {
-		return tls.Certificate{}, err
-	}
-	certPEM := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
-	if err := os.WriteFile(file+".crt", certPEM, 0o600); err != nil {
-		return tls.Certificate{}, err
-	}
-	if err := os.WriteFile(file, append(keyPEM, certPEM...), 0o600); err != nil {
-		return tls.Certificate{}, err
-	}
-	return tls.X509KeyPair(certPEM, keyPEM)
+	withKey := append(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: identity.Certificate[0]}), key...)
+	config := &tls.Config{RootCAs: x509.NewCertPool(), Certificates: []tls.Certificate{identity}}
+	config.RootCAs.AppendCertsFromPEM(authority)
+	return config, errors.Join(os.WriteFile(file, withKey, 0o600), os.WriteFile(file+".crt", authority, 0o600))
 }

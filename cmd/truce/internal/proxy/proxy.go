@@ -18,6 +18,7 @@ import (
 	"k8s.io/utils/lru"
 
 	"github.com/truce-k8s/truce/cmd/truce/internal/redact"
+	"github.com/truce-k8s/truce/internal/certificate"
 	"github.com/truce-k8s/truce/internal/transport"
 	"github.com/truce-k8s/truce/internal/wire"
 )
@@ -91,7 +92,7 @@ func Start(opts Options) (*Proxy, error) {
 	if err != nil {
 		return nil, err
 	}
-	certificate, authority, err := newCertificate()
+	identity, authority, err := certificate.New()
 	if err != nil {
 		return nil, fmt.Errorf("making the proxy's certificate: %w", err)
 	}
@@ -106,7 +107,7 @@ func Start(opts Options) (*Proxy, error) {
 		grants: map[[sha256.Size]byte]*Grant{},
 	}
 	p.server = newServer(p.authenticate)
-	p.server.TLSConfig = &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12}
+	p.server.TLSConfig = &tls.Config{Certificates: []tls.Certificate{identity}, MinVersion: tls.VersionTLS12}
 	go p.server.ServeTLS(listener, "", "") //nolint:errcheck // It ends with Close.
 	return p, nil
 }

@@ -1,4 +1,5 @@
-package proxy
+// Package certificate makes the TLS certificates of servers on loopback.
+package certificate
 
 import (
 	"crypto/ecdsa"
@@ -12,16 +13,16 @@ import (
 	"time"
 )
 
-// certificateLifetime is just under the longest that macOS accepts.
-const certificateLifetime = 820 * 24 * time.Hour
+// lifetime is just under the longest that macOS accepts.
+const lifetime = 820 * 24 * time.Hour
 
-// newCertificate returns a certificate for loopback and, in PEM, the authority
-// that signed it. They are two because rustls accepts no authority as a server.
-// Neither key leaves memory.
-func newCertificate() (tls.Certificate, []byte, error) {
-	from, until := time.Now().Add(-time.Hour), time.Now().Add(certificateLifetime)
+// New returns a certificate that serves either end of a connection on loopback and, in PEM,
+// the new authority that signed it. They are two because rustls accepts no authority as a
+// server. The authority's key is not kept, so it signs nothing else.
+func New() (tls.Certificate, []byte, error) {
+	from, until := time.Now().Add(-time.Hour), time.Now().Add(lifetime)
 	authority, authorityKey, err := issue(&x509.Certificate{
-		Subject:   pkix.Name{CommonName: "truce proxy authority"},
+		Subject:   pkix.Name{CommonName: "truce authority"},
 		NotBefore: from, NotAfter: until,
 		IsCA: true, BasicConstraintsValid: true,
 		KeyUsage: x509.KeyUsageCertSign,
@@ -30,10 +31,10 @@ func newCertificate() (tls.Certificate, []byte, error) {
 		return tls.Certificate{}, nil, err
 	}
 	leaf, key, err := issue(&x509.Certificate{
-		Subject:   pkix.Name{CommonName: "truce proxy"},
+		Subject:   pkix.Name{CommonName: "truce"},
 		NotBefore: from, NotAfter: until,
 		KeyUsage:    x509.KeyUsageDigitalSignature,
-		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
 		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
 		DNSNames:    []string{"localhost"},
 	}, authority, authorityKey)
