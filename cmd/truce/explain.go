@@ -90,7 +90,8 @@ func (c *explainCommand) run(cmd *cobra.Command, args []string) error {
 	ctx := cmd.Context()
 	failures := readInputs(ctx, &analysis, inputs, cmd.ErrOrStderr())
 	if interrupted := ctx.Err(); interrupted != nil {
-		// It is the only way to end `kubectl logs -f`. A second signal ends the process.
+		// Ctrl-C is the only way to end `kubectl logs -f`, so report on what has been read. A second signal ends the
+		// process.
 		ctx, failures = context.WithoutCancel(ctx), append(failures, interrupted)
 	}
 	report, err := interruptibly(ctx, func() diagnose.Report { return analysis.Report(ctx, cluster) })

@@ -196,7 +196,8 @@ func (f *runFlags) withFaults(ctx context.Context, cmd *cobra.Command, cfg *rest
 }
 
 func (f *runFlags) startProxy(upstream *rest.Config, out *runPrinter) (*proxy.Proxy, *record.Recorder, error) {
-	// Each needs the other, and nothing is recorded before there is a grant.
+	// The recorder reads the proxy's history, and the proxy calls the recorder. No call comes before there is a grant,
+	// so the proxy can be filled in later.
 	var started atomic.Pointer[proxy.Proxy]
 	var history func(proxy.Key) []proxy.Step
 	if f.report != "" {

@@ -169,7 +169,7 @@ func (cp *ControlPlane) start(ctx context.Context, assets string, flags map[stri
 	return cp.awaitReady(ctx)
 }
 
-// explain adds the last words of programs to err.
+// explain adds the last lines that programs printed to err.
 func (cp *ControlPlane) explain(err error, programs ...program) error {
 	for _, p := range programs {
 		if lines := strings.Split(cp.output[p].String(), "\n"); lines[0] != "" {

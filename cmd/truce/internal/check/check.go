@@ -252,7 +252,8 @@ func (c *checker) runBeside(ctx context.Context, on *cluster, t trial) (*outcome
 	return c.run(ctx, on, t)
 }
 
-// A twin is the reference of a calm twin. The first plan that needs it makes it.
+// A twin holds the outcome of the extra undisturbed run that [plan.calmTwin] asks for. The first plan that needs it
+// makes the run, and later plans share it.
 type twin struct {
 	once sync.Once
 	ref  *reference

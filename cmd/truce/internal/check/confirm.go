@@ -68,7 +68,7 @@ func (c *checker) replay(ctx context.Context, on *cluster, s suspect) error {
 			c.joinFinding(s, false)
 			return nil
 		case !o.reached || len(o.harms) == 0:
-			// The first run only lacked the patience that has been learned since.
+			// The replay waited longer than the first run and found nothing, so the command was only slow.
 			if t.patience > s.trial.patience && o.reached {
 				return nil
 			}
@@ -89,8 +89,9 @@ type timersError struct{ late *outcome }
 
 func (timersError) Error() string { return "the reference ended before the command's timers" }
 
-// giveTime rules out that timers caused a harm, by acting in a run that only took longer than the reference.
-// Then it waits them out where they could mend it: if a restart does, or if the command is still at work.
+// giveTime keeps the command's timers from causing a false finding. A faulty run lasts longer than the reference, so a
+// timer may have fired only there. A timer may also mend the harm later: if a restart mends it, or the command is still
+// writing, the plan runs again with the longest wait.
 func (c *checker) giveTime(ctx context.Context, on *cluster, s suspect) error {
 	if first, o := s.trial.plan.step, s.outcome; !o.harms.has(Exits, ItemLost, NeverQuiet) {
 		if late, err := c.lookForTimers(ctx, on, first, o.step, o.ended[o.step].Sub(o.began[first])); err != nil {
@@ -126,7 +127,7 @@ func isIndirect(p plan, o *outcome) bool {
 	return o.step > p.step+1 || o.step > p.step && p.fault != EarlyStep
 }
 
-// rankOf is lowest for the plan that tells a cause best.
+// rankOf orders the plans that show one harm. The lowest points most directly to the cause, and is the one reported.
 func rankOf(p plan, o *outcome) int {
 	if p.fault != None && isIndirect(p, o) {
 		return len(Faults)
@@ -140,8 +141,8 @@ func (c *checker) findingWith(o *outcome) int {
 	return slices.IndexFunc(c.result.Findings, func(f *Finding) bool { return f.harms.shows(o.harms[0].symptom()) })
 }
 
-// joinFinding counts a suspect with the finding of its cause, if there is one. With unlessBetter, it
-// leaves one to be replayed that would tell the cause better.
+// joinFinding adds a suspect to the count of an existing finding with the same symptom, and reports whether it did. With
+// unlessBetter, a suspect of a lower rank than that finding is not added, so that it is replayed and replaces it.
 func (c *checker) joinFinding(s suspect, unlessBetter bool) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -156,7 +157,7 @@ func (c *checker) joinFinding(s suspect, unlessBetter bool) bool {
 	return true
 }
 
-// addFinding takes the place of a finding of the same cause, unless that tells it as well.
+// addFinding records a confirmed harm. Of two findings with one symptom, the one of lower rank is kept.
 func (c *checker) addFinding(p plan, o *outcome) {
 	f := c.describe(p, o)
 	c.mu.Lock()

@@ -168,7 +168,8 @@ func (r *run) disturbAfterStep(ctx context.Context) (differences, error) {
 	return r.finish(ctx, p.step)
 }
 
-// claim reports whether w is at the plan's place, which it is only once. stored is 1 if w has been recorded, else 0.
+// claim reports whether w is the write that the plan disturbs, and is true at most once in a run. stored is 1 if w is
+// already among r.writes, and else 0.
 func (r *run) claim(w *write, stored int) bool {
 	p := r.plan
 	if p.nth == 0 || w.step != p.step || r.ref.names.siteOf(w) != p.site {
@@ -225,7 +226,7 @@ func (r *run) beforeWrite(ctx context.Context, w *write) (changed bool) {
 	return true
 }
 
-// afterWrite runs when the server has answered, and the command does not know yet. It reports whether it never will.
+// afterWrite runs between the server's answer and its delivery to the command. It reports whether to drop the answer.
 func (r *run) afterWrite(ctx context.Context, sender *process, w *write) (lose bool) {
 	p := r.plan
 	if r.isLeaving(w) && w.removes {
@@ -262,7 +263,8 @@ func (r *run) hold(resource fault.Resource) {
 	r.note(theFault, fmt.Sprintf("from now on, the watch events of %s are held back", resource))
 }
 
-// release first lets the command do what it will without the events. If there were none, the fault did not happen.
+// release waits for the command to go quiet on its stale cache, and then delivers the held events. If none was held, the
+// fault counts as not reached.
 func (r *run) release(ctx context.Context, resource fault.Resource) error {
 	err := r.pause(ctx)
 	if r.injector.Pending(resource) == 0 && !r.process.hasExited() {
@@ -370,7 +372,8 @@ func (r *run) findLoss(now snapshot) differences {
 			continue
 		}
 		w := r.writeOf(c)
-		// A command may keep the labels of what it has made as it wants them. Only the write that had not seen the label can lose it.
+		// A command may reset the labels of its own children on purpose. So a child's label counts as lost only if the
+		// write that raced with the rival removed it.
 		if w == nil || w.actor != theCommand || r.item == fault.Label && w != r.at && !slices.Contains(slices.Concat(r.checker.keysByStep(r.cluster)...), c.key) {
 			return nil
 		}

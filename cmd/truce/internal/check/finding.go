@@ -55,7 +55,7 @@ func (c *checker) describe(p plan, o *outcome) *Finding {
 		Plans: 1, Faults: []Fault{p.fault}, Plan: p.String(), harms: o.harms, rank: rankOf(p, o),
 	}
 	for _, d := range o.harms {
-		// That an object too many was also created too often goes without saying.
+		// An extra object was of course created once too often, so that is not listed as a second difference.
 		if d.harm != CreatedTooMuch || !slices.ContainsFunc(o.harms, func(other difference) bool { return other.harm == TooMany && other.id == d.id && other.got == d.got }) {
 			f.Differences = append(f.Differences, c.show(c.sentence(d)))
 		}

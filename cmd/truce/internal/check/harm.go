@@ -90,9 +90,9 @@ func (all differences) contains(d difference) bool {
 	return slices.ContainsFunc(all, func(o difference) bool { return o.harm == d.harm && o.id == d.id && o.path == d.path })
 }
 
-// isHistory reports whether a step that was never seen may rightly make this difference. It may
-// leave out what that step alone would have left behind: a revision, a count, a claim that is kept.
-// It must not leave an object over, or one that is in use with another spec.
+// isHistory reports whether d is harmless if the command never saw one of the steps. Whatever only that step would have
+// produced may be missing: a revision, a count, a retained claim. An extra object is still a harm, and so is a different
+// spec before the deletion.
 func (d difference) isHistory(afterDeletion bool) bool {
 	return d.harm == TooFew || d.harm == Differs && (afterDeletion || isUnder(d.path, "status") || isUnder(d.path, "metadata"))
 }

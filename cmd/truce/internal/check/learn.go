@@ -14,9 +14,10 @@ import (
 )
 
 const (
-	// references are enough to show a race that goes either way as often in all but one check in 16.
+	// references is the number of undisturbed runs. Five show both outcomes of an even race in 15 checks of 16.
 	references = 5
-	// moreReferences are made in all where values repeat, to tell an unstable field from noise.
+	// moreReferences is the number of runs if some field repeats its values. It takes that many to tell a race from
+	// noise.
 	moreReferences = 12
 )
 
@@ -239,7 +240,7 @@ func (c *checker) lookForTimers(ctx context.Context, on *cluster, first, last in
 	t.lingering = map[int]time.Duration{}
 	for step := first; step <= last; step++ {
 		if wait > c.lingered[step] {
-			// With some to spare, so that the next finding's run is no longer.
+			// Wait half as long again as needed, so that a slightly longer run of a later finding needs no new wait.
 			t.lingering[step] = min(wait*3/2, max(wait, c.Patience))
 		}
 	}

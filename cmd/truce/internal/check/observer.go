@@ -62,7 +62,8 @@ type observer struct {
 	mu        sync.Mutex
 	now       snapshot
 	resources map[schema.GroupResource]resource
-	// seen is the newest version that each watch has delivered, and owed the newest that it is known to have coming.
+	// seen is the newest version that each watch has delivered. owed is the newest that a write has stored: until seen
+	// reaches it, the observer is behind.
 	seen, owed map[schema.GroupResource]uint64
 }
 

@@ -36,11 +36,12 @@ const (
 	whileDown = "down"
 	// unseen kills it a step sooner, so that both steps come while it is down.
 	unseen = "unseen"
-	// calm is no fault, but a second reference for one: the same story told without a race.
+	// calm marks an extra reference run. It makes the same changes to the cluster as its fault, but lets the command
+	// finish with each before the next.
 	calm = "calm"
 )
 
-// A site is what writes have in common that are the same in two runs.
+// A site identifies a write in a way that is the same from run to run.
 type site struct {
 	verb wire.Verb
 	// resource includes the subresource, and name the namespace. The name's random parts are masked.
@@ -91,9 +92,9 @@ func parsePlan(text string, s *scenario) (plan, error) {
 	return p, nil
 }
 
-// calmTwin returns the run that a plan is compared with besides the reference, if there is one.
-// After an early step, some things may rightly be as if the step before it had never been.
-// A recreation adds to every count.
+// calmTwin returns a second undisturbed run to compare a plan with, if the fault changes the right outcome. After an
+// early step, the command may never have seen the step before it. After a recreation, every child has been created and
+// deleted once more.
 func (p plan) calmTwin() (plan, bool) {
 	twin := plan{fault: p.fault, variant: calm, step: p.step}
 	if p.fault == Recreate {
@@ -185,7 +186,8 @@ type rankedPlan struct {
 func (r *reference) plans(own [][]key) []plan {
 	var all []rankedPlan
 	repeats := map[plan]int{}
-	// A plan waits behind those of its fault at other sorts of write. Each earlier one at its own sort adds to its rank.
+	// Each repeat of a fault at one verb and resource ranks lower, so that a short budget still tries every sort of
+	// write once.
 	add := func(rank int, f Fault, variant string, at plan) {
 		at.fault, at.variant = f, variant
 		sort := plan{fault: f, variant: variant, site: site{verb: at.verb, resource: at.resource}}

@@ -149,7 +149,7 @@ func parentOf(path string, states []state, i id) string {
 
 var position = regexp.MustCompile(`\.\d+\b`)
 
-// isReordered reports whether a and b have the same values at path and at its like in the other items of its lists.
+// isReordered reports whether the field at path differs between a and b only because a list is in another order.
 // A list that is made from a Go map changes its order too seldom for the reference runs to show that.
 func isReordered(path string, a, b fields) bool {
 	anyItem := position.ReplaceAllString(path, "")
@@ -302,7 +302,7 @@ func (r *reference) unstable() map[int]differences {
 		counts := slices.Sorted(maps.Values(tally(values)))
 		turns := len(slices.CompactFunc(slices.Clone(values), sameField))
 		return len(counts) <= max(few, len(values)/2) && counts[len(counts)-2] > 1 && turns > len(counts) &&
-			// Among many possible values, a few are also met twice.
+			// A random value from a small range also repeats now and then, so with many values several must repeat.
 			(len(counts) <= few || counts[len(counts)-few] > 1)
 	})
 }
@@ -329,7 +329,7 @@ func (r *reference) withoutOutliers() []*outcome {
 	outliers := sets.Set[*outcome]{}
 	r.varying(func(values []field) bool {
 		counts := tally(values)
-		// If the last run is the one, a clock may have moved on.
+		// A value that only the last run has may come from a clock, so that run is no outlier.
 		if odd := slices.IndexFunc(values, func(v field) bool { return counts[v.value] == 1 }); len(counts) == 2 && len(values) == len(r.runs) && odd >= 0 && odd < len(values)-1 {
 			outliers.Insert(r.runs[odd])
 		}

@@ -131,7 +131,8 @@ func (r *run) settle(ctx context.Context, p pace) (found differences, err error)
 			if r.learning && found.has(Stuck, waiting) {
 				patience = max(patience, r.checker.Patience)
 			}
-			// A recreation adds to the counts of its calm twin, and no wait takes that back.
+			// A calm recreation creates and deletes more than the reference does. Waiting cannot undo those counts, so
+			// only other differences keep it waiting.
 			if len(found) == 0 || r.plan.variant == calm && !found.has(Stuck, TooMany, TooFew, Differs, waiting) || same >= patience {
 				return found, nil
 			}

@@ -61,7 +61,7 @@ func (w *write) rivalItems() (items []fault.Item) {
 		items = append(items, fault.Finalizer)
 	}
 	if w.Subresource == "status" {
-		// The server keeps the metadata through such a write, so one item is enough to make it conflict.
+		// A write of status cannot erase metadata. An item there only makes the write conflict, so one is enough.
 		items = append(items, fault.Label)[:1]
 		if w.hasConditions {
 			items = []fault.Item{fault.Condition}

@@ -11,7 +11,7 @@ import (
 var overtaken = Scenario{
 	Name:    "overtaken",
 	Summary: "A user edits the spec during a run, so that its result must not be stored.",
-	// The overtaken run, its retry, and the one that the edit's event causes.
+	// The three are the overtaken run, its retry, and the run that the edit's event causes.
 	reconciles: 3,
 	setUp: func(s *stage) (verdict, error) {
 		var once sync.Once

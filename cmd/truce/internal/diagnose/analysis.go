@@ -82,7 +82,7 @@ func digest(owners []logscan.Owner) uint64 {
 func (a *Analysis) Read(name string, r io.Reader) error {
 	in := bufio.NewReader(r)
 	if _, err := in.Peek(1); errors.Is(err, io.EOF) {
-		// As when the command that was to write it failed.
+		// An empty log often means that the command which was to write it failed, so say so.
 		a.warn("%s is empty", name)
 		return nil
 	} else if err != nil {

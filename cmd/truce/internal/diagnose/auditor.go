@@ -135,7 +135,7 @@ func (a *auditor) release(all bool) {
 			if !all && len(a.waiting) <= maxWaiting && a.waitingBytes <= maxWaitingBytes {
 				return
 			}
-			// The oldest of all is also the oldest of its object.
+			// o has waited longest of all conflicts, so it is also the first that waits in its object's trail.
 			a.trails[o.Object].Value.(*trail).settleFirst()
 		}
 		a.waiting[0] = nil

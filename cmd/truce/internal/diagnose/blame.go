@@ -76,7 +76,8 @@ func isSameClient(a, b *logscan.Request) bool {
 
 // withinClient decides between a stale cache and a sibling.
 func withinClient(failed, won *logscan.Request) Finding {
-	// Halfway, since a client can have its answer before the server notes the end.
+	// A client can have its answer before the server logs the request's end, so take the midpoint as the time of the
+	// answer.
 	answered := won.Received.Add(won.Completed.Sub(won.Received) / 2)
 	switch {
 	case failed.Manager != won.Manager:

@@ -23,7 +23,7 @@ func (s suspect) examine(p *past) []Group {
 	case g.Cause == Undecided && g.Type == logscan.StaleVersion:
 		return s.split(g, func(at logscan.Stamp) Finding { return s.race(p, at) })
 	case g.Cause == AlreadyExists && p.Current != nil && latest.Time.Sub(p.Current.GetCreationTimestamp().Time) >= maxLag:
-		// Then no cache lagged at first either: it never had the object.
+		// The object is older than any cache's lag. So even the earliest failures came from a cache that leaves it out.
 		g.Finding = g.and("The object has existed since %s.", clock(p.Current.GetCreationTimestamp().Time))
 		g.signs |= lasting
 	case g.Cause == AlreadyExists:

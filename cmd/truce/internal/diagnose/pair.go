@@ -27,7 +27,7 @@ func (o *occurrence) pairWith(writes []*logscan.Request) {
 	failed := o.Request
 	var cs commits
 	for _, w := range writes {
-		// One that began after the 409 is no winner.
+		// A write that began after the 409 was sent cannot have caused it.
 		if !w.Received.After(failed.Completed) {
 			cs = append(cs, commit{w, gjson.Get(w.Answer, "metadata.resourceVersion").Str})
 		}
@@ -68,9 +68,9 @@ func (o *occurrence) pairWith(writes []*logscan.Request) {
 	o.finding = f
 }
 
-// alternative returns the write that won if the ith changed nothing, or -1 if the
-// log rules that out. An update that changes nothing is accepted and keeps its
-// version, and only a next write that names no version leaves that open.
+// alternative returns another write that may have won in place of the ith, or -1. The server accepts an update that
+// changes nothing without a new version, so the ith may have beaten nobody. The base version of the next write settles
+// that, unless it has none.
 func (cs commits) alternative(i int) int {
 	if cs[i].result != "" || cs[i].Verb == wire.Delete {
 		return -1
@@ -141,7 +141,7 @@ func (cs commits) winner(c logscan.Conflict) (int, Pairing) {
 		return first, ByVersion
 	}
 	return cs.last(func(w commit) bool {
-		// A write from an older base may be the very one that made this base.
+		// A write from an older base may have produced the failed write's base, and then did not beat it.
 		return (w.result == "" || base == "") && !isAfter(base, w.Version) && !w.creates()
 	}), ByTime
 }

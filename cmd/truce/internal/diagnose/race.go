@@ -39,7 +39,7 @@ func (s suspect) race(p *past, at logscan.Stamp) Finding {
 	if self == "" {
 		self, assumption = p.nextWriter(current, at), "it wrote next"
 	}
-	// A program retries, so a write that it followed is the better candidate.
+	// A program retries after a conflict. So a write that is followed by one of the program's is the likelier winner.
 	var followed, alone []Finding
 	for _, i := range current {
 		if slices.Contains(current, i+1) && p.isSuperseded(i, self) {
@@ -108,7 +108,7 @@ func (s suspect) namedIn(p *past) (manager, assumption string) {
 	return manager, assumption
 }
 
-// assuming says why manager is taken for the program's, unless that is known.
+// assuming adds to the evidence that the program's field manager was inferred, and from what.
 func (f Finding) assuming(manager, assumption string) Finding {
 	if manager == "" || assumption == "" {
 		return f

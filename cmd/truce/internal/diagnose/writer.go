@@ -63,13 +63,14 @@ func writerOf(c logscan.Conflict, shown signs) Writer {
 	if c.Request != nil {
 		program = strings.ToLower(c.Request.Agent)
 	}
-	// An operator may give its controller a built-in one's name, and any program may log one's words.
+	// An operator can name a controller like a built-in one, or quote its messages, so signs of an operator win.
 	isOperator := shown.has(inOperator)
 	if !isOperator && (isComponent(c, program) || shown.has(saysComponent) && !shown.has(saysOtherThanGo)) {
 		return Kubernetes
 	}
 	for i, w := range writers {
-		// Only these run inside an operator.
+		// An operator can embed GitOps, Helm or Ansible code. The phrases of any other tool are chance matches in its
+		// log.
 		if isOperator && w.writer != GitOps && w.writer != Helm && w.writer != Ansible {
 			continue
 		}

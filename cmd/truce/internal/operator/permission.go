@@ -86,7 +86,8 @@ type role struct {
 	client  client.Client
 	allowed map[Permission]bool
 	lacking map[Permission]Need
-	// used are all that have been checked. They have a name only where no other is meant.
+	// used has every permission that was checked. Its keys keep an object's name only if the printed role is to be
+	// limited to that name.
 	used map[Permission]bool
 }
 

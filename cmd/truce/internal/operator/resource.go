@@ -39,7 +39,7 @@ func (p *process) FindResource(ctx context.Context, version schema.GroupVersion,
 func (p *process) missingKind(ctx context.Context, kind schema.GroupVersionKind) error {
 	advice := "install its CustomResourceDefinition first"
 	lower := schema.GroupVersion{Group: strings.ToLower(kind.Group), Version: strings.ToLower(kind.Version)}
-	// Without an answer, there is only no suggestion.
+	// If this lookup fails, the error merely lacks a suggestion.
 	if like, _ := p.FindResource(ctx, lower, func(r metav1.APIResource) bool {
 		return strings.EqualFold(r.Kind, kind.Kind) || strings.EqualFold(r.Name, kind.Kind)
 	}); like != nil && lower == kind.GroupVersion() {

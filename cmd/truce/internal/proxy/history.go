@@ -40,7 +40,7 @@ const otherDeleter = "another client"
 // History returns what the proxy still knows of an object, oldest first.
 func (p *Proxy) History(key Key) []Step {
 	known := p.versions.Of(key)
-	// Two versions of an API can differ everywhere.
+	// Objects in two API versions cannot be compared field by field, so only those in the latest one's are kept.
 	known = slices.DeleteFunc(slices.Clone(known), func(v transport.Version) bool { return v.Kind != known[len(known)-1].Kind })
 	contents := make([]object.Map, len(known))
 	for i, v := range known {
@@ -69,7 +69,8 @@ func (p *Proxy) History(key Key) []Step {
 		} else {
 			writers, step.Changes = writersBetween(before.Object, content), merge.Details(merge.Diff(shownBefore, shown[i]))
 		}
-		// Removing the last finalizer is answered with the deletion's version.
+		// One version can show both the start of a deletion and another write, such as the removal of the last
+		// finalizer. Those become two steps.
 		began := !step.First && before.GetDeletionTimestamp() == nil && after.GetDeletionTimestamp() != nil
 		if began {
 			steps = append(steps, deletionStep(v.Version, v.Seen, slices.DeleteFunc(slices.Clone(step.Changes), func(c merge.Change) bool { return !marksDeletion(c) })))

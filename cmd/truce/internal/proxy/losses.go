@@ -52,7 +52,8 @@ func (p *Proxy) reportLosses(req *Request, sent time.Time, base, answer wire.Bod
 	manager, known := wire.FieldManager(req.HTTP), p.versions.Of(req.Key())
 	at := slices.IndexFunc(known, func(v transport.Version) bool { return v.Version == base.Version })
 	report := func(outcome LossOutcome, theirs *merge.Refusal, overwritten string) {
-		// A list is attributed whole, so also to an earlier patch of the program's.
+		// managedFields can name one owner for a whole list, which may be the program itself. Name only the others, if
+		// there are any.
 		if others := without(theirs.Managers, manager); len(others) > 0 {
 			theirs.Managers = others
 		}
@@ -97,8 +98,8 @@ func anyDiffers(lists []merge.PatchedList, a, b object.Map) bool {
 	return slices.ContainsFunc(lists, func(l merge.PatchedList) bool { return l.Differs(a, b) })
 }
 
-// reverted names the changes of others that a patch of lists undoes, among the versions that the program
-// was given, and the version that brought them. The patch may have been made from an earlier one than the last.
+// reverted finds a change by another writer that the patch undoes, and the version that brought it. The program was
+// given that version, but may have computed the patch from an earlier one.
 func reverted(given []transport.Version, lists []merge.PatchedList) (theirs *merge.Refusal, version string) {
 	at := len(given) - 1
 	if at < 1 {
@@ -126,7 +127,8 @@ func reverted(given []transport.Version, lists []merge.PatchedList) (theirs *mer
 		writers := writersBetween(earlier, later)
 		own, others := isOwn(given[at], writers), without(writers, given[at].Manager)
 		if !own || len(others) > 0 {
-			// With Ours it is about a generation, which each new spec brings.
+			// A refusal that names fields of ours is about the generation, which any edit of the spec raises. That is no
+			// lost item.
 			if found := patch.Reverts(earlier); found != nil && len(found.Ours) == 0 && (!own || len(without(found.Managers, given[at].Manager)) > 0) {
 				return found, given[at].Version
 			}

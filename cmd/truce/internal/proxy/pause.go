@@ -22,7 +22,7 @@ import (
 // pauseMargin is the part of [Options.Hold] that is added to a pause, for the patch to travel.
 const pauseMargin = 50
 
-// sharedLists has finalizers first: the one list that is patched by programs that patch nothing else.
+// sharedLists has finalizers first. Until a program has sent a patch, only they are taken to be at risk.
 var sharedLists = []merge.PatchedList{
 	{Path: object.Path{"metadata", "finalizers"}}, {Path: object.Path{"metadata", "ownerReferences"}},
 	{Path: object.Path{"status", "conditions"}}, {Path: object.Path{"spec", "taints"}},

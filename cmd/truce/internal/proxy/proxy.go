@@ -56,7 +56,7 @@ type Options struct {
 // A ListMode applies to finalizers, owners, conditions and a Node's taints.
 type ListMode int
 
-// The losses that the last two find go to Options.OnLoss.
+// ObserveLists only reports a loss to Options.OnLoss. GuardLists also prevents it where it can.
 const (
 	IgnoreLists ListMode = iota
 	ObserveLists

@@ -85,7 +85,9 @@ func (g *Grant) tap(req *Request, contentType string, body io.ReadCloser) io.Rea
 	}
 	t := &tap{ReadCloser: body, grant: g, resource: req.Resource, scope: scope, splitter: splitter, ctx: req.HTTP.Context()}
 	// kopf gives each handler its event, and reads no cache that a hold would freshen. But releases such as 1.37 patch
-	// finalizers and conditions from that event's copy, after the handler, so that any delay there costs others' items.
+	// finalizers and conditions from that event's copy, after the handler, so any delay can erase others' items. Its
+	// requests look like those of a program that has a cache and removes the items on purpose. Only the user agent tells
+	// the two apart before the first hold.
 	t.neverAwaited = strings.HasPrefix(req.HTTP.UserAgent(), "kopf/")
 	if query.Get("sendInitialEvents") != "true" {
 		t.passed = query.Get("resourceVersion")
@@ -111,7 +113,8 @@ func (t *tap) Read(p []byte) (int, error) {
 		t.grant.watches.forget(t)
 		t.grant.given.add(Key{Resource: t.resource.GroupResource()}, "")
 	}
-	// An event in JSON that lacks only its line break has reached the program already.
+	// If this read begins with a line break, the program already has the whole event before it, and a pause would be too
+	// late.
 	if len(t.inTransit) > 0 && p[0] != '\n' {
 		t.pauseFor(t.inTransit)
 	}
@@ -127,7 +130,7 @@ func (t *tap) Read(p []byte) (int, error) {
 func (t *tap) found(e wire.Event) {
 	key := Key{Resource: t.resource.GroupResource(), Namespace: e.Object.Namespace, Name: e.Object.Name}
 	// A DELETED event has the object's last content under a later version, also
-	// when it has only left the watch's selector. That is no base.
+	// when it has only left the watch's selector. So it cannot serve as the base of a merge.
 	if e.Type == watch.Added || e.Type == watch.Modified {
 		t.grant.proxy.versions.Add(t.resource, e.Object)
 		t.grant.proxy.learn(t.resource, e.Object)

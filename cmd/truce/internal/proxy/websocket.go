@@ -59,7 +59,8 @@ func serveWebSocket(ctx context.Context, w http.ResponseWriter, r *http.Request,
 	}}.ServeHTTP(w, r)
 }
 
-// These two read on only when all that they have read is sent, which a tap relies on.
+// Both senders read again only after sending all that they have read.
+// That is how a tap knows that an event was passed on.
 
 func sendJSON(conn *websocket.Conn, events io.Reader) error {
 	for decoder := json.NewDecoder(events); ; {

@@ -114,7 +114,8 @@ func (s *Secrets) search(text, template string) (found []occurrence) {
 	case len(x.byPrefix) == 0 && !safe.MentionsSecret(text):
 		return nil
 	}
-	// In a decoding other than its own, a field can look cut short.
+	// With too much or too little unescaped, a Secret's data can seem to lack its closing bracket. So a field counts as
+	// cut short only if no decoding shows it whole.
 	whole, cutShort := map[int]bool{}, []span{}
 	unread := eachDecoding(text, func(d *decoding) {
 		found = append(found, x.search(d, template)...)
@@ -143,7 +144,7 @@ type index struct {
 	hasSpaces  bool
 }
 
-// A spelling is one way to write a value that no decoding leads back from.
+// A spelling is a text to search for: a value, or a form of it that unescaping would not turn back into the value.
 type spelling struct {
 	text, value string
 	isPlainWord bool

@@ -9,8 +9,8 @@ import (
 // The linker sets these in a release, with -X.
 var version, commit string
 
-// Get returns the release and the commit that were built. Without the linker's
-// word they are what the go command recorded, or else "devel" and "unknown".
+// Get returns the release and the commit that were built. Unless the linker has set them, they are what the go command
+// recorded, or else "devel" and "unknown".
 func Get() (release, revision string) {
 	release, revision = version, commit
 	if info, ok := debug.ReadBuildInfo(); ok {

@@ -89,9 +89,9 @@ func anchorNear(text []byte, at int, set uint32) bool {
 	return false
 }
 
-// isProse spares the many lines that say "the file already exists". In the
-// server's sentence a quoted name comes before "already", and where the line is
-// broken within "already", its end before "exists".
+// isProse reports whether an anchor is part of an ordinary sentence, such as "the file already exists", so that its
+// record need not be parsed. In the server's message, "already" follows a quoted name. If a line break splits "already",
+// then "exists" follows its last letters.
 func isProse(before, word []byte) bool {
 	n := len(before)
 	if string(word) != "already" && string(word) != "exists" || n < 2 || before[n-1] != ' ' || before[n-2] < 'a' || before[n-2] > 'z' {

@@ -149,7 +149,7 @@ func (p *passage) report(now time.Time, sink Sink) {
 		}
 	}
 	matches, start := findMessages(strings.Join(flat, "")), 0
-	// Beside any message, a bare status is taken for a line of the same error.
+	// If the passage has a message of the server's, a bare 409 in it belongs to that error and is not counted again.
 	bodiless := len(matches) == 0
 	for i, r := range p.records {
 		text := flat[i]

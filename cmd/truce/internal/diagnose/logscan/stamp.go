@@ -18,7 +18,7 @@ type Stamp struct {
 	Zoneless bool
 }
 
-// or returns whichever says more, and s if they say as much.
+// or returns the more precise stamp: one with a zone, and then one with fractions of a second. A tie goes to s.
 func (s Stamp) or(other Stamp) Stamp {
 	switch {
 	case other.Time.IsZero():

@@ -110,8 +110,8 @@ func (r renderer) rendersSameFor(ctx context.Context, earlier *common.Capabiliti
 	return agreeOnObjects("", present, a, b)
 }
 
-// variedFuncs returns two sets of the template functions that could give the same twice
-// by chance. Each set always gives the same, and never what the other does.
+// variedFuncs returns two deterministic stand-ins for the template functions of time and chance. The real ones can
+// repeat a result, which would make a random value look fixed. These two never agree.
 func variedFuncs() (first, second template.FuncMap) {
 	now := time.Now()
 	set := func(letter, digit string, now time.Time, pick func(low, high int) int) template.FuncMap {
@@ -165,7 +165,8 @@ func agreeOnObjects(under string, stored, a, b *release.Release) (bool, error) {
 	return len(contents[0]) == len(contents[1]) || len(contents[1]) != len(contents[2]), nil
 }
 
-// agree reports whether stored equals a wherever a equals b.
+// agree compares stored with a, but for the values in which a and b differ. Those two are renders of the same inputs, so
+// such values are random.
 func agree(stored, a, b any) bool {
 	if reflect.DeepEqual(a, b) {
 		return reflect.DeepEqual(stored, a)

@@ -13,7 +13,8 @@ import (
 // undo removes all trace of attempts that follow deployed.
 func (r *releaser) undo(ctx context.Context, attempts []*revision, deployed *revision) error {
 	for _, attempt := range slices.Backward(attempts) {
-		// Our own have changed no object or have been rolled back, unless that failed too, or a deletion cut them short.
+		// An attempt of this operator's is rolled back when it fails. It needs reverting here only if that rollback
+		// failed, or the resource's deletion interrupted it.
 		if step := attempt.step(); !attempt.ours() || r.isDeleted() || attempt.status() == common.StatusFailed && (step == stepPreHooks || step == stepObjects) {
 			if err := r.revert(ctx, attempt, deployed); err != nil {
 				return err
@@ -26,7 +27,8 @@ func (r *releaser) undo(ctx context.Context, attempts []*revision, deployed *rev
 	return r.history.drop(ctx, attempts...)
 }
 
-// discard takes back what attempts have done and neither deployed nor next will. Either can be nil.
+// discard restores the hook objects that attempts changed, and deletes the objects that they created and that neither
+// deployed nor next has. Either of those can be nil.
 func (r *releaser) discard(ctx context.Context, attempts []*revision, deployed, next *revision) error {
 	var candidates []candidate
 	for _, attempt := range attempts {
@@ -41,8 +43,8 @@ func (r *releaser) discard(ctx context.Context, attempts []*revision, deployed, 
 	return r.objects.prune(ctx, inUninstallOrder(candidates), everythingOf(deployed, next))
 }
 
-// restoreHooks takes attempt's values out of the objects of hooks, in which a chart may keep its settings. It runs no Job
-// or Pod. An object gets its form in deployed or, lacking one, in next, which replaces attempt. Either can be nil.
+// restoreHooks undoes what a failed attempt wrote to hook objects, such as a ConfigMap of settings. Each goes back to
+// its form in deployed or, if it has none there, gets its form in next. Either can be nil. Jobs and Pods are not run.
 func (r *releaser) restoreHooks(ctx context.Context, attempt, deployed, next *revision) error {
 	attempted, err := r.objects.index(everythingOf(attempt))
 	coming, nextErr := r.objects.index(everythingOf(next))
@@ -132,8 +134,8 @@ func (r *releaser) checkRecreation(ctx context.Context, attempt *revision, ch ch
 	return blockedError{ch.at, fmt.Errorf("only deleting %s would let this spec be installed, and it is kept, as %s: delete it yourself, or change the spec; %w", ch.at, v.keptBecause, refusal)}
 }
 
-// disownTakenIn follows the failure of attempt. It has written the resource's owner reference to objects that were there
-// before it. Until a revision that the resource holds has deployed them, they must outlive the resource.
+// disownTakenIn removes the owner reference that a failed attempt put on objects which existed before it. Otherwise
+// deleting the resource would delete objects that it never deployed.
 func (r *releaser) disownTakenIn(ctx context.Context, attempt, deployed *revision) error {
 	keys := attempt.creations()
 	if deployed != nil && r.holds(deployed) || keys == nil {

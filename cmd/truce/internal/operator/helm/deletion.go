@@ -79,7 +79,8 @@ func (c *objectClient) judge(ctx context.Context, o candidate, at target, live *
 	case hook && isStorage(at.kind):
 		return verdict{}, nil
 	case hook && !isTask(at.kind) && live.GetAnnotations()[sharedAnnotation] == "" && !c.controller.CanReference(c.cr, at.namespace):
-		// Whether it is shared is not known, so it goes only where operator-sdk's owner reference would take it.
+		// Other releases may use this object. Without a record of that, delete it only where operator-sdk would have:
+		// where it could have an owner reference.
 		return verdict{}, nil
 	case o.attempt != nil && !o.attempt.created(o.object, live):
 		return verdict{keptBecause: "the attempt did not create it"}, nil

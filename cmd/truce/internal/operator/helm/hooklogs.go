@@ -34,7 +34,7 @@ func (c *objectClient) keepFailedPods(ctx context.Context, at target, failed *un
 	selector, _, _ := unstructured.NestedStringMap(spec, "selector", "matchLabels")
 	var pods metav1.PartialObjectMetadataList
 	pods.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("PodList"))
-	// A role that may not list them is no reason to lose them.
+	// If the role may not list Pods, assume that there are some, so that their logs are kept.
 	if err := c.reader.List(ctx, &pods, client.InNamespace(at.namespace), client.MatchingLabels(selector), client.Limit(1)); err != nil && !apierrors.IsForbidden(err) {
 		return false, fmt.Errorf("listing the Pods of %s: %w", at, err)
 	} else if err == nil && len(pods.Items) == 0 {

@@ -40,7 +40,8 @@ func (r *releaser) storeNext(ctx context.Context, deployed *revision, attempts [
 	if _, err := r.objects.installCRDs(ctx, r.missingCRDs(next)); err != nil {
 		return nil, err
 	}
-	// A hook may prepare the ground, as by deleting an object that cannot be changed.
+	// A pre-upgrade hook can make an invalid change valid, as by deleting an immutable object. A dry run before it would
+	// fail wrongly.
 	dryRun := deployed != nil && !hasHooks(next.Release, release.HookPreUpgrade) && !r.forcesUpgrade()
 	if err := r.check(ctx, next, deployed, attempts, nil, dryRun); err != nil {
 		return nil, err

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
 )
 
-// occasion is why an object is compared with the chart. Each finds more than the one before.
+// occasion is why an object is compared with the chart. Each counts more differences as drift than the one before it.
 type occasion int
 
 const (

@@ -152,7 +152,8 @@ func (p *planner) planUninstall(ctx context.Context) error {
 	return p.planDeletions(ctx, p.toUninstall(ctx, live), nil, operator.Now)
 }
 
-// planHooks lists the hooks of r that would run, and records a change for each that deployed, which can be nil, has in no form or another.
+// planHooks lists the hooks of r that would run. It records a change for each that is new or differs from its form in
+// deployed, which can be nil.
 func (p *planner) planHooks(ctx context.Context, r, deployed *revision, events ...release.HookEvent) error {
 	previous, err := p.objects.index(everythingOf(deployed))
 	if err != nil {

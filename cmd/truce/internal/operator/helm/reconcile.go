@@ -44,7 +44,7 @@ func (h *handler) Sync(ctx context.Context, cr *unstructured.Unstructured) (oper
 	var r report
 	if rc.attemptIsDue(ctx) {
 		err := inputErr
-		// historyMoved comes first, as it starts an informer.
+		// historyMoved must be called even if another condition holds, as it starts an informer.
 		if err == nil && (rc.historyMoved(ctx) || rc.state.settled != inputs+rc.facts.digest || h.lookupsExpire && period > 0 && time.Since(rc.state.loadedAt) >= period) {
 			rc.state.settled = ""
 			if err = h.memory.run(ctx, rc.renderer.chart, rc.sync); err == nil {
@@ -182,7 +182,8 @@ func (rc *reconcile) record(ctx context.Context, b *backoff, err error) *waiting
 	if blocked, ok := errors.AsType[blockedError](err); ok {
 		b.blocker = &blocked.by
 	}
-	// The resource's own deletion is about to follow its namespace's.
+	// A terminating namespace refuses writes, and the resource is about to be deleted with it. That is not worth a
+	// warning.
 	if ctx.Err() == nil && !apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
 		rc.failures = append(rc.failures, failure)
 		rc.controller.Warn(rc.cr, cmp.Or(failure.reason, reconcileError), failure.Error())
@@ -209,7 +210,8 @@ func (rc *reconcile) end(ctx context.Context, r report, write func(operator.Stat
 	if err := ctx.Err(); err != nil {
 		return operator.Result{}, err
 	}
-	// While a retry is under way, the last error is no verdict on it. The metric keeps it, so that an alert does not flap.
+	// While a retry is under way, status does not show the previous attempt's error. The metric stays set, so that an
+	// alert does not flap.
 	if r.waiting == nil {
 		r.failure = rc.state.attempts.err
 		rc.state.failing = r.failure != nil

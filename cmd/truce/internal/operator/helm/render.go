@@ -42,7 +42,8 @@ func (r renderer) open() (*chartv2.Chart, error) {
 	if err != nil {
 		return nil, err
 	}
-	// In importing values, Helm 4 copies one subchart's nulls into another's, so it is shown none.
+	// In importing values, Helm 4 copies one subchart's nulls into another's. So nulls are replaced by a marker
+	// meanwhile.
 	const null = "\x00null"
 	replaceDefaults(c, nil, null)
 	defer replaceDefaults(c, null, nil)

@@ -97,7 +97,7 @@ func (r *releaser) deploy(ctx context.Context, next, deployed *revision) error {
 	if deployed == nil {
 		return nil
 	}
-	// An object that has become a hook is the hook's from now on.
+	// An object that next has as a hook is not deleted, although its manifest no longer has it.
 	return r.objects.prune(ctx, retired(deployed.objects), everythingOf(next))
 }
 

@@ -14,8 +14,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 )
 
-// recent is the age up to which facts will do for a new revision. A burst of
-// installs then shares one discovery.
+// recent is how old the server's facts may be when a new revision is rendered. A burst of installs then shares one
+// discovery.
 const recent = 5 * time.Second
 
 // helmVersion is what .Capabilities shows under operator-sdk 1.42.

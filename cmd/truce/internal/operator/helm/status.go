@@ -92,14 +92,15 @@ type unreadiness struct {
 func (rc *reconcile) writeSynced(s operator.Status, r report) {
 	s.Observe()
 	s.SetCondition(operator.Condition{Type: initialized, Status: metav1.ConditionTrue})
-	// With none, what status has stays: it names what to delete if the release's Secrets are lost.
+	// With no deployed revision, deployedRelease is left as it is: it names what to delete if the release's Secrets are
+	// lost.
 	if d := rc.state.deployed; d != nil {
 		s.Fields["deployedRelease"] = map[string]any{"name": rc.cr.GetName(), "namespace": d.namespace, "revision": int64(d.number), "manifest": d.manifest}
 		reason := upgradeSuccessful
 		if d.install {
 			reason = installSuccessful
 		}
-		// While the spec is not what is deployed, this is no verdict on its generation.
+		// Setting the condition would mark it with the current generation, whose spec may not be deployed yet.
 		if r.failure == nil && r.waiting == nil || s.Condition(deployedType) == nil {
 			s.SetCondition(operator.Condition{Type: deployedType, Status: metav1.ConditionTrue, Reason: reason, Message: d.notes})
 		}

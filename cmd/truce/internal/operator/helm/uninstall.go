@@ -32,7 +32,8 @@ func (r *releaser) loadForUninstall(ctx context.Context) ([]*revision, error) {
 	if deployed != nil {
 		live = append([]*revision{deployed}, live...)
 	}
-	// Once it is marked as uninstalling, it counts as an attempt, and those before it are history.
+	// A revision that is marked as uninstalling no longer counts as deployed. The revisions before it were superseded,
+	// so they are left out.
 	live = live[max(0, slices.IndexFunc(live, func(r *revision) bool { return r.status() == common.StatusUninstalling })):]
 	err := r.history.open(live...)
 	if err != nil && !slices.ContainsFunc(live, r.holds) {
@@ -145,7 +146,8 @@ func (r *releaser) toUninstall(ctx context.Context, live []*revision) (all []can
 	return inUninstallOrder(all)
 }
 
-// withdraw leaves a release that the resource never took over as it found it, and apart from the resource.
+// withdraw is the uninstall of a resource that never took its release over. It undoes the resource's own attempts and
+// removes its owner references, so that the release survives.
 func (r *releaser) withdraw(ctx context.Context, found *revision, attempts []*revision) error {
 	log.FromContext(ctx).Info("Leaving the release, as its Secret does not name the resource", "secret", found.secret.Name)
 	attempts = slices.DeleteFunc(attempts, func(attempt *revision) bool { return !r.holds(attempt) })

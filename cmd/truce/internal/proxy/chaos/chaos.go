@@ -52,7 +52,7 @@ func spares(t wire.Target) bool {
 
 func (o Options) pick(ctx context.Context, w fault.Write) fault.Kind {
 	dice := rand.New(rand.NewChaCha8(sha256.Sum256(fmt.Appendln(nil, o.Seed, w.Class, w.Nth))))
-	// All are always rolled, so that a seed's other faults are the same with the rival.
+	// Every number is drawn even if it is not used, so that turning the rival on does not change a seed's other faults.
 	struck, kind, rivalled := dice.IntN(oneIn) == 0, fault.Kind(dice.IntN(fault.Kinds)), dice.IntN(oneIn) == 0
 	if rivalled && o.Rival != nil && (w.Verb == wire.Update || w.Verb == wire.Patch) {
 		what := "a rival annotates the object first"
