@@ -27,6 +27,7 @@ func run(ctx context.Context) error {
 	truce := flag.String("truce", "", "the `binary` to measure (default: build it)")
 	small := flag.Int("resources", 50, "how many resources to create at once")
 	large := flag.Int("many", 500, "how many for the run that shows growth")
+	plan := flag.String("plan", "", "time --plan instead, beside the dry runs of this Helm `binary`")
 	flag.Parse()
 	if *small < 1 || *large < *small {
 		return errors.New("-resources must be at least 1, and -many at least that")
@@ -52,13 +53,19 @@ func run(ctx context.Context) error {
 		return fmt.Errorf("copying the binary: %w: %s", err, output)
 	}
 
+	if *plan != "" {
+		return timePlans(ctx, measured, *plan, filepath.Join(dir, "fixture"), *small, *large)
+	}
+
 	var results []result
 	for _, l := range []load{{*small, true}, {*small, false}, {*large, false}} {
-		r, err := measure(ctx, measured, filepath.Join(dir, "fixture"), l)
-		if err != nil {
+		if err := withOperator(ctx, measured, filepath.Join(dir, "fixture"), func(ctx context.Context, c cluster) error {
+			r, err := measure(ctx, c.admin, c.operator, l)
+			results = append(results, r)
+			return err
+		}); err != nil {
 			return fmt.Errorf("%d resources: %w", l.resources, err)
 		}
-		results = append(results, r)
 	}
 	return errors.Join(printResults(results), judge(results[0], results[1], results[2]))
 }

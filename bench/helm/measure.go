@@ -56,39 +56,47 @@ type result struct {
 // requestsEach includes the operator's start.
 func (r result) requestsEach() float64 { return float64(r.requests) / float64(r.resources) }
 
-// measure runs one load on a new server and a new operator.
-func measure(ctx context.Context, truce, fixture string, l load) (r result, err error) {
+// A cluster is a new server with an operator that has started.
+type cluster struct {
+	admin      client.WithWatch
+	kubeconfig string
+	operator   *process
+}
+
+// withOperator gives work a cluster, and ten minutes.
+func withOperator(ctx context.Context, truce, fixture string, work func(context.Context, cluster) error) (err error) {
 	plane, err := controlplane.Start(ctx, controlplane.Options{Progress: os.Stderr, Flags: []string{"--service-cluster-ip-range=10.0.0.0/16"}})
 	if err != nil {
-		return r, err
+		return err
 	}
 	defer func() { err = errors.Join(err, plane.Stop()) }()
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Minute)
 	defer cancel()
 
 	if err := controlplane.InstallCRDs(plane.Config(), nil, filepath.Join(fixture, "crd.yaml")); err != nil {
-		return r, err
+		return err
 	}
-	admin, err := client.NewWithWatch(plane.Config(), client.Options{})
-	if err != nil {
-		return r, err
+	c := cluster{kubeconfig: filepath.Join(plane.Dir(), "bench.kubeconfig")}
+	if c.admin, err = client.NewWithWatch(plane.Config(), client.Options{}); err != nil {
+		return err
 	}
-	kubeconfig := filepath.Join(plane.Dir(), "bench.kubeconfig")
-	if _, err := plane.WriteKubeconfig(kubeconfig); err != nil {
-		return r, err
+	if _, err := plane.WriteKubeconfig(c.kubeconfig); err != nil {
+		return err
 	}
-	operator, err := startOperator(ctx, truce, filepath.Join(fixture, "watches.yaml"), kubeconfig)
-	if err != nil {
-		return r, err
+	if c.operator, err = startOperator(ctx, truce, filepath.Join(fixture, "watches.yaml"), c.kubeconfig); err != nil {
+		return err
 	}
-	defer func() { err = errors.Join(err, operator.Stop()) }()
+	defer func() { err = errors.Join(err, c.operator.Stop()) }()
 	if err := wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, time.Minute, true, func(ctx context.Context) (bool, error) {
-		_, err := operator.sum(ctx, "controller_runtime_max_concurrent_reconciles")
+		_, err := c.operator.sum(ctx, "controller_runtime_max_concurrent_reconciles")
 		return err == nil, nil
 	}); err != nil {
-		return r, fmt.Errorf("waiting for the operator to start: %w", err)
+		return fmt.Errorf("waiting for the operator to start: %w", err)
 	}
+	return work(ctx, c)
+}
 
+func measure(ctx context.Context, admin client.WithWatch, operator *process, l load) (r result, err error) {
 	r.load = l
 	if r.deployedAfter, r.annotations, err = deploy(ctx, admin, l); err != nil {
 		return r, err
