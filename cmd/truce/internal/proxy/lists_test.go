@@ -272,6 +272,20 @@ func TestWhatAPatchStores(t *testing.T) {
 	}
 }
 
+func TestAConditionThatIsPutBackIsSuspected(t *testing.T) {
+	r := rigOn(t, cluster.Env(t), proxy.Options{Lists: proxy.GuardLists})
+	r.widget()
+	r.send(r.program, conditions("A=False", "B=False"))
+	r.send(r.Client, conditions("A=False", "B=True"))
+	r.read(r.program)
+	r.edit(`{"spec": {"color": "blue"}}`)
+	r.read(r.program)
+	r.send(r.program, conditions("A=True", "B=False"))
+	if len(r.losses) != 1 || r.losses[0].Outcome != proxy.Suspected || fmt.Sprint(r.losses[0].Theirs.Theirs) != "[status.conditions[B]]" {
+		t.Errorf("losses: %+v, want one that is suspected, of the condition B", r.losses)
+	}
+}
+
 // waysToGive show the program the Widget as it is now.
 var waysToGive = map[string]func(*rig){
 	"not given": func(*rig) {},

@@ -85,17 +85,13 @@ func replacedLists(req *Request) []merge.PatchedList {
 
 // firstChange returns the first of later in which one of lists differs from base's.
 func firstChange(base wire.Body, later []transport.Version, lists []merge.PatchedList) string {
-	before, _ := base.Content() // What does not decode has no lists.
+	before, _ := decodeLists(base, lists) // What does not decode has no lists.
 	for _, v := range later {
-		if after, _ := v.Content(); transport.Later(v.Version, base.Version) && anyDiffers(lists, before, after) {
+		if after, _ := decodeLists(v.Body, lists); transport.Later(v.Version, base.Version) && anyDiffers(lists, before, after) {
 			return v.Version
 		}
 	}
 	return ""
-}
-
-func anyDiffers(lists []merge.PatchedList, a, b object.Map) bool {
-	return slices.ContainsFunc(lists, func(l merge.PatchedList) bool { return l.Differs(a, b) })
 }
 
 // reverted finds a change by another writer that the patch undoes, and the version that brought it. The program was
@@ -105,8 +101,8 @@ func reverted(given []transport.Version, lists []merge.PatchedList) (theirs *mer
 	if at < 1 {
 		return nil, ""
 	}
-	base, err := given[at].Content()
-	ours, _ := given[at].Content()
+	base, err := decodeLists(given[at].Body, lists)
+	ours, _ := decodeLists(given[at].Body, lists)
 	oldest := at
 	for _, l := range lists {
 		if items, _ := l.In(base); err != nil || merge.SameItems(items, l.Items) {
@@ -119,7 +115,7 @@ func reverted(given []transport.Version, lists []merge.PatchedList) (theirs *mer
 	}
 	patch := merge.Write{Base: base, Ours: ours}
 	for later := base; at > oldest; at-- {
-		earlier, err := given[at-1].Content()
+		earlier, err := decodeLists(given[at-1].Body, lists)
 		if err != nil || given[at-1].Kind != given[at].Kind {
 			return nil, ""
 		}

@@ -117,7 +117,7 @@ func (t *tap) changesUnseen(e passedEvent, lists []merge.PatchedList) bool {
 	}
 	content := func(version string) object.Map {
 		body, _ := t.grant.proxy.versions.Find(key, func(b wire.Body) bool { return b.Version == version })
-		content, _ := body.Content() // It is nil if that version is not known.
+		content, _ := decodeLists(body, lists) // It is nil if that version is not known.
 		return content
 	}
 	before, after := content(given), content(e.version)
