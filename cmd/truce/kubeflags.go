@@ -50,7 +50,7 @@ func (k kubeFlags) connect(timeout time.Duration) (connection, error) {
 	klog.SetLogger(logr.Discard())
 	k.WrapConfigFn = func(cfg *rest.Config) *rest.Config {
 		cfg.WarningHandlerWithContext = rest.NoWarnings{}
-		cfg.QPS, cfg.Burst = 100, 200 // a walk is one small request after another
+		cfg.QPS = -1 // A walk through history sends one request at a time, which is limit enough.
 		if cfg.Timeout == 0 {
 			cfg.Timeout = timeout
 		}
