@@ -34,6 +34,9 @@ OVERLAP       ?= $(if $(filter 1 2 3,$(shell getconf _NPROCESSORS_ONLN 2>/dev/nu
 
 LIBRARY_MODULES := . internal/e2e
 MODULES         := $(filter-out $(SKIP),$(LIBRARY_MODULES) cmd/truce examples bench)
+# What make test runs, as in: make test PACKAGES=./trucetest
+# One go test takes every module, so that no core is idle while a module's slowest package ends.
+PACKAGES        := $(patsubst ././%,./%,$(MODULES:%=./%/...))
 # $(call each,MODULES,COMMAND) runs a command in each module, and fails at the end if any run did.
 each = @status=0; for module in $(1); do (cd $$module && $(2)) || status=1; done; exit $$status
 # Goes before a command that fetches a commit of the library, so that it comes from this checkout.
@@ -52,7 +55,7 @@ demo: build
 
 test: assets docs
 	$(eval TEST_TAGS := $(sort $(TAGS) $(ANSIBLE_TAG)))
-	$(call each,$(MODULES),echo "Testing $$module" && $(GO) test $(OVERLAP) -timeout 30m -tags '$(TEST_TAGS)' $(TESTFLAGS) ./...)
+	@$(GO) test $(OVERLAP) -timeout 30m -tags '$(TEST_TAGS)' $(TESTFLAGS) $(PACKAGES)
 	$(if $(filter ansible,$(TEST_TAGS)),,@echo 'Left out: the tests that run Ansible. To get them: apt-get install ansible python3-kubernetes, or pip install ansible kubernetes')
 	$(if $(filter external,$(TAGS)),,@echo 'Left out: the tests with kubectl, Python and Chromium. On Linux, install kubectl and the Debian packages python3-kubernetes and chromium, then: make test TAGS=external')
 

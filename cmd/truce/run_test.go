@@ -160,7 +160,9 @@ func (r *runRig) start(args ...string) *running {
 	cmd := exec.CommandContext(r.t.Context(), argv[0], append(argv[1:], args...)...)
 	cmd.Dir, cmd.SysProcAttr = r.dir, &syscall.SysProcAttr{Setsid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
-	cmd.Env = append([]string{"PATH=" + os.Getenv("PATH"), "HOME=" + r.dir, "TMPDIR=" + r.dir, "KUBECONFIG=" + r.path("upstream.yaml")}, r.env...)
+	cmd.Env = append([]string{
+		"PATH=" + os.Getenv("PATH"), "GORACE=" + os.Getenv("GORACE"), "HOME=" + r.dir, "TMPDIR=" + r.dir, "KUBECONFIG=" + r.path("upstream.yaml"),
+	}, r.env...)
 	log, err := os.CreateTemp(r.dir, "stderr")
 	r.must(err)
 	defer log.Close() //nolint:errcheck // The command has its own descriptor.
