@@ -1,5 +1,6 @@
 GO            ?= go
 GOLANGCI_LINT ?= golangci-lint
+HELM          ?= helm
 GOVULNCHECK   ?= $(GO) run golang.org/x/vuln/cmd/govulncheck@v1.10.0
 APIDIFF       ?= $(GO) run golang.org/x/exp/cmd/apidiff@v0.0.0-20261121134650-e1094eeca1b5
 # Added to go test, as in: make test TESTFLAGS='-race -run Mutate'
@@ -44,7 +45,7 @@ from_checkout = GOPRIVATE=github.com/truce-k8s/truce GIT_CONFIG_COUNT=1 \
 	GIT_CONFIG_KEY_0='url.$(CURDIR).insteadOf' GIT_CONFIG_VALUE_0=https://github.com/truce-k8s/truce
 
 export GO
-.PHONY: build demo test test-oldest assets docs vet vet-runtimes lint tidy pin check-pin vuln apidiff dist bench soak
+.PHONY: build demo test test-oldest assets docs vet vet-runtimes lint tidy pin check-pin vuln apidiff dist bench bench-commands soak
 
 # With empty caches this takes minutes, and -v shows that it is at work.
 build:
@@ -115,6 +116,12 @@ dist:
 
 bench:
 	cd bench && $(GO) run ./library $(BENCHFLAGS)
+
+# Times truce run, history, operator --plan and explain beside their peers. Needs Linux, kubectl and Helm.
+bench-commands: assets
+	$(GO) run ./bench/commands -truce bin/truce
+	$(GO) run ./bench/helm -truce bin/truce -plan '$(HELM)'
+	$(GO) test ./cmd/truce/internal/diagnose/logscan -run '^$$' -bench 'Command/(json|audit|conflicts)' -benchtime 1x
 
 # The packages with property tests are those that ask for a seed.
 soak: export TRUCE_SEED := $(or $(TRUCE_SEED),$(shell date +%s))
