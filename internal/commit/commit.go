@@ -147,10 +147,13 @@ func (m *member) take(input client.Object) {
 		err = checkResult(input, obj)
 	}
 	if err == nil {
-		// The function may still hold obj or a part of it, and change that later.
-		r.result, r.parts = object.Clone(obj), changedParts(input, obj)
-		m.staged.Store(r.parts != 0)
+		r.parts = changedParts(input, obj)
 	}
+	if r.parts != 0 {
+		// The function may still hold obj or a part of it, and change that later.
+		r.result = object.Clone(obj)
+	}
+	m.staged.Store(r.parts != 0)
 	r.err = err
 }
 

@@ -123,3 +123,42 @@ func TestQueues(t *testing.T) {
 		})
 	}
 }
+
+// slowStore answers a write only when its context ends.
+type slowStore struct {
+	*store
+	ended chan struct{}
+}
+
+func (s slowStore) Write(ctx context.Context, _, _ client.Object, _ bool) (bool, error) {
+	<-ctx.Done()
+	close(s.ended)
+	return false, &commit.UnknownError{Cause: ctx.Err()}
+}
+
+func TestASharedWriteEndsWithItsLastCaller(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := slowStore{&store{open: make(chan struct{}), stored: &corev1.Pod{}}, make(chan struct{})}
+		queues := commit.NewQueues()
+		// This call writes nothing. It holds the worker until the other two wait together.
+		go queues.Do(t.Context(), commit.Key{}, s, change("="))
+		synctest.Wait()
+		for _, patience := range []time.Duration{time.Minute, time.Hour} {
+			go func() {
+				ctx, cancel := context.WithTimeout(t.Context(), patience)
+				defer cancel()
+				if err := queues.Do(ctx, commit.Key{}, s, change("a")).Err; !errors.Is(err, commit.ErrUnknown) || !errors.Is(err, context.DeadlineExceeded) {
+					t.Errorf("after %v: got %v, want an unknown outcome with the caller's own deadline", patience, err)
+				}
+			}()
+			synctest.Wait()
+		}
+		began := time.Now()
+		close(s.open)
+		<-s.ended
+		if took := time.Since(began); took != time.Hour {
+			t.Errorf("the write ended after %v, want an hour", took)
+		}
+		time.Sleep(time.Second) // The worker lingers before it ends.
+	})
+}
