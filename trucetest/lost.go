@@ -18,7 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
 
-	"github.com/truce-k8s/truce/internal/live"
+	"github.com/truce-k8s/truce/internal/live/exact"
 	"github.com/truce-k8s/truce/internal/overlay"
 	"github.com/truce-k8s/truce/internal/safe"
 	"github.com/truce-k8s/truce/internal/wire"
@@ -151,7 +151,7 @@ func (w *unlockedWrite) losses(ctx context.Context, answer wire.Body) ([]string,
 	case answer.Version == w.earlier.GetResourceVersion():
 		return nil, nil
 	default:
-		if before, err = live.At(ctx, w.server, w.Name, strconv.FormatUint(version-1, 10)); err != nil || before == nil {
+		if before, err = exact.At(ctx, w.server, w.Name, strconv.FormatUint(version-1, 10)); err != nil || before == nil {
 			return nil, ignoreNoHistory(err)
 		}
 	}
@@ -159,13 +159,13 @@ func (w *unlockedWrite) losses(ctx context.Context, answer wire.Body) ([]string,
 		return nil, nil
 	}
 	if after == nil {
-		if after, err = live.At(ctx, w.server, w.Name, answer.Version); err != nil || after == nil {
+		if after, err = exact.At(ctx, w.server, w.Name, answer.Version); err != nil || after == nil {
 			return nil, ignoreNoHistory(err)
 		}
 	}
 	var bases []*unstructured.Unstructured
 	for _, version := range w.bases {
-		base, err := live.At(ctx, w.server, w.Name, version)
+		base, err := exact.At(ctx, w.server, w.Name, version)
 		if err != nil {
 			return nil, ignoreNoHistory(err)
 		}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/truce-k8s/truce/internal/overlay"
 	"github.com/truce-k8s/truce/internal/wire"
+	"github.com/truce-k8s/truce/internal/wire/events"
 )
 
 // seenVersions has the newest version of each object that one process has been sent.
@@ -87,7 +88,7 @@ func (t seenTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 		return resp, err
 	}
 	if target.Verb == wire.Watch {
-		resp.Body = &seenWatch{ReadCloser: resp.Body, seen: t.seen, target: target, events: wire.NewSplitter(resp.Header.Get("Content-Type"))}
+		resp.Body = &seenWatch{ReadCloser: resp.Body, seen: t.seen, target: target, events: events.NewSplitter(resp.Header.Get("Content-Type"))}
 		return resp, nil
 	}
 	body, err := peek(resp)
@@ -119,7 +120,7 @@ type seenWatch struct {
 	seen   *seenVersions
 	target wire.Target
 	// events is nil if the stream is not understood.
-	events *wire.Splitter
+	events *events.Splitter
 }
 
 func (w *seenWatch) Read(p []byte) (int, error) {

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/truce-k8s/truce/internal/bases"
+	"github.com/truce-k8s/truce/internal/wire"
 )
 
 const mebibyte = 1 << 20
@@ -64,7 +65,7 @@ func TestABusyCacheDoesNotPushOutAnAnswer(t *testing.T) {
 
 func TestAForgottenOwnWriteIsOwnedUpTo(t *testing.T) {
 	own, began := bases.NewOwnWrites(0), time.Now()
-	key := func(name string) bases.Key { return bases.Key{NamespacedName: types.NamespacedName{Name: name}} }
+	key := func(name string) wire.Key { return wire.Key{Name: name} }
 	record := func(name, version string) {
 		own.Record(key(name), bases.OwnWrite{Version: version, Manager: "us", Ended: began.Add(time.Second)})
 	}

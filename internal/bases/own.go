@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/truce-k8s/truce/internal/overlay"
 	"github.com/truce-k8s/truce/internal/wire"
@@ -15,12 +14,6 @@ import (
 
 // maxManagers bounds the field managers that are remembered as this process's.
 const maxManagers = 64
-
-// Key names an object as a request does.
-type Key struct {
-	Resource schema.GroupResource
-	types.NamespacedName
-}
 
 // OwnWrite is a write that this process has made, by any verb and any tracked client.
 type OwnWrite struct {
@@ -34,6 +27,8 @@ type OwnWrite struct {
 	// By is the reconcile that made it, or nil.
 	By    *Reconcile
 	Ended time.Time
+	// ByClientset means that only its request was seen, and not the call that made it.
+	ByClientset bool
 }
 
 // OwnWrites is the one record of what this process has written. It tells an author's own
@@ -43,11 +38,11 @@ type OwnWrite struct {
 // encoded. They are read only after a conflict. The oldest go when the room is used up:
 // a forgotten answer can be had from the server, and [OwnWrites.MayLack] tells of a forgotten write.
 type OwnWrites struct {
-	InFlight[Key]
+	InFlight[wire.Key]
 
 	mu       sync.Mutex
-	writes   fifo[Key, OwnWrite]
-	answers  fifo[Key, wire.Body]
+	writes   fifo[wire.Key, OwnWrite]
+	answers  fifo[wire.Key, wire.Body]
 	managers []string
 	// forgotten has the highest version and the latest end of the writes that have gone.
 	forgotten OwnWrite
@@ -56,11 +51,11 @@ type OwnWrites struct {
 // NewOwnWrites returns an empty record, whose answers take up to about limit bytes.
 func NewOwnWrites(limit int) *OwnWrites {
 	const leastForWrites = 128 << 10
-	return &OwnWrites{writes: fifo[Key, OwnWrite]{limit: max(leastForWrites, limit/2)}, answers: fifo[Key, wire.Body]{limit: limit}}
+	return &OwnWrites{writes: fifo[wire.Key, OwnWrite]{limit: max(leastForWrites, limit/2)}, answers: fifo[wire.Key, wire.Body]{limit: limit}}
 }
 
 // Record notes a write. One that was answered with the version of the write before has changed nothing.
-func (o *OwnWrites) Record(key Key, w OwnWrite) {
+func (o *OwnWrites) Record(key wire.Key, w OwnWrite) {
 	const size = 192
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -81,7 +76,7 @@ func (o *OwnWrites) Record(key Key, w OwnWrite) {
 }
 
 // Keep takes a whole object as the server has sent it, which must not change afterwards.
-func (o *OwnWrites) Keep(key Key, answer wire.Body) {
+func (o *OwnWrites) Keep(key wire.Key, answer wire.Body) {
 	const size = 128 + bytes.MinRead // Reading leaves some room to spare.
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -90,12 +85,12 @@ func (o *OwnWrites) Keep(key Key, answer wire.Body) {
 	}
 }
 
-// Answer returns one version of an object in the given kind, or the last that was kept if version is "".
-func (o *OwnWrites) Answer(key Key, kind schema.GroupVersionKind, version string) (wire.Body, bool) {
+// Answer returns one version of an object in the given API version, or the last that was kept if version is "".
+func (o *OwnWrites) Answer(key wire.Key, api schema.GroupVersion, version string) (wire.Body, bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for _, answer := range slices.Backward(o.answers.of(key)) {
-		if answer.Kind == kind && (version == "" || answer.Version == version) {
+		if answer.Kind.GroupVersion() == api && (version == "" || answer.Version == version) {
 			return answer, true
 		}
 	}
@@ -103,11 +98,11 @@ func (o *OwnWrites) Answer(key Key, kind schema.GroupVersionKind, version string
 }
 
 // Since returns the writes that made versions after base, in their order.
-func (o *OwnWrites) Since(key Key, base string) (found []OwnWrite) {
+func (o *OwnWrites) Since(key wire.Key, base string) (found []OwnWrite) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for _, w := range o.writes.of(key) {
-		if w.Version != base && overlay.Reached(w.Version, base) {
+		if overlay.Later(w.Version, base) {
 			found = append(found, w)
 		}
 	}
@@ -125,7 +120,7 @@ func (o *OwnWrites) Since(key Key, base string) (found []OwnWrite) {
 
 // MayLack returns this process's field managers if [OwnWrites.Since] may lack a write that ended
 // after the given time, and else nil. That is a forgotten one, or a wanted one whose version is not known.
-func (o *OwnWrites) MayLack(key Key, base string, after time.Time, wanted func(OwnWrite) bool) []string {
+func (o *OwnWrites) MayLack(key wire.Key, base string, after time.Time, wanted func(OwnWrite) bool) []string {
 	o.mu.Lock()
 	forgot, managers := o.forgotten.Ended.After(after) && !overlay.Reached(base, o.forgotten.Version), slices.Clip(o.managers)
 	unknown := slices.DeleteFunc(slices.Clone(o.writes.of(key)), func(w OwnWrite) bool { return overlay.Ordered(w.Version) || !w.Ended.After(after) })

@@ -71,8 +71,8 @@ type objectID struct {
 
 func (at Address) object() objectID { return objectID{at.client, at.id()} }
 
-func (at Address) key() bases.Key {
-	return bases.Key{Resource: at.Resource.GroupResource(), NamespacedName: at.Key}
+func (at Address) key() wire.Key {
+	return wire.Key{Resource: at.Resource.GroupResource(), Namespace: at.Key.Namespace, Name: at.Key.Name}
 }
 
 func (at Address) kindName() string { return at.Kind.GroupKind().String() }
@@ -165,9 +165,14 @@ func (at Address) copies(s *session, version string) []bases.Copy {
 	return found
 }
 
+// answer returns a version as the server has lately sent it, or the last that it has sent if version is "".
+func (at Address) answer(version string) (wire.Body, bool) {
+	return at.client.own.Answer(at.key(), at.Kind.GroupVersion(), version)
+}
+
 // withAnswer adds the version as the server has lately sent it, unless found has a whole copy.
 func (at Address) withAnswer(found []bases.Copy, version string) []bases.Copy {
-	body, known := at.client.own.Answer(at.key(), at.Kind, version)
+	body, known := at.answer(version)
 	if !known || version == "" || slices.ContainsFunc(found, func(c bases.Copy) bool { return c.Transform == nil }) {
 		return found
 	}

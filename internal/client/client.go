@@ -35,7 +35,7 @@ type Client struct {
 	live      *live.Reader
 	bases     *bases.Store
 	own       *bases.OwnWrites
-	turns     bases.Turns[bases.Key]
+	turns     bases.Turns[wire.Key]
 	marks     *marks
 	queues    *commit.Queues
 	noOps     *noop.Memory

@@ -1,7 +1,6 @@
 package client
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -12,11 +11,9 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/truce-k8s/truce/internal/bases"
-	"github.com/truce-k8s/truce/internal/live"
 	"github.com/truce-k8s/truce/internal/merge"
 	"github.com/truce-k8s/truce/internal/report"
 	"github.com/truce-k8s/truce/internal/resolve"
@@ -60,13 +57,12 @@ func (t trackedTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	resp, err := t.tracker.write(record, write)
 	var refusal apierrors.APIStatus
 	if errors.As(err, &refusal) {
-		contentType, body := wire.EncodeStatus(refusal.Status(), false)
-		resp, err = &http.Response{StatusCode: int(refusal.Status().Code), Header: http.Header{}, Request: req}, nil
-		transport.SetBody(resp, contentType, body)
+		resp, err = &http.Response{Header: http.Header{}, Request: req}, nil
+		wire.SetStatus(resp, refusal.Status(), false)
 	}
 	if err == nil && resp.StatusCode == http.StatusConflict {
 		// The reconcile recognises the conflict by its text, if that is all that is returned.
-		data, _ := transport.ReadBody(resp) // It is in memory.
+		data, _ := wire.ReadResponse(resp) // It is in memory.
 		if status, ok := wire.ParseBody("", data).Status(); ok {
 			record.session.noteOutcome(writeID{}, false, &apierrors.StatusError{ErrStatus: status})
 		}
@@ -79,7 +75,7 @@ func (t *Tracker) write(record *call, write *transport.Request) (*http.Response,
 	c, sent := t.client, write.Sent()
 	record.lock = sent.Lock()
 	write.Mergeable = write.IsUpdate() && c.settings.MergesClientsets(sent.Kind.GroupKind())
-	write.Unseen = t.unseen(record, write)
+	write.Policy, write.Unseen = c.settings.Policy(sent.Kind), t.unseen(record, write)
 	if deletes := write.HTTP.Method == http.MethodDelete || write.Subresource == "eviction"; deletes && record.session != nil {
 		if err := c.confirmSubject(record, true); err != nil {
 			return nil, err
@@ -89,6 +85,9 @@ func (t *Tracker) write(record *call, write *transport.Request) (*http.Response,
 		}
 	}
 	resp, answer, err := t.writer.Write(write)
+	if write.Conflict != nil {
+		countConflict(write.Conflict)
+	}
 	if outcome := write.Outcome; outcome.Imposed {
 		at, _ := t.locate(write)
 		at.report(record, report.SparedReplacement, outcome.Refusal)
@@ -122,13 +121,13 @@ func (t *Tracker) noteRead(ctx context.Context, target wire.Target, resp *http.R
 	if err != nil || resp.StatusCode != http.StatusOK || target.Verb == wire.Watch {
 		return resp, err
 	}
-	read := &transport.Request{Target: target}
-	if t.writer.NoteRead(read.Key()); target.Verb == wire.Get && read.IsWhole() {
-		// A failure is still in the body, for the caller to meet.
-		if data, err := transport.ReadBody(resp); err == nil {
-			body := wire.ParseBody(resp.Header.Get("Content-Type"), data)
-			t.writer.Known.Add(target.Resource, body)
-			t.noteGot(ctx, t.address(body.Kind, read.Key()), body)
+	if t.writer.NoteRead(target.Key()); target.Verb == wire.Get && target.IsWhole() {
+		data, err := wire.ReadResponse(resp)
+		if err != nil {
+			return nil, err
+		}
+		if body := wire.ParseBody(resp.Header.Get("Content-Type"), data); body.Is(target.Resource) {
+			t.noteGot(ctx, t.address(body.Kind, target.Key()), body)
 		}
 	}
 	return resp, nil
@@ -136,12 +135,10 @@ func (t *Tracker) noteRead(ctx context.Context, target wire.Target, resp *http.R
 
 // noteGot tells the reconcile of ctx of an object that a clientset has read.
 func (t *Tracker) noteGot(ctx context.Context, at Address, body wire.Body) {
-	s, held := sessionOf(ctx), bases.Held{ID: at.id(), Version: body.Version}
-	if t.client.marks.noteRead(ctx, t.client, s, held); s != nil && t.client.Client != nil {
-		held.UID = body.Metadata().UID
-		s.held(t.client).Note(held)
-		t.client.own.Keep(at.key(), body)
-	}
+	s, held := sessionOf(ctx), bases.Held{ID: at.id(), Version: body.Version, UID: body.UID}
+	t.client.own.Keep(at.key(), body)
+	t.client.marks.noteRead(ctx, t.client, s, held)
+	s.held(t.client).Note(held)
 }
 
 // locate reports false for a resource that the manager's client cannot have read or written.
@@ -172,82 +169,14 @@ func (t *Tracker) noteMerge(ctx context.Context, write *transport.Request, answe
 	}
 }
 
-// send makes one attempt of a write, and records it as this process's.
-func (t *Tracker) send(write *transport.Request) (*http.Response, error) {
-	record := callOf(write.HTTP.Context())
-	req := write.HTTP.Clone(record)
-	if req.Body, req.ContentLength = nil, int64(len(write.Body)); len(write.Body) > 0 {
-		req.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(write.Body)), nil }
-		req.Body, _ = req.GetBody()
-	}
-	c, next := t.client, t.client.registry.WriteTransport(t.prefix, record.next)
-	if c.Client == nil || write.DryRun || !write.IsWhole() || write.Verb != wire.Update && write.Verb != wire.Patch {
-		return next.RoundTrip(req) // Only a manager's client asks whose a change is.
-	}
-
-	// A merged write is locked on another version than its author's.
-	sent := write.Sent()
-	record.lock = sent.Lock()
-	defer c.own.Begin(t.address(sent.Kind, write.Key()).key())()
-	resp, err := next.RoundTrip(req)
-	if exchange, _ := record.wrote(); exchange.Answer.Is(write.Resource) && exchange.Answer.Version != record.lock {
-		id := t.address(exchange.Answer.Kind, write.Key()).id()
-		record.session.held(c).Note(bases.Held{ID: id, Version: exchange.Answer.Version, Origin: bases.WrittenOver})
-	}
-	return resp, err
-}
-
-func (t *Tracker) address(kind schema.GroupVersionKind, key transport.Key) Address {
+func (t *Tracker) address(kind schema.GroupVersionKind, key wire.Key) Address {
 	return Address{
 		Form: views.Form{Kind: kind}, Resource: key.Resource.WithVersion(kind.Version), Key: client.ObjectKey{Namespace: key.Namespace, Name: key.Name},
 		client: t.client, kind: unique.Make(kind.GroupKind()),
 	}
 }
 
-// reader reads with the credentials of a write, which can be in its headers.
-func (t *Tracker) reader(write *transport.Request) (*live.Reader, error) {
-	return live.NewReader(&rest.Config{Host: t.server.String(), RateLimiter: t.limiter, WarningHandlerWithContext: rest.NoWarnings{}},
-		&http.Client{Transport: sameCaller{write.HTTP.Header, callOf(write.HTTP.Context()).next}})
-}
-
-type sameCaller struct {
-	header http.Header
-	next   http.RoundTripper
-}
-
-func (t sameCaller) RoundTrip(req *http.Request) (*http.Response, error) {
-	accept := req.Header.Get("Accept")
-	req = req.Clone(req.Context())
-	req.Header = t.header.Clone()
-	req.Header.Del("Content-Type")
-	req.Header.Set("Accept", accept)
-	return t.next.RoundTrip(req)
-}
-
-// learn gives the views the version that won a conflict, so that a retry starts fresh.
-func (t *Tracker) learn(q live.Query) func(wire.Body, error) {
-	started := t.client.registry.Now()
-	return func(body wire.Body, err error) {
-		if err == nil {
-			countRead(body.Kind.GroupKind(), readForConflict)
-		}
-		if err == nil || apierrors.IsNotFound(err) {
-			t.client.registry.Learn(q.Resource, q.Key, body, started)
-		}
-	}
-}
-
-func (t *Tracker) pastWrites(ctx context.Context, conflict transport.Conflict, wait bool) []merge.PastWrite {
-	at := t.address(conflict.Kind, conflict.Key)
-	if t.client.Client == nil {
-		return nil
-	} else if wait {
-		t.client.own.Wait(ctx, at.key())
-	}
-	return at.pastWrites(ctx, sessionOf(ctx), nil, t.client.own.Since(at.key(), conflict.Base), wait)
-}
-
-func (*Tracker) count(conflict transport.Conflict) {
+func countConflict(conflict *transport.Conflict) {
 	kind := conflict.Kind.GroupKind().String()
 	if conflict.Kind.Empty() {
 		kind = conflict.Key.Resource.String()

@@ -88,7 +88,7 @@ func (c *Client) loopWrite(ctx context.Context, e views.Exchange) loop.Write {
 	w := loop.Write{
 		Target:  loop.Target{Resource: e.Resource.GroupResource(), Key: client.ObjectKey{Namespace: e.Namespace, Name: cmp.Or(e.Name, e.Answer.Name)}, Subresource: e.Subresource},
 		Manager: e.Manager, Version: e.Answer.Version, Change: e.Change,
-		UID: func() types.UID { return e.Answer.Metadata().UID },
+		UID: func() types.UID { return e.Answer.UID },
 		Content: func() object.Map {
 			content, _ := e.Answer.Content()
 			return content

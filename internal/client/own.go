@@ -20,10 +20,10 @@ import (
 // recordWrite notes a request of any tracked client that was or may have been stored.
 func (c *Client) recordWrite(ctx context.Context, exchange views.Exchange) {
 	answer := exchange.Answer
-	if !exchange.Succeeded && !exchange.Uncertain || exchange.DryRun || exchange.Subresource == "token" || c.Client == nil {
+	if !exchange.Succeeded && !exchange.Uncertain || exchange.DryRun || exchange.Subresource == "token" {
 		return
 	}
-	key := bases.Key{Resource: exchange.Resource.GroupResource(), NamespacedName: client.ObjectKey{Namespace: exchange.Namespace, Name: cmp.Or(exchange.Name, answer.Name)}}
+	key := exchange.KeyOf(answer)
 	if key.Name == "" || exchange.Verb == wire.Delete && !exchange.Uncertain && !answer.Is(exchange.Resource) {
 		return // No object is left that a later write could meet.
 	}
@@ -32,7 +32,7 @@ func (c *Client) recordWrite(ctx context.Context, exchange views.Exchange) {
 	}
 	own := bases.OwnWrite{Version: answer.Version, Manager: exchange.Manager, By: reconcileOf(ctx).held(c), Ended: time.Now()}
 	if record := callOf(ctx); record != nil {
-		if own.From = record.lock; own.Version != "" && (own.Version == record.lock || own.Version == record.read) {
+		if own.From, own.ByClientset = record.lock, record.next != nil; own.Version != "" && (own.Version == record.lock || own.Version == record.read) {
 			return // It changed nothing.
 		}
 	}
@@ -61,8 +61,8 @@ func (at Address) deletion(s *session, uid types.UID) *resolve.Deletion {
 			return false // The caller has renamed a copy of another object, whose UID says nothing of this one.
 		}
 		for _, w := range at.client.own.Since(at.key(), "1") {
-			answer, _ := at.client.own.Answer(at.key(), at.Kind, w.Version)
-			if w.Ended.After(s.started) && at.isAuthors(s, began, w) && replacement != "" && answer.Metadata().UID == replacement {
+			answer, _ := at.answer(w.Version)
+			if w.Ended.After(s.started) && at.isAuthors(s, began, w) && replacement != "" && answer.UID == replacement {
 				return false // The reconcile has itself written the replacement.
 			}
 		}
@@ -92,7 +92,7 @@ func (at Address) pastWrites(ctx context.Context, s *session, like client.Object
 		if version == "" {
 			return nil
 		}
-		body, known := at.client.own.Answer(at.key(), at.Kind, version)
+		body, known := at.answer(version)
 		if !known {
 			if copies := at.copies(s, version); len(copies) > 0 {
 				content = contentOrNil(copies[0].Object)

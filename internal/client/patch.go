@@ -72,10 +72,10 @@ func (w *write) guardedPatch() *resolve.Patch {
 // isLockedOnAnAnswer reports whether w is a patch of status like CreateOrPatch's second: it is computed
 // from base, and locked on the later version that a write was answered with. Any other lock is its author's own.
 func (w *write) isLockedOnAnAnswer(base string) bool {
-	if w.subresource != "status" || w.lock == base || !overlay.Reached(w.lock, base) {
+	if w.subresource != "status" || !overlay.Later(w.lock, base) {
 		return false
 	}
-	_, kept := w.at.client.own.Answer(w.at.key(), w.at.Kind, w.lock)
+	_, kept := w.at.answer(w.lock)
 	return kept || w.session.held(w.at.client).Wrote(w.at.id(), w.lock)
 }
 
@@ -97,29 +97,28 @@ func (h *patchHistory) racesItself() bool {
 }
 
 func (h *patchHistory) Later() (version string, stored object.Map) {
-	isLater := func(version, than string) bool { return version != than && overlay.Reached(version, than) }
-	answer, _ := h.at.client.own.Answer(h.at.key(), h.at.Kind, "")
+	answer, _ := h.at.answer("")
 	cached := h.at.Cached(h.obj)
-	if cached.Object != nil && isLater(cached.Object.GetResourceVersion(), h.base) && !overlay.Reached(answer.Version, cached.Object.GetResourceVersion()) {
+	if cached.Object != nil && overlay.Later(cached.Object.GetResourceVersion(), h.base) && !overlay.Reached(answer.Version, cached.Object.GetResourceVersion()) {
 		// The Go type of a custom resource can lack fields that are stored.
 		if _, untyped := cached.Object.(runtime.Unstructured); cached.Whole && (untyped || object.IsBuiltIn(cached.Object)) {
 			stored = contentOrNil(cached.Object)
 		}
 		return cached.Object.GetResourceVersion(), stored
 	}
-	if !isLater(answer.Version, h.base) {
+	if !overlay.Later(answer.Version, h.base) {
 		return "", nil
 	}
 	return answer.Version, h.decoded(answer)
 }
 
 func (h *patchHistory) At(ctx context.Context, version string) object.Map {
-	body, known := h.at.client.own.Answer(h.at.key(), h.at.Kind, version)
+	body, known := h.at.answer(version)
 	if !known {
 		if h.reads++; h.reads > maxHistoryReads {
 			return nil
 		}
-		newest, _ := h.at.client.own.Answer(h.at.key(), h.at.Kind, "")
+		newest, _ := h.at.answer("")
 		if body, known = h.at.client.live.Version(ctx, h.at.query(readForBase), version, newest.Version); !known {
 			return nil
 		}

@@ -97,7 +97,7 @@ func (at Address) noteFailure(ctx context.Context, s *session, subresource strin
 		s.with(func() { gone = s.gone[at.object()] })
 		if read, ok := s.asReconciled(at); ok && !gone {
 			body, readErr := at.read(ctx, readForRace)
-			gone = apierrors.IsNotFound(readErr) || readErr == nil && read.uid != "" && body.Metadata().UID != read.uid
+			gone = apierrors.IsNotFound(readErr) || readErr == nil && read.uid != "" && body.UID != read.uid
 			s.with(func() { set(&s.gone, at.object(), gone) })
 		}
 		if gone {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/truce-k8s/truce/internal/bases"
 	"github.com/truce-k8s/truce/internal/noop"
+	"github.com/truce-k8s/truce/internal/wire"
 )
 
 func TestARestoreDropsAllThatIsRememberedByVersion(t *testing.T) {
@@ -22,14 +23,14 @@ func TestARestoreDropsAllThatIsRememberedByVersion(t *testing.T) {
 	store.Keep(nil, id, at("1"))
 	store.Replaced(id, bases.Copy{Object: at("2")})
 	store.Keep(running, id, at("3"))
-	c.own.Record(bases.Key{}, bases.OwnWrite{Version: "3"})
+	c.own.Record(wire.Key{}, bases.OwnWrite{Version: "3"})
 	c.noOps.Add(noop.Intent{}, noop.Stored{Version: "3"})
 
 	want := func(n int) {
 		t.Helper()
 		got := []int{
 			len(store.Find(running, id, "1")), len(store.Find(running, id, "2")), len(store.Find(running, id, "3")),
-			len(c.own.Since(bases.Key{}, "2")), map[bool]int{true: 1}[c.noOps.Knows(noop.Intent{}, noop.Stored{Version: "3"})],
+			len(c.own.Since(wire.Key{}, "2")), map[bool]int{true: 1}[c.noOps.Knows(noop.Intent{}, noop.Stored{Version: "3"})],
 		}
 		if diff := cmp.Diff([]int{n, n, n, n, n}, got); diff != "" {
 			t.Errorf("fetched, replaced and reconcile's bases, own writes, no-ops (-want +got):\n%s", diff)

@@ -235,7 +235,7 @@ func (s *store) put(ctx context.Context, obj client.Object, status bool) (bool, 
 // storedAt returns one version as the server has it. Unless ask is set, it returns nil rather than send a request.
 func (s *store) storedAt(ctx context.Context, version string, ask bool) (object.Map, error) {
 	if s.at.client != nil {
-		body, _ := s.at.client.own.Answer(s.at.key(), s.at.Kind, version)
+		body, _ := s.at.answer(version)
 		if content, err := body.Content(); err == nil {
 			return content, nil
 		}

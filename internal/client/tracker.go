@@ -20,9 +20,6 @@ import (
 	"github.com/truce-k8s/truce/internal/wire"
 )
 
-// knownBytes bounds the versions that clientsets were given. Others come from the server.
-const knownBytes = 3 << 20
-
 // Tracker joins clients and informers that are not the manager's to its views and its
 // record of writes. Their writes go through package transport. The methods of nil change nothing.
 type Tracker struct {
@@ -50,12 +47,7 @@ func newTracker(c *Client, config *rest.Config) (*Tracker, error) {
 		return nil, fmt.Errorf("truce: %w", err)
 	}
 	t := &Tracker{client: c, server: server, prefix: wire.PrefixOf(config.Host), limiter: live.NewLimiter(config)}
-	t.writer = transport.NewWriter(transport.Options{
-		Send: t.send, Reader: t.reader, Known: transport.NewVersions(knownBytes), Policy: c.settings.Policy, PastWrites: t.pastWrites,
-		// A read of a lister cannot be seen, and a view shows each write at once.
-		Shown:      func(key transport.Key, _ string) bool { return c.registry.Watches(key.Resource) },
-		OnConflict: t.count, BeforeNewest: t.learn,
-	})
+	t.writer = transport.NewWriter(clientsets{t})
 	return t, nil
 }
 

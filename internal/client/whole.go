@@ -104,7 +104,7 @@ func (at Address) newestWhole(like client.Object) client.Object {
 			return object.Clone(cached)
 		}
 	}
-	body, known := at.client.own.Answer(at.key(), at.Kind, "")
+	body, known := at.answer("")
 	if !known || cached != nil && !overlay.Reached(body.Version, cached.GetResourceVersion()) || body.Protobuf && at.Shape != views.Typed {
 		return nil
 	}

@@ -156,12 +156,7 @@ func (w *write) setLock(version string) {
 	}
 }
 
-func (w *write) patchBody() wire.Body {
-	if bytes.HasPrefix(w.data, []byte("{")) {
-		return wire.ParseBody("", w.data) // An apply is most often JSON, whatever its type says.
-	}
-	return wire.ParseBody(string(w.patch.Type()), w.data)
-}
+func (w *write) patchBody() wire.Body { return wire.ParseBody(string(w.patch.Type()), w.data) }
 
 // describe puts w in the terms of package resolve.
 func (w *write) describe() resolve.Write {

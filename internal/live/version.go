@@ -36,7 +36,7 @@ func (r *Reader) Between(ctx context.Context, q Query, base, newest string) iter
 	return func(yield func(wire.Body) bool) {
 		for range maxWalk {
 			number, err := strconv.ParseUint(newest, 10, 64)
-			if err != nil || newest == base || !overlay.Reached(newest, base) {
+			if err != nil || !overlay.Later(newest, base) {
 				return
 			}
 			body, err := r.list(ctx, q, strconv.FormatUint(number-1, 10))

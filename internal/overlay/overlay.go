@@ -213,6 +213,9 @@ func Reached(version, want string) bool {
 	return err == nil && order >= 0
 }
 
+// Later reports whether version is known to come after other.
+func Later(version, other string) bool { return version != other && Reached(version, other) }
+
 // Ordered reports whether version can be compared with others.
 func Ordered(version string) bool { return Reached(version, version) }
 

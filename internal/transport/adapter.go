@@ -1,8 +1,8 @@
 package transport
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"net/http"
 	"time"
 
@@ -31,8 +31,6 @@ type write struct {
 	conflict Conflict
 
 	reader *live.Reader
-	// asked is when the newest version was last asked for.
-	asked time.Time
 
 	// first is the body of the first 409.
 	first wire.Body
@@ -50,52 +48,29 @@ func (w *write) Send(_ context.Context, replacement *resolve.Replacement) resolv
 	req, hidden := w.req, w.unseen
 	if replacement != nil {
 		var err error
-		if req, err = rewrite(req, replacement); err != nil {
+		if req, err = req.rewritten(replacement); err != nil {
 			return resolve.Answer{Err: resolve.ErrHidden}
 		}
 	}
 	if replacement != nil && replacement.Unseen != nil {
-		hidden = &unseen{Unseen: replacement.Unseen, winner: w.Known.after(w.conflict.Key, w.conflict.Base), size: merge.Size(replacement.Unseen.Changes)}
+		hidden = &unseen{Unseen: replacement.Unseen, seen: w.conflict.Base, size: merge.Size(replacement.Unseen.Changes)}
 		if w.unseen != nil {
-			hidden.winner = w.unseen.winner
+			hidden.seen = w.unseen.seen
 		}
 	}
-	defer w.own.Begin(req.Key())()
 	err := w.exchange(req)
-	switch key := req.KeyOf(w.answer); {
-	case req.Subresource == "token", req.DryRun && (err != nil || hidden == w.unseen):
-	case req.DryRun:
-		// The answer has a current version, which its author has not seen.
-		w.locks.wrote(key, w.answer.Version, hidden)
-	case err == nil:
-		// What is not stored, such as a TokenReview, has no version. After a
-		// delete, nothing is merged by the rules on UIDs and deletion.
-		if w.answer.Version != "" || req.Name != "" && req.Verb != wire.Delete {
-			w.own.record(key, w.answer.Version)
-		}
-		w.locks.wrote(key, w.answer.Version, hidden)
-		if req.IsWhole() && req.Verb != wire.Delete {
-			w.Known.add(req.Resource, w.answer, w.conflict.Manager)
-		}
-	case req.Name != "" && wire.MayHaveCommitted(err):
-		w.own.record(req.Key(), "")
+	// The answer to a dry run that was merged also has a current version, which its author has not seen.
+	if req.Subresource != "token" && err == nil && (!req.DryRun || hidden != w.unseen) {
+		w.locks.wrote(req.KeyOf(w.answer), w.answer.Version, hidden)
 	}
 	return resolve.Answer{Err: err, Manager: w.conflict.Manager}
 }
 
 // exchange makes a round trip, and returns the failure or the server's Status.
 func (w *write) exchange(req *Request) error {
-	w.answer = wire.Body{}
-	if w.resp, w.failure = w.Options.Send(req); w.failure != nil { //nolint:bodyclose // ReadBody or the writer's caller closes it.
+	if w.resp, w.answer, w.failure = w.program.Send(req); w.failure != nil { //nolint:bodyclose // The writer's caller closes it.
 		return w.failure
 	}
-	data, err := ReadBody(w.resp)
-	if err != nil && !errors.Is(err, errLongResponse) {
-		_ = w.resp.Body.Close()
-		w.resp, w.failure = nil, err
-		return err
-	}
-	w.answer = wire.ParseBody(w.resp.Header.Get("Content-Type"), data)
 	if w.resp.StatusCode < http.StatusMultipleChoices {
 		return nil
 	}
@@ -112,7 +87,7 @@ func (w *write) exchange(req *Request) error {
 // read runs one of the writer's own reads.
 func read[T any](ctx context.Context, w *write, do func(context.Context, live.Query) (T, error)) (result T, err error) {
 	if w.reader == nil {
-		if w.reader, err = w.Reader(w.req); err != nil {
+		if w.reader, err = w.program.Reader(w.req); err != nil {
 			return result, err
 		}
 	}
@@ -139,29 +114,17 @@ func (w *write) baseVersion() string {
 }
 
 func (w *write) knownBase(version string) (wire.Body, bool) {
-	return w.Known.Find(w.conflict.Key, func(b wire.Body) bool { return b.Version == version && b.Is(w.req.Resource) })
+	return w.program.Kept(w.req.Resource, w.conflict.Key, version)
 }
 
 func (w *write) Newest(ctx context.Context) (object.Map, error) {
-	w.asked = time.Now()
 	body, err := read(ctx, w, func(ctx context.Context, q live.Query) (wire.Body, error) {
-		answered := func(wire.Body, error) {}
-		if w.BeforeNewest != nil {
-			answered = w.BeforeNewest(q)
-		}
-		body, err := w.reader.Newest(ctx, q)
-		answered(body, err)
-		if err == nil && w.Trace && w.conflict.Newest == "" {
-			for earlier := range w.reader.Between(ctx, q, w.conflict.Base, body.Version) {
-				w.Known.Add(w.req.Resource, earlier)
-			}
-		}
-		return body, err
+		return w.program.Newest(ctx, w.reader, q, cmp.Or(w.conflict.Newest, w.conflict.Base))
 	})
 	if err != nil {
 		return nil, err
 	}
-	w.Known.Add(w.req.Resource, body)
+	w.program.Keep(w.req.Resource, body)
 	w.conflict.Kind, w.conflict.Newest = body.Kind, body.Version
 	content, err := body.Content()
 	if err != nil {
@@ -175,13 +138,9 @@ func (w *write) HasStatus(ctx context.Context) (bool, error) {
 }
 
 func (w *write) OwnWrites(ctx context.Context, wait bool) resolve.OwnWrites {
-	rule := w.own.between(ctx, w.conflict.Key, w.conflict.Base, w.conflict.Newest, w.asked)
-	if rule == "" && !w.locks.hasRoom() {
-		rule = merge.Contended
-	}
-	own := resolve.OwnWrites{Forbids: rule}
-	if w.PastWrites != nil {
-		own.PastWrites = w.PastWrites(ctx, w.conflict, wait)
+	own := w.program.OwnWrites(ctx, w.req, w.conflict, wait)
+	if own.Forbids == "" && !w.locks.hasRoom() {
+		own.Forbids = merge.Contended
 	}
 	return own
 }
@@ -194,21 +153,22 @@ func (w *write) Versions(ctx context.Context, search resolve.Search) (resolve.Ve
 			base, known = w.reader.Version(ctx, q, w.baseVersion(), w.conflict.Newest)
 			return base, nil
 		})
-		w.Known.Add(w.req.Resource, base)
+		w.program.Keep(w.req.Resource, base)
 	}
 	if !known || base.Size() == 0 {
 		return resolve.Versions{}, merge.NoBase
 	}
 	versions := resolve.Versions{View: func(stored object.Map) (seen, whole object.Map, err error) { return stored, stored, nil }}
 	var err error
-	if versions.Base, err = base.Content(); err == nil && w.isUpdate() {
-		if versions.Ours, err = w.sent.Content(); err == nil && w.req.Verb == wire.Patch {
-			versions.Ours, err = patched(versions.Base, w.req.Body)
-		}
+	switch versions.Base, err = base.Content(); {
+	case err != nil || !w.isUpdate():
+	case w.req.Ours != nil:
+		versions.Ours, err = w.req.Ours(versions.Base)
+	default:
+		versions.Ours, err = w.sent.Content()
 	}
 	if err != nil || w.isUpdate() && (&unstructured.Unstructured{Object: versions.Ours}).GetResourceVersion() != base.Version {
 		return resolve.Versions{}, merge.HiddenField
 	}
-	respellTimes(versions.Ours, versions.Base)
 	return versions, ""
 }

@@ -2,7 +2,6 @@ package transport
 
 import (
 	"cmp"
-	"path"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -11,29 +10,13 @@ import (
 	"github.com/truce-k8s/truce/internal/wire"
 )
 
-// A Key names an object in all versions of its API.
-type Key struct {
-	Resource        schema.GroupResource
-	Namespace, Name string
-}
-
-// String gives the form "deployments.apps default/web".
-func (k Key) String() string { return k.Resource.String() + " " + path.Join(k.Namespace, k.Name) }
-
-// contains reports whether k is other, or a collection that holds it.
-func (k Key) contains(other Key) bool {
-	return k.Resource == other.Resource && (k.Namespace == "" || k.Namespace == other.Namespace) && (k.Name == "" || k.Name == other.Name)
-}
-
 // Outcome is what became of a conflict. Its values label metrics.
 type Outcome string
 
-// The last three are no matter for a merge, and have the names that truce explain gives them.
+// The proxy adds outcomes of its own.
 const (
-	Merged         Outcome = "merged"
-	Refused        Outcome = "refused"
-	AlreadyExists  Outcome = "already-exists"
-	FieldOwnership Outcome = "field-ownership"
+	Merged  Outcome = "merged"
+	Refused Outcome = "refused"
 	// OtherConflict is not about the object's version, or its merged write failed.
 	OtherConflict Outcome = "other"
 )
@@ -42,7 +25,7 @@ const (
 type Conflict struct {
 	Code int
 	Time time.Time
-	Key  Key
+	Key  wire.Key
 	// Kind is empty if no body has shown it.
 	Kind        schema.GroupVersionKind
 	Verb        wire.Verb
@@ -53,8 +36,8 @@ type Conflict struct {
 	Base string
 	// Newest is the object's version at the time, if that was learned.
 	Newest string
-	// Winner is the first known version that the writer had not seen.
-	Winner string
+	// Seen is the last version that the writer had read. It is before Base if an earlier write was merged.
+	Seen string
 
 	Outcome Outcome
 	// Rule is set if the Outcome is Refused.

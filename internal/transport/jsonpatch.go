@@ -42,13 +42,10 @@ func (w *write) explainFailedTest(ctx context.Context) {
 			if w.OwnWrites(ctx, true).Forbids == merge.OwnWrite {
 				refusal.Rule = merge.OwnWrite
 			}
-			w.conflict.Winner = w.Known.after(w.conflict.Key, w.conflict.Base)
 		}
 	}
 	w.refuse(refusal)
 	w.conflict.Code, w.conflict.Detail = http.StatusUnprocessableEntity, "a test in the JSON patch failed: "+w.conflict.Detail
-	w.report()
 	status.Message += ": " + w.conflict.Detail
-	contentType, body := wire.EncodeStatus(status, w.answer.Protobuf)
-	SetBody(w.resp, contentType, body)
+	wire.SetStatus(w.resp, status, w.answer.Protobuf)
 }

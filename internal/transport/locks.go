@@ -5,7 +5,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/truce-k8s/truce/internal/overlay"
 	"github.com/truce-k8s/truce/internal/resolve"
+	"github.com/truce-k8s/truce/internal/wire"
 )
 
 const (
@@ -33,30 +35,32 @@ const (
 // conflicts at the server, and is not merged past the program's own later write.
 type locks struct {
 	mu     sync.Mutex
-	unseen map[Key]*unseen
+	unseen map[wire.Key]*unseen
 	bytes  int
 	// refused are the entries with a refusal that no read has followed.
-	refused map[Key]*unseen
+	refused map[wire.Key]*unseen
 }
 
-// unseen is what a version holds behind its writer's back.
+// unseen is the other writers' changes that a merge put into a version. Its writer has not read them.
 type unseen struct {
 	// These never change.
 	version string
 	*resolve.Unseen
-	// winner is the first version that the writer did not see.
-	winner string
-	size   int
-	made   time.Time
+	// seen is the last version that the writer read.
+	seen string
+	size int
+	made time.Time
 
 	// refusals has the writes that were refused, by fingerprint, with true once
 	// a read has followed. locks.mu guards it.
 	refusals map[string]bool
 }
 
-func newLocks() *locks { return &locks{unseen: map[Key]*unseen{}, refused: map[Key]*unseen{}} }
+func newLocks() *locks {
+	return &locks{unseen: map[wire.Key]*unseen{}, refused: map[wire.Key]*unseen{}}
+}
 
-func (l *locks) of(key Key) *unseen {
+func (l *locks) of(key wire.Key) *unseen {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.unseen[key]
@@ -64,15 +68,15 @@ func (l *locks) of(key Key) *unseen {
 
 // within finds the object of a collection that is at version with changes unseen.
 // There is at most one, as no two objects of a resource share a version.
-func (l *locks) within(collection Key, version string) (Key, *unseen) {
+func (l *locks) within(collection wire.Key, version string) (wire.Key, *unseen) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for key, u := range l.unseen {
-		if u.version == version && collection.contains(key) {
+		if u.version == version && contains(collection, key) {
 			return key, u
 		}
 	}
-	return Key{}, nil
+	return wire.Key{}, nil
 }
 
 // hasRoom reports whether another merge can be remembered.
@@ -91,22 +95,22 @@ func (l *locks) hasRoom() bool {
 
 // wrote notes that a write was answered with version. from is what its author
 // had not seen, or nil.
-func (l *locks) wrote(key Key, version string, from *unseen) {
+func (l *locks) wrote(key wire.Key, version string, from *unseen) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	old := l.unseen[key]
-	if version == "" || old != nil && (Later(old.version, version) || old.version == version && (from == nil || from == old)) {
+	if version == "" || old != nil && (overlay.Later(old.version, version) || old.version == version && (from == nil || from == old)) {
 		return
 	}
 	l.drop(key)
 	if from != nil {
-		l.unseen[key] = &unseen{version: version, Unseen: from.Unseen, winner: from.winner, size: from.size, made: time.Now()}
+		l.unseen[key] = &unseen{version: version, Unseen: from.Unseen, seen: from.seen, size: from.size, made: time.Now()}
 		l.bytes += from.size
 	}
 }
 
 // drop needs mu.
-func (l *locks) drop(key Key) {
+func (l *locks) drop(key wire.Key) {
 	if old := l.unseen[key]; old != nil {
 		l.bytes -= old.size
 		delete(l.unseen, key)
@@ -117,7 +121,7 @@ func (l *locks) drop(key Key) {
 // isRetry reports whether a write that meets u is the retry of one that was
 // refused. If not, it notes the refusal. cached means that the program has
 // been sent u's version on a watch, and so needs no request to read it.
-func (l *locks) isRetry(key Key, u *unseen, fingerprint string, cached bool) bool {
+func (l *locks) isRetry(key wire.Key, u *unseen, fingerprint string, cached bool) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if _, known := u.refusals[fingerprint]; !known && len(u.refusals) >= maxRefusals {
@@ -137,15 +141,20 @@ func (l *locks) isRetry(key Key, u *unseen, fingerprint string, cached bool) boo
 }
 
 // read notes that the program has read an object, or a collection.
-func (l *locks) read(scope Key) {
+func (l *locks) read(scope wire.Key) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.drop(scope)
-	maps.DeleteFunc(l.refused, func(key Key, u *unseen) bool {
-		within := scope.contains(key)
+	maps.DeleteFunc(l.refused, func(key wire.Key, u *unseen) bool {
+		within := contains(scope, key)
 		for fingerprint := range u.refusals {
 			u.refusals[fingerprint] = u.refusals[fingerprint] || within
 		}
 		return within
 	})
+}
+
+// contains reports whether scope is key, or a collection that holds it.
+func contains(scope, key wire.Key) bool {
+	return scope.Resource == key.Resource && (scope.Namespace == "" || scope.Namespace == key.Namespace) && (scope.Name == "" || scope.Name == key.Name)
 }

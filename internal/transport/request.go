@@ -1,15 +1,14 @@
 package transport
 
 import (
-	"bytes"
-	"fmt"
-	"io"
-	"mime"
+	"encoding/json"
 	"net/http"
-	"strconv"
+
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/truce-k8s/truce/internal/object"
 	"github.com/truce-k8s/truce/internal/resolve"
 	"github.com/truce-k8s/truce/internal/wire"
 )
@@ -26,49 +25,27 @@ type Request struct {
 	// proxy subresources of Pods, Services and Nodes.
 	Stream bool
 
-	// Mergeable means that a conflict over this write may be merged. For a JSON merge
-	// patch of status, it also makes the patch count as an update.
+	// Mergeable means that a conflict over this write may be merged.
 	Mergeable bool
-	// Patch, if set, has the patch guarded. With ObserveOnly, what it erases is only reported.
-	Patch       *resolve.Patch
-	ObserveOnly bool
+	// Policy is what the user has declared for the kind. Its Merge is not looked at.
+	Policy resolve.Policy
+	// Patch, if set, has the patch guarded.
+	Patch *resolve.Patch
+	// Ours and Encode, if set, stand in for the body of an update: Ours returns the object that the
+	// write would make of its base, and Encode the body that stores a merged one.
+	Ours   func(base object.Map) (object.Map, error)
+	Encode func(*resolve.Replacement) ([]byte, error)
 	// Unseen, if set, is what a merge by another of the program's clients has kept from the request's author.
 	Unseen *resolve.Unseen
 	// Deletion, if set on a delete or an eviction, makes it spare a replacement of the object.
 	Deletion *resolve.Deletion
-	// Outcome is set by [Writer.Write].
-	Outcome resolve.Outcome
-}
+	// These are set by [Writer.Write]. Conflict is nil if there was none.
+	Outcome  resolve.Outcome
+	Conflict *Conflict
 
-// SetBody replaces the body of resp.
-func SetBody(resp *http.Response, contentType string, body []byte) {
-	resp.Header.Set("Content-Type", contentType)
-	resp.Header.Set("Content-Length", strconv.Itoa(len(body)))
-	resp.Body, resp.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
-}
-
-// MaxResponse is the most of one response that the proxy keeps in memory.
-const MaxResponse = 16 << 20
-
-var errLongResponse = fmt.Errorf("the response is longer than %d MiB", MaxResponse>>20)
-
-// ReadBody returns a response's body, which must not be a watch's or a stream's.
-// It fails beyond 16 MiB. Either way resp can still be read from its start.
-func ReadBody(resp *http.Response) ([]byte, error) {
-	data, err := io.ReadAll(io.LimitReader(resp.Body, MaxResponse+1))
-	if err == nil && len(data) <= MaxResponse {
-		_ = resp.Body.Close()
-		SetBody(resp, resp.Header.Get("Content-Type"), data)
-		return data, nil
-	}
-	resp.Body = struct {
-		io.Reader
-		io.Closer
-	}{io.MultiReader(bytes.NewReader(data), resp.Body), resp.Body}
-	if err == nil {
-		err = errLongResponse
-	}
-	return nil, err
+	// sent was parsed from the bytes of parsed.
+	sent   wire.Body
+	parsed []byte
 }
 
 // IsUpdate reports whether the request is a PUT of an object or of its status.
@@ -81,8 +58,7 @@ func (r *Request) PatchType() types.PatchType {
 	if r.Verb != wire.Patch {
 		return ""
 	}
-	mediaType, _, _ := mime.ParseMediaType(r.HTTP.Header.Get("Content-Type"))
-	return types.PatchType(mediaType)
+	return types.PatchType(wire.MediaType(r.HTTP.Header.Get("Content-Type")))
 }
 
 // IsMergePatch reports whether the request is a merge patch, plain or strategic.
@@ -91,36 +67,43 @@ func (r *Request) IsMergePatch() bool {
 	return kind == types.MergePatchType || kind == types.StrategicMergePatchType
 }
 
-// IsWhole reports whether the request is answered with the object itself.
-func (r *Request) IsWhole() bool { return r.Subresource == "" || r.Subresource == "status" }
-
-// Key returns what the request is about.
-func (r *Request) Key() Key {
-	return Key{Resource: r.Resource.GroupResource(), Namespace: r.Namespace, Name: r.Name}
-}
-
-// Sent returns the body.
+// Sent returns the body. It is parsed again only if Body has been replaced.
 func (r *Request) Sent() wire.Body {
-	return wire.ParseBody(r.HTTP.Header.Get("Content-Type"), r.Body)
+	if len(r.Body) != len(r.parsed) || len(r.Body) > 0 && &r.Body[0] != &r.parsed[0] {
+		r.sent, r.parsed = wire.ParseBody(r.HTTP.Header.Get("Content-Type"), r.Body), r.Body
+	}
+	return r.sent
 }
 
-// lock returns the resourceVersion on which the write is conditional, or "".
-func (r *Request) lock() string {
+// lock returns the resourceVersion on which the write with that body is conditional, or "".
+func (r *Request) lock(sent wire.Body) string {
 	switch {
 	case r.Verb == wire.Create && r.Subresource == "":
 		return ""
 	case r.HTTP.Method == http.MethodDelete && len(r.Body) == 0:
 		return r.HTTP.URL.Query().Get("resourceVersion")
 	}
-	return r.Sent().Lock()
+	return sent.Lock()
 }
 
-// KeyOf returns the key of the object that a write was answered with. The URL
-// of a create has no name.
-func (r *Request) KeyOf(answer wire.Body) Key {
-	key := r.Key()
-	if r.Verb == wire.Create && r.Subresource == "" {
-		key.Name = answer.Name
+// rewritten returns the request with the replacement in place of what it sent.
+func (r *Request) rewritten(replacement *resolve.Replacement) (*Request, error) {
+	again := *r
+	again.HTTP = r.HTTP.Clone(r.HTTP.Context())
+	var err error
+	switch sent := r.Sent(); {
+	case replacement.UID != "":
+		again.HTTP.Header.Set("Content-Type", runtime.ContentTypeJSON)
+		again.Body = sent.WithUID(replacement.UID)
+	case replacement.Merged == nil:
+		again.Body = replacement.Patch
+	case r.Encode != nil:
+		again.Body, err = r.Encode(replacement)
+	case sent.Protobuf:
+		again.Body, err = wire.EncodeProtobuf(sent.Kind, replacement.Merged)
+	default:
+		again.HTTP.Header.Set("Content-Type", runtime.ContentTypeJSON)
+		again.Body, err = json.Marshal(replacement.Merged)
 	}
-	return key
+	return &again, err
 }

@@ -24,46 +24,37 @@ import (
 	"github.com/truce-k8s/truce/internal/wire"
 )
 
-// Options are what a [Writer] works with. The callbacks may be nil.
-type Options struct {
-	// Send makes one round trip.
-	Send func(*Request) (*http.Response, error)
+// A Program is the source of a [Writer]'s requests, with what is remembered of it.
+type Program interface {
+	// Send makes one round trip, and records it as the program's write. The response can still be read.
+	Send(*Request) (*http.Response, wire.Body, error)
 	// Reader returns the way to read about a request's object, with that request's rights.
-	Reader func(*Request) (*live.Reader, error)
-	// Known has the objects that the program was given. Writers can share it.
-	Known *Versions
-	// Trace asks the server for the versions behind a conflict that Known lacks.
-	Trace bool
+	Reader(*Request) (*live.Reader, error)
+	// Newest reads the stored object, for a write that has last seen the given version of it.
+	Newest(ctx context.Context, reader *live.Reader, q live.Query, seen string) (wire.Body, error)
+	// Keep takes a version of an object that the writer has read, and Kept returns one that is still known.
+	Keep(resource schema.GroupVersionResource, object wire.Body)
+	Kept(resource schema.GroupVersionResource, key wire.Key, version string) (wire.Body, bool)
+	// OwnWrites returns what the program has written since the conflict's base.
+	OwnWrites(ctx context.Context, req *Request, conflict Conflict, wait bool) resolve.OwnWrites
 	// Shown reports whether a watch of the program's has been passed that version.
-	Shown func(key Key, version string) bool
-
-	// Policy returns what the user has declared for a kind.
-	Policy func(schema.GroupVersionKind) resolve.Policy
-	// PastWrites returns the writes that the program has made by other ways, since a conflict's base.
-	PastWrites func(ctx context.Context, conflict Conflict, wait bool) []merge.PastWrite
-	// BeforeNewest is called before the newest version is read, and its result with the answer.
-	BeforeNewest func(live.Query) func(wire.Body, error)
-
-	OnConflict func(Conflict)
+	Shown(key wire.Key, version string) bool
 }
 
 // A Writer sends the writes of one program. It is safe for concurrent use.
 type Writer struct {
-	Options
-	own   *ownVersions
-	locks *locks
+	program Program
+	locks   *locks
 }
 
 // NewWriter returns a writer that knows no earlier write.
-func NewWriter(options Options) *Writer {
-	return &Writer{Options: options, own: newOwnVersions(), locks: newLocks()}
-}
+func NewWriter(program Program) *Writer { return &Writer{program: program, locks: newLocks()} }
 
 // NoteRead tells the writer that the program has read an object, or a collection.
-func (p *Writer) NoteRead(scope Key) { p.locks.read(scope) }
+func (p *Writer) NoteRead(scope wire.Key) { p.locks.read(scope) }
 
 // Unseen returns what merges have kept from the author of the write that was answered with version, or nil.
-func (p *Writer) Unseen(key Key, version string) *resolve.Unseen {
+func (p *Writer) Unseen(key wire.Key, version string) *resolve.Unseen {
 	if u := p.locks.of(key); u != nil && u.version == version {
 		return u.Unseen
 	}
@@ -84,7 +75,7 @@ func (p *Writer) Write(req *Request) (*http.Response, wire.Body, error) {
 		outcome = resolve.Do(ctx, w.describe(), w)
 	}
 	if w.failure == nil && (outcome.Merged != nil || outcome.Refusal != nil || w.resp.StatusCode == http.StatusConflict) {
-		w.explain(ctx, outcome)
+		w.explain(outcome)
 	}
 	if w.failure == nil && w.resp.StatusCode == http.StatusUnprocessableEntity {
 		w.explainFailedTest(ctx)
@@ -97,8 +88,9 @@ func (p *Writer) newWrite(req *Request) *write {
 	w := &write{Writer: p, req: req, sent: req.Sent()}
 	w.conflict = Conflict{
 		Code: http.StatusConflict, Time: time.Now(), Key: req.KeyOf(w.sent), Verb: req.Verb, Subresource: req.Subresource,
-		Manager: wire.FieldManager(req.HTTP), Base: req.lock(),
+		Manager: wire.FieldManager(req.HTTP), Base: req.lock(w.sent),
 	}
+	w.conflict.Seen = w.conflict.Base
 	if w.sent.Is(req.Resource) {
 		w.conflict.Kind = w.sent.Kind
 	}
@@ -112,7 +104,7 @@ func (p *Writer) newWrite(req *Request) *write {
 		w.unseen = nil
 	}
 	if w.unseen == nil && req.Unseen != nil && w.conflict.Base != "" {
-		w.unseen = &unseen{version: w.conflict.Base, Unseen: req.Unseen, size: merge.Size(req.Unseen.Changes)}
+		w.unseen = &unseen{version: w.conflict.Base, seen: w.conflict.Base, Unseen: req.Unseen, size: merge.Size(req.Unseen.Changes)}
 	}
 	return w
 }
@@ -121,20 +113,17 @@ func (p *Writer) newWrite(req *Request) *write {
 func (w *write) describe() resolve.Write {
 	req := w.req
 	rules := resolve.Write{
-		Resource: req.Resource.GroupResource(), Name: req.Name, Subresource: req.Subresource,
+		Policy: req.Policy, Resource: req.Resource.GroupResource(), Name: req.Name, Subresource: req.Subresource,
 		Create: req.Verb == wire.Create && w.conflict.Base == "", Update: w.isUpdate(), Lock: w.conflict.Base,
+		Patch: req.Patch, Deletion: req.Deletion,
 	}
-	if w.Policy != nil {
-		rules.Policy = w.Policy(w.sent.Kind)
-	}
-	rules.Merge, rules.Deletion = req.Mergeable, req.Deletion
+	rules.Merge = req.Mergeable
 	if req.Verb == wire.Update || req.Verb == wire.Patch {
-		rules.UID = w.sent.Metadata().UID
+		rules.UID = w.sent.UID
 	}
 	if w.unseen != nil {
 		rules.Unseen = w.unseen.Unseen
 	}
-	rules.Patch, rules.ObserveOnly = req.Patch, rules.ObserveOnly || req.ObserveOnly
 	return rules
 }
 
@@ -146,12 +135,11 @@ func (w *write) refuseUnsent(outcome resolve.Outcome) error {
 	if req.Verb == wire.Patch && len(refusal.Ours) == 0 {
 		fingerprint += fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q", w.sent.PatchedPaths())))
 	}
-	if w.locks.isRetry(key, w.unseen, fingerprint, w.Shown != nil && w.Shown(key, w.unseen.version)) {
+	if w.locks.isRetry(key, w.unseen, fingerprint, w.program.Shown(key, w.unseen.version)) {
 		return nil
 	}
 	w.refuse(refusal)
 	w.conflict.Detail += "; an earlier write was merged past that change, so read the object again"
-	w.conflict.Newest, w.conflict.Winner, w.conflict.Judged = w.unseen.version, w.unseen.winner, outcome.Judged
-	w.report()
+	w.conflict.Newest, w.conflict.Seen, w.conflict.Judged = w.unseen.version, w.unseen.seen, outcome.Judged
 	return apierrors.NewConflict(key.Resource, key.Name, errors.New(wire.Modified+": "+w.conflict.Detail))
 }

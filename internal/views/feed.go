@@ -62,7 +62,7 @@ func (l *partialList) add(item runtime.Object) error {
 func (f *feed) endList(ctx context.Context, list *partialList, version string) {
 	v := f.view
 	// An informer never asks for a list that is older than what it has.
-	if older(version, v.progress.lastReceived()) {
+	if overlay.Later(v.progress.lastReceived(), version) {
 		v.restored(ctx, list.started)
 		list.started = v.registry.Now()
 	}
@@ -176,7 +176,7 @@ func (f *feed) forward(ctx context.Context, in <-chan watch.Event, out chan<- wa
 func (f *feed) connected() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if p := f.view.progress; f.watched && f.view.busy() && older(p.lastReceived(), p.highestSeen()) {
+	if p := f.view.progress; f.watched && f.view.busy() && overlay.Later(p.highestSeen(), p.lastReceived()) {
 		signal(f.view.suspect)
 	}
 	f.watched = true

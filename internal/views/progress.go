@@ -73,7 +73,7 @@ func (p *progress) predatesRestore(version string) bool {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.restoredAt > 0 && older(p.highest, version)
+	return p.restoredAt > 0 && overlay.Later(version, p.highest)
 }
 
 // saw notes a version in the answer to a request that was sent at started.
@@ -86,7 +86,7 @@ func (p *progress) saw(version string, started overlay.Seq) {
 }
 
 func (p *progress) raiseHighest(version string) {
-	if p.highest == "" && overlay.Ordered(version) || older(p.highest, version) {
+	if p.highest == "" && overlay.Ordered(version) || overlay.Later(version, p.highest) {
 		p.highest = version
 	}
 }

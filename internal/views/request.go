@@ -148,7 +148,7 @@ func roundTripForMetadata(next http.RoundTripper, req *http.Request, body *wire.
 	if err != nil || resp.StatusCode != http.StatusOK {
 		return resp, err
 	}
-	read, err := readAll(resp)
+	read, err := wire.ReadResponse(resp)
 	if err != nil {
 		return nil, err
 	}

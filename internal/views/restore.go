@@ -19,7 +19,7 @@ import (
 func (v *View) expectProgress(ctx context.Context) (check func(version string)) {
 	started, highest := v.registry.Now(), v.progress.highestSeen()
 	return func(version string) {
-		if older(version, highest) {
+		if overlay.Later(highest, version) {
 			v.restored(ctx, started)
 		}
 		v.progress.saw(version, started)
@@ -68,11 +68,8 @@ func (w *write) contradicts(v *View, version string) bool {
 			return overlay.Reached(known.highest, version)
 		case w.Verb == wire.Update || w.Verb == wire.Patch:
 			// A write that changes nothing answers with an old version, which the store would have had.
-			return older(version, known.object) || older(known.object, version) && overlay.Reached(known.watermark, version)
+			return overlay.Later(known.object, version) || overlay.Later(version, known.object) && overlay.Reached(known.watermark, version)
 		}
 	}
 	return false
 }
-
-// older reports whether both versions parse, and a is below b.
-func older(a, b string) bool { return a != b && overlay.Reached(b, a) }

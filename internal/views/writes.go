@@ -1,10 +1,8 @@
 package views
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"io"
 	"net/http"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -96,7 +94,7 @@ func (t writeTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	resp, err := t.next.RoundTrip(req)
 	var data []byte
 	if err == nil {
-		data, err = readAll(resp)
+		data, err = wire.ReadResponse(resp)
 	}
 	if err != nil {
 		exchange.Manager = wire.FieldManager(req)
@@ -141,17 +139,4 @@ func (t writeTransport) finish(ctx context.Context, w *write, exchange Exchange,
 	case code == http.StatusConflict && w.Verb == wire.Create && w.Subresource == "":
 		w.taken(views, exchange.Sent().Name)
 	}
-}
-
-// maxPreallocated is above what etcd stores of one object.
-const maxPreallocated = 4 << 20
-
-// readAll leaves resp with a body that can be read again.
-func readAll(resp *http.Response) ([]byte, error) {
-	buffer := bytes.NewBuffer(make([]byte, 0, min(max(resp.ContentLength, 0), maxPreallocated)+bytes.MinRead))
-	_, err := buffer.ReadFrom(resp.Body)
-	data := buffer.Bytes()
-	_ = resp.Body.Close() // All that can be read has been.
-	resp.Body = io.NopCloser(bytes.NewReader(data))
-	return data, err
 }

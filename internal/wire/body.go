@@ -2,8 +2,8 @@ package wire
 
 import (
 	"bytes"
+	stdjson "encoding/json"
 	"io"
-	"mime"
 	"net/http"
 	"strings"
 
@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	cbor "k8s.io/apimachinery/pkg/runtime/serializer/cbor/direct"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/json"
 	"sigs.k8s.io/yaml"
 )
@@ -21,6 +22,7 @@ import (
 type Body struct {
 	Kind                     schema.GroupVersionKind
 	Namespace, Name, Version string
+	UID                      types.UID
 	Protobuf                 bool
 	// data is JSON, or a protobuf message without its envelope.
 	data []byte
@@ -32,8 +34,8 @@ func ParseBody(contentType string, data []byte) Body {
 		return parseEnvelope(data)
 	}
 	var err error
-	switch mediaType, _, _ := mime.ParseMediaType(contentType); {
-	case strings.HasSuffix(mediaType, "yaml"):
+	switch mediaType := MediaType(contentType); {
+	case strings.HasSuffix(mediaType, "yaml") && !stdjson.Valid(data): // An apply is most often JSON, whatever its type says.
 		data, err = yaml.YAMLToJSON(data)
 	case strings.HasSuffix(mediaType, "cbor"):
 		var content map[string]any
@@ -47,12 +49,18 @@ func ParseBody(contentType string, data []byte) Body {
 	return parseJSON(data, schema.GroupVersionKind{})
 }
 
+// MediaType returns a Content-Type without its parameters.
+func MediaType(contentType string) string {
+	mediaType, _, _ := strings.Cut(contentType, ";")
+	return strings.ToLower(strings.TrimSpace(mediaType))
+}
+
 // DecodedBody is [ParseBody] for data that has been decoded into obj, which is of the given kind.
 func DecodedBody(contentType string, data []byte, kind schema.GroupVersionKind, obj metav1.Object) Body {
 	if contentType != runtime.ContentTypeJSON {
 		return ParseBody(contentType, data)
 	}
-	return Body{Kind: kind, Namespace: obj.GetNamespace(), Name: obj.GetName(), Version: obj.GetResourceVersion(), data: data}
+	return Body{Kind: kind, Namespace: obj.GetNamespace(), Name: obj.GetName(), Version: obj.GetResourceVersion(), UID: obj.GetUID(), data: data}
 }
 
 // RequestBody returns the body of a client's request, and leaves it unread.
@@ -102,6 +110,8 @@ func (b *Body) readMetadataField(iter *jsoniter.Iterator, key string) bool {
 		b.Name = readString(iter)
 	case "resourceVersion":
 		b.Version = readString(iter)
+	case "uid":
+		b.UID = types.UID(readString(iter))
 	default:
 		iter.Skip()
 	}

@@ -1,14 +1,9 @@
 package wire
 
 import (
-	"encoding/binary"
-	"fmt"
-	"slices"
 	"testing"
 
 	"google.golang.org/protobuf/encoding/protowire"
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/truce-k8s/truce/internal/object"
@@ -42,33 +37,6 @@ func TestProtobufIsDecodedWholeOrNotAtAll(t *testing.T) {
 	}
 }
 
-func TestEventsAreFoundWhereverTheStreamIsCut(t *testing.T) {
-	streams := map[string][]byte{}
-	var want []string
-	for i, kind := range []string{"ADDED", "MODIFIED", "DELETED"} {
-		version := fmt.Sprint(i + 1)
-		want = append(want, kind+" m "+version)
-		streams[runtime.ContentTypeJSON] = fmt.Appendf(streams[runtime.ContentTypeJSON],
-			`{"type":%q,"object":{"data":{"metadata":"\n"},"metadata":{"name":"m","resourceVersion":%q}}}`+"\n", kind, version)
-		body := enveloped(t, marshal(t, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "m", ResourceVersion: version}}))
-		frame := marshal(t, &metav1.WatchEvent{Type: kind, Object: runtime.RawExtension{Raw: body}})
-		streams[runtime.ContentTypeProtobuf] = append(binary.BigEndian.AppendUint32(streams[runtime.ContentTypeProtobuf], uint32(len(frame))), frame...)
-	}
-	for contentType, stream := range streams {
-		for size := 1; size <= len(stream); size++ {
-			var got []string
-			s := NewSplitter(contentType + ";stream=watch")
-			for chunk := range slices.Chunk(slices.Clone(stream), size) {
-				s.Feed(chunk, func(e Event) { got = append(got, fmt.Sprint(e.Type, " ", e.Object.Name, " ", e.Object.Version)) })
-				clear(chunk) // The caller's buffer is used again.
-			}
-			if !slices.Equal(got, want) {
-				t.Fatalf("%s in chunks of %d: got %q", contentType, size, got)
-			}
-		}
-	}
-}
-
 func FuzzAnyBodyIsSafeToRead(f *testing.F) {
 	for _, seed := range []string{"", "null", `[{"path": 1}]`, `{"kind": "List", "items": [1, {}]}` + "\n", "k8s\x00\x0a\xff", "\x00\x00\x00\x01\x12"} {
 		f.Add([]byte(seed))
@@ -82,9 +50,7 @@ func FuzzAnyBodyIsSafeToRead(f *testing.F) {
 			if content, err := o.Content(); (content == nil) == (err == nil) {
 				t.Errorf("got %v and %v", content, err)
 			}
-			if s := NewSplitter(contentType); s != nil {
-				s.Feed(data, func(Event) {})
-			}
+			ParseEvent(data, contentType == runtime.ContentTypeProtobuf)
 		}
 	})
 }

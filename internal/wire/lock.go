@@ -15,6 +15,9 @@ import (
 // conditional, or "" if there is none. The body can be an object, a patch of any
 // type, the options of a delete, or an eviction.
 func (b Body) Lock() string {
+	if b.Version != "" && b.Kind.Kind != "Eviction" {
+		return b.Version
+	}
 	if preconditions := b.deleteOptions().Preconditions; preconditions != nil && preconditions.ResourceVersion != nil {
 		return cmp.Or(*preconditions.ResourceVersion, b.Version)
 	}

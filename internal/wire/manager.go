@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"cmp"
 	"net/http"
 	"strings"
 	"unicode"
@@ -10,28 +11,19 @@ const maxManagerLength = 128
 
 // FieldManager returns the name under which the server records req's changes.
 func FieldManager(req *http.Request) string {
-	if req.URL.RawQuery != "" {
-		if name := req.URL.Query().Get("fieldManager"); name != "" {
-			return name
-		}
+	if name := queryOf(req).Get("fieldManager"); name != "" {
+		return name
 	}
 	agent, sent := req.Header["User-Agent"]
 	if !sent || len(agent) == 0 {
 		return "Go-http-client" // net/http's default.
 	}
 	product, _, _ := strings.Cut(agent[0], "/")
-	var name strings.Builder
-	for _, r := range product {
+	name := strings.Map(func(r rune) rune {
 		if !unicode.IsPrint(r) {
-			continue
+			return -1
 		}
-		if name.Len()+len(string(r)) > maxManagerLength {
-			break
-		}
-		name.WriteRune(r)
-	}
-	if name.Len() == 0 {
-		return "unknown"
-	}
-	return name.String()
+		return r
+	}, product)
+	return cmp.Or(strings.ToValidUTF8(name[:min(len(name), maxManagerLength)], ""), "unknown")
 }

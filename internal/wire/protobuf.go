@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 )
 
 const protobufPrefix = "k8s\x00"
@@ -15,7 +16,8 @@ const protobufPrefix = "k8s\x00"
 const (
 	envelopeType, envelopeRaw            = 1, 2
 	objectMetadata, listItems            = 1, 2
-	metaName, metaNamespace, metaVersion = 1, 3, 6
+	metaName, metaNamespace              = 1, 3
+	metaUID, metaVersion                 = 5, 6
 	eventType, eventObject, extensionRaw = 1, 2, 1
 )
 
@@ -39,6 +41,8 @@ func parseMessage(message []byte, kind schema.GroupVersionKind) Body {
 			o.Name = string(value)
 		case metaNamespace:
 			o.Namespace = string(value)
+		case metaUID:
+			o.UID = types.UID(value)
 		case metaVersion:
 			o.Version = string(value)
 		}

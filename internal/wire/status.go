@@ -1,6 +1,8 @@
 package wire
 
 import (
+	"net/http"
+
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -31,4 +33,11 @@ func EncodeStatus(status metav1.Status, protobuf bool) (contentType string, data
 	}
 	data, _ = status.Marshal()
 	return runtime.ContentTypeProtobuf, envelop(statusKind, data)
+}
+
+// SetStatus makes resp the answer with status, in JSON or protobuf.
+func SetStatus(resp *http.Response, status metav1.Status, protobuf bool) {
+	contentType, data := EncodeStatus(status, protobuf)
+	resp.StatusCode = int(status.Code)
+	SetResponse(resp, contentType, data)
 }

@@ -47,6 +47,29 @@ type Target struct {
 	DryRun      bool
 }
 
+// A Key names an object in all versions of its API. Without a name, it stands for a collection.
+type Key struct {
+	Resource        schema.GroupResource
+	Namespace, Name string
+}
+
+// String gives the form "deployments.apps default/web".
+func (k Key) String() string { return k.Resource.String() + " " + path.Join(k.Namespace, k.Name) }
+
+// Key returns what the request is about.
+func (t Target) Key() Key { return Key{t.Resource.GroupResource(), t.Namespace, t.Name} }
+
+// KeyOf is Key for a write with the given body or answer. The URL of a create has no name.
+func (t Target) KeyOf(body Body) Key {
+	if t.Verb == Create && t.Subresource == "" {
+		t.Name = body.Name
+	}
+	return t.Key()
+}
+
+// IsWhole reports whether the request is answered with the object itself.
+func (t Target) IsWhole() bool { return t.Subresource == "" || t.Subresource == "status" }
+
 // Parse returns the target of req, or false if it is not about a resource
 // (discovery, health, version). Whatever precedes /api or /apis in the path is
 // taken as the prefix of a gateway. Use [Prefix.Parse] where the server's URL is known.
@@ -74,19 +97,30 @@ func (p Prefix) Parse(req *http.Request) (Target, bool) {
 	if rest, ok := strings.CutPrefix(below, string(p)); ok && strings.HasPrefix(rest, "/") {
 		below = rest
 	}
-	parts := strings.Split(strings.Trim(below, "/"), "/")
+	parts := make([]string, 0, 16) // This stays on the stack.
+	for part := range strings.SplitSeq(strings.Trim(below, "/"), "/") {
+		parts = append(parts, part)
+	}
 	for i := range parts {
 		var t Target
 		switch rest := parts[i+1:]; {
 		case parts[i] == "api" && len(rest) >= 2 && rest[0] == "v1":
 			t.Resource.Version = rest[0]
-			return t.locate(rest[1:]).withVerb(req.Method, req.URL.Query())
+			return t.locate(rest[1:]).withVerb(req.Method, queryOf(req))
 		case parts[i] == "apis" && len(rest) >= 3:
 			t.Resource.Group, t.Resource.Version = rest[0], rest[1]
-			return t.locate(rest[2:]).withVerb(req.Method, req.URL.Query())
+			return t.locate(rest[2:]).withVerb(req.Method, queryOf(req))
 		}
 	}
 	return Target{}, false
+}
+
+// queryOf spares most requests the allocation of an empty map.
+func queryOf(req *http.Request) url.Values {
+	if req.URL.RawQuery == "" {
+		return nil
+	}
+	return req.URL.Query()
 }
 
 func (t Target) locate(parts []string) Target {

@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/truce-k8s/truce/cmd/truce/internal/redact"
-	"github.com/truce-k8s/truce/internal/live"
+	"github.com/truce-k8s/truce/internal/live/exact"
 )
 
 // End is why a history reaches no further back.
@@ -108,7 +108,7 @@ func (s Source) exactly(ctx context.Context, version uint64) (*unstructured.Unst
 	if version == 0 {
 		return nil, nil // "0" would mean any version
 	}
-	obj, err := live.At(ctx, s.resource(), s.Name, strconv.FormatUint(version, 10))
+	obj, err := exact.At(ctx, s.resource(), s.Name, strconv.FormatUint(version, 10))
 	if obj == nil {
 		return nil, err
 	}

@@ -7,7 +7,7 @@ import (
 
 	"k8s.io/utils/lru"
 
-	"github.com/truce-k8s/truce/internal/transport"
+	"github.com/truce-k8s/truce/internal/overlay"
 	"github.com/truce-k8s/truce/internal/wire"
 )
 
@@ -60,7 +60,7 @@ func (p *Proxy) noteDeletes(req *Request, sent time.Time, answer wire.Body) {
 	}
 	for _, key := range keys {
 		// A deletion that had begun before the request was sent is not the program's.
-		if v, ok := p.lastVersion(key, func(v transport.Version) bool { return v.Seen.Before(sent) }); ok && v.Metadata().DeletionTimestamp == nil {
+		if v, ok := p.lastVersion(key, func(v seenVersion) bool { return v.Seen.Before(sent) }); ok && v.Metadata().DeletionTimestamp == nil {
 			p.deletions.add(key, v.Version, deletion{wire.FieldManager(req.HTTP), sent})
 		}
 	}
@@ -68,16 +68,16 @@ func (p *Proxy) noteDeletes(req *Request, sent time.Time, answer wire.Body) {
 
 // noteGone records that a watch has shown the deletion of an object, at version.
 func (p *Proxy) noteGone(key Key, version string) {
-	if v, ok := p.lastVersion(key, func(v transport.Version) bool { return !transport.Later(v.Version, version) }); ok {
+	if v, ok := p.lastVersion(key, func(v seenVersion) bool { return !overlay.Later(v.Version, version) }); ok {
 		p.deletions.add(key, v.Version, deletion{at: time.Now()})
 	}
 }
 
-func (p *Proxy) lastVersion(key Key, wanted func(transport.Version) bool) (transport.Version, bool) {
-	for _, v := range slices.Backward(p.versions.Of(key)) {
+func (p *Proxy) lastVersion(key Key, wanted func(seenVersion) bool) (seenVersion, bool) {
+	for _, v := range slices.Backward(p.versions.of(key)) {
 		if wanted(v) {
 			return v, true
 		}
 	}
-	return transport.Version{}, false
+	return seenVersion{}, false
 }

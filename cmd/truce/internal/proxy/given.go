@@ -8,7 +8,6 @@ import (
 	"k8s.io/utils/lru"
 
 	"github.com/truce-k8s/truce/internal/overlay"
-	"github.com/truce-k8s/truce/internal/transport"
 	"github.com/truce-k8s/truce/internal/wire"
 )
 
@@ -62,7 +61,7 @@ func (g *givenVersions) add(key Key, version string) {
 	defer g.mu.Unlock()
 	if known := g.get(key); key.Name == "" {
 		g.unknown[key.Resource] = true
-	} else if overlay.Ordered(version) && !transport.Later(known.version, version) {
+	} else if overlay.Ordered(version) && !overlay.Later(known.version, version) {
 		g.newest.Add(key, given{version, known.inDoubt})
 	}
 }

@@ -43,10 +43,7 @@ func (p *Proxy) Grant(middleware ...Middleware) *Grant {
 	if p.opts.Lists != IgnoreLists {
 		g.given = newGivenVersions()
 	}
-	g.writer = transport.NewWriter(transport.Options{
-		Send: p.upstream.send, Reader: p.upstream.reader, Known: p.versions, Trace: p.opts.Trace,
-		Shown: g.watches.showed, OnConflict: p.reportConflict,
-	})
+	g.writer = transport.NewWriter(program{p, g.watches, newOwnVersions()})
 	g.ctx, g.revoke = context.WithCancel(context.Background())
 	g.handler = g.write
 	for _, m := range slices.Backward(slices.Concat([]Middleware{g.noteReads}, middleware)) {

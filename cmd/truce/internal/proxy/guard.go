@@ -4,8 +4,8 @@ import (
 	"context"
 
 	"github.com/truce-k8s/truce/internal/object"
+	"github.com/truce-k8s/truce/internal/overlay"
 	"github.com/truce-k8s/truce/internal/resolve"
-	"github.com/truce-k8s/truce/internal/transport"
 	"github.com/truce-k8s/truce/internal/wire"
 )
 
@@ -16,10 +16,10 @@ func (g *Grant) guard(req *Request) wire.Body {
 		return wire.Body{}
 	}
 	version := g.given.of(req.Key())
-	base, known := g.proxy.versions.Find(req.Key(), func(b wire.Body) bool { return b.Version == version && b.Is(req.Resource) })
+	base, known := g.proxy.versions.find(req.Key(), func(b wire.Body) bool { return b.Version == version && b.Is(req.Resource) })
 	if known {
 		req.Patch = &resolve.Patch{Data: req.Body, Kind: base.Kind, Type: req.PatchType(), Version: version, History: patchHistory{g.proxy.versions, req}}
-		req.ObserveOnly = g.proxy.opts.Lists == ObserveLists
+		req.Policy.ObserveOnly = g.proxy.opts.Lists == ObserveLists
 	}
 	return base
 }
@@ -27,12 +27,12 @@ func (g *Grant) guard(req *Request) wire.Body {
 // patchHistory is the [resolve.History] of a guarded patch. It tells of no write of the
 // program's: their answers were given to it, so the patch's base is at or after them.
 type patchHistory struct {
-	known *transport.Versions
+	known *versionStore
 	req   *Request
 }
 
 func (h patchHistory) Later() (string, object.Map) {
-	newest, _ := h.known.Find(h.req.Key(), func(b wire.Body) bool { return transport.Later(b.Version, h.req.Patch.Version) && b.Is(h.req.Resource) })
+	newest, _ := h.known.find(h.req.Key(), func(b wire.Body) bool { return overlay.Later(b.Version, h.req.Patch.Version) && b.Is(h.req.Resource) })
 	content, _ := newest.Content() // It is nil if there is none.
 	return newest.Version, content
 }

@@ -13,7 +13,6 @@ import (
 
 	"github.com/truce-k8s/truce/internal/merge"
 	"github.com/truce-k8s/truce/internal/object"
-	"github.com/truce-k8s/truce/internal/transport"
 )
 
 // A Step leads from one known version of an object to the next. That is one
@@ -39,9 +38,9 @@ const otherDeleter = "another client"
 
 // History returns what the proxy still knows of an object, oldest first.
 func (p *Proxy) History(key Key) []Step {
-	known := p.versions.Of(key)
+	known := p.versions.of(key)
 	// Objects in two API versions cannot be compared field by field, so only those in the latest one's are kept.
-	known = slices.DeleteFunc(slices.Clone(known), func(v transport.Version) bool { return v.Kind != known[len(known)-1].Kind })
+	known = slices.DeleteFunc(slices.Clone(known), func(v seenVersion) bool { return v.Kind != known[len(known)-1].Kind })
 	contents := make([]object.Map, len(known))
 	for i, v := range known {
 		contents[i], _ = v.Content() // It is nil if it does not decode.
@@ -83,7 +82,7 @@ func (p *Proxy) History(key Key) []Step {
 			steps = append(steps, step)
 		}
 		before, shownBefore, deleter = after, shown[i], cmp.Or(deleted.manager, deleter)
-		last := i == len(known)-1 || known[i+1].Metadata().UID != after.GetUID()
+		last := i == len(known)-1 || known[i+1].UID != after.GetUID()
 		if last && after.GetDeletionTimestamp() == nil && (deleter != "" || !deleted.at.IsZero()) {
 			steps = append(steps, deletionStep(v.Version, cmp.Or(deleted.at, v.Seen), nil))
 		}
@@ -120,34 +119,6 @@ func writersBetween(before, after object.Map) []string {
 
 // isOwn reports whether a write through the proxy made v. One that changes nothing is
 // answered with somebody else's version.
-func isOwn(v transport.Version, writers []string) bool {
+func isOwn(v seenVersion, writers []string) bool {
 	return v.Manager != "" && (len(writers) == 0 || slices.Contains(writers, v.Manager))
-}
-
-// A Conflict is told to [Options.OnConflict].
-type Conflict struct {
-	transport.Conflict
-	// Changes are what the write meant to change, if known, with secrets hidden.
-	Changes []merge.Change
-}
-
-func (p *Proxy) reportConflict(met transport.Conflict) {
-	if p.opts.OnConflict == nil {
-		return
-	}
-	c := Conflict{Conflict: met}
-	if write := c.Judged; write != nil {
-		shown := p.redacted(c.Key, write.Base, write.Ours)
-		c.Judged, c.Changes = nil, slices.DeleteFunc(merge.Details(merge.Diff(shown[0], shown[1])), func(c merge.Change) bool {
-			return write.Part != merge.WholeObject && c.InStatus() != (write.Part == merge.StatusOnly)
-		})
-	}
-	if c.Outcome == transport.FieldOwnership {
-		for _, step := range p.History(c.Key) {
-			if slices.Contains(c.Others, step.Writer) {
-				c.Winner = step.Version
-			}
-		}
-	}
-	p.opts.OnConflict(c)
 }

@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/truce-k8s/truce/internal/overlay"
-	"github.com/truce-k8s/truce/internal/transport"
 	"github.com/truce-k8s/truce/internal/wire"
 )
 
@@ -203,7 +202,7 @@ func (h *hold) expectOf(taps []*tap, key Key, answer wire.Body, version string) 
 	if answer.Is(h.req.Resource) || answer.Kind.Kind == "PartialObjectMetadata" {
 		states = append(states, selectedBy(answer))
 	}
-	if before, ok := h.grant.proxy.versions.Find(key, func(o wire.Body) bool { return version == "" || transport.Later(version, o.Version) }); ok {
+	if before, ok := h.grant.proxy.versions.find(key, func(o wire.Body) bool { return version == "" || overlay.Later(version, o.Version) }); ok {
 		states = append(states, selectedBy(before))
 	}
 	var expected []expectation

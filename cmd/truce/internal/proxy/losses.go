@@ -9,7 +9,7 @@ import (
 
 	"github.com/truce-k8s/truce/internal/merge"
 	"github.com/truce-k8s/truce/internal/object"
-	"github.com/truce-k8s/truce/internal/transport"
+	"github.com/truce-k8s/truce/internal/overlay"
 	"github.com/truce-k8s/truce/internal/wire"
 )
 
@@ -46,11 +46,11 @@ const (
 // reportLosses tells what became of others' items when a patch that was guarded from base was stored.
 func (p *Proxy) reportLosses(req *Request, sent time.Time, base, answer wire.Body) {
 	lists := replacedLists(req)
-	if p.opts.OnLoss == nil || len(lists) == 0 || base.Metadata().UID != answer.Metadata().UID {
+	if p.opts.OnLoss == nil || len(lists) == 0 || base.UID != answer.UID {
 		return
 	}
-	manager, known := wire.FieldManager(req.HTTP), p.versions.Of(req.Key())
-	at := slices.IndexFunc(known, func(v transport.Version) bool { return v.Version == base.Version })
+	manager, known := wire.FieldManager(req.HTTP), p.versions.of(req.Key())
+	at := slices.IndexFunc(known, func(v seenVersion) bool { return v.Version == base.Version })
 	report := func(outcome LossOutcome, theirs *merge.Refusal, overwritten string) {
 		// managedFields can name one owner for a whole list, which may be the program itself. Name only the others, if
 		// there are any.
@@ -84,10 +84,10 @@ func replacedLists(req *Request) []merge.PatchedList {
 }
 
 // firstChange returns the first of later in which one of lists differs from base's.
-func firstChange(base wire.Body, later []transport.Version, lists []merge.PatchedList) string {
+func firstChange(base wire.Body, later []seenVersion, lists []merge.PatchedList) string {
 	before, _ := decodeLists(base, lists) // What does not decode has no lists.
 	for _, v := range later {
-		if after, _ := decodeLists(v.Body, lists); transport.Later(v.Version, base.Version) && anyDiffers(lists, before, after) {
+		if after, _ := decodeLists(v.Body, lists); overlay.Later(v.Version, base.Version) && anyDiffers(lists, before, after) {
 			return v.Version
 		}
 	}
@@ -96,7 +96,7 @@ func firstChange(base wire.Body, later []transport.Version, lists []merge.Patche
 
 // reverted finds a change by another writer that the patch undoes, and the version that brought it. The program was
 // given that version, but may have computed the patch from an earlier one.
-func reverted(given []transport.Version, lists []merge.PatchedList) (theirs *merge.Refusal, version string) {
+func reverted(given []seenVersion, lists []merge.PatchedList) (theirs *merge.Refusal, version string) {
 	at := len(given) - 1
 	if at < 1 {
 		return nil, ""

@@ -396,7 +396,7 @@ func TestOtherConflictsAreExplained(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 	err = r.program.Apply(t.Context(), client.ApplyConfigurationFromUnstructured(set(r.blank(), "spec.color", "blue")), client.FieldOwner("operator"))
-	if c := r.lastConflict(); !apierrors.IsConflict(err) || c.Outcome != transport.FieldOwnership || c.Detail != `"rival" owns .spec.color` {
+	if c := r.lastConflict(); !apierrors.IsConflict(err) || c.Outcome != proxy.FieldOwnership || c.Detail != `"rival" owns .spec.color` {
 		t.Errorf("got %v, reported as %+v", err, c)
 	}
 }

@@ -9,7 +9,7 @@ import (
 
 	"github.com/truce-k8s/truce/internal/merge"
 	"github.com/truce-k8s/truce/internal/object"
-	"github.com/truce-k8s/truce/internal/transport"
+	"github.com/truce-k8s/truce/internal/overlay"
 	"github.com/truce-k8s/truce/internal/wire"
 )
 
@@ -112,11 +112,11 @@ func (w *watches) listsAtRisk(t *tap) []merge.PatchedList {
 func (t *tap) changesUnseen(e passedEvent, lists []merge.PatchedList) bool {
 	key := t.keyOf(e)
 	given := t.grant.given.of(key)
-	if !transport.Later(e.version, given) {
+	if !overlay.Later(e.version, given) {
 		return false
 	}
 	content := func(version string) object.Map {
-		body, _ := t.grant.proxy.versions.Find(key, func(b wire.Body) bool { return b.Version == version })
+		body, _ := t.grant.proxy.versions.find(key, func(b wire.Body) bool { return b.Version == version })
 		content, _ := decodeLists(body, lists) // It is nil if that version is not known.
 		return content
 	}
@@ -129,7 +129,7 @@ func (w *watches) beginPause(t *tap, p *pause) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	holds := w.holds[p.key.Resource]
-	if !transport.Later(p.version, t.grant.given.of(p.key)) || slices.ContainsFunc(holds, func(h *hold) bool { return !h.answered && h.req.Key() == p.key }) {
+	if !overlay.Later(p.version, t.grant.given.of(p.key)) || slices.ContainsFunc(holds, func(h *hold) bool { return !h.answered && h.req.Key() == p.key }) {
 		return false
 	}
 	t.pause = p
@@ -141,7 +141,7 @@ func (w *watches) beginPause(t *tap, p *pause) bool {
 
 // isPaused ends a pause whose event the program has been given in another way. It needs watches.mu.
 func (t *tap) isPaused() bool {
-	if t.pause != nil && !transport.Later(t.pause.version, t.grant.given.of(t.pause.key)) {
+	if t.pause != nil && !overlay.Later(t.pause.version, t.grant.given.of(t.pause.key)) {
 		t.pause.end()
 		t.pause = nil
 	}

@@ -19,7 +19,6 @@ import (
 
 	"github.com/truce-k8s/truce/cmd/truce/internal/redact"
 	"github.com/truce-k8s/truce/internal/certificate"
-	"github.com/truce-k8s/truce/internal/transport"
 	"github.com/truce-k8s/truce/internal/wire"
 )
 
@@ -67,7 +66,7 @@ const (
 type Proxy struct {
 	opts      Options
 	upstream  *upstream
-	versions  *transport.Versions
+	versions  *versionStore
 	deletions deletions
 	// secrets has the values of the Secrets that have passed, if Options.Trace is set.
 	secrets   redact.Secrets
@@ -101,7 +100,7 @@ func Start(opts Options) (*Proxy, error) {
 		return nil, err
 	}
 	p := &Proxy{
-		opts: opts, upstream: upstream, versions: transport.NewVersions(knownBytes),
+		opts: opts, upstream: upstream, versions: newVersionStore(knownBytes),
 		deletions: deletions{after: lru.New(maxDeletions)},
 		address:   listener.Addr().String(), authority: authority,
 		grants: map[[sha256.Size]byte]*Grant{},

@@ -25,7 +25,7 @@ func (g *Grant) noteReads(req *Request, next Handler) (*http.Response, error) {
 		items := body.Items()
 		g.given.addResponse(req, body, items)
 		for _, object := range append(items, body) {
-			g.proxy.versions.Add(req.Resource, object)
+			g.proxy.versions.keep(req.Resource, object)
 			g.proxy.learn(req.Resource, object)
 		}
 	}

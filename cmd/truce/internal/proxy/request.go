@@ -1,6 +1,10 @@
 package proxy
 
 import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"io"
 	"net/http"
 
 	"github.com/truce-k8s/truce/internal/transport"
@@ -11,7 +15,7 @@ import (
 type Request = transport.Request
 
 // A Key names an object.
-type Key = transport.Key
+type Key = wire.Key
 
 // A Handler answers a request. The caller closes the response's body. An error
 // of package apierrors reaches the program as its Status, any other as a 5xx.
@@ -42,10 +46,27 @@ func NameFieldManager(name string) Middleware {
 // Respond returns a response for middleware to answer with.
 func Respond(code int, contentType string, body []byte) *http.Response {
 	resp := &http.Response{StatusCode: code, Header: http.Header{}}
-	transport.SetBody(resp, contentType, body)
+	wire.SetResponse(resp, contentType, body)
 	return resp
 }
 
+// maxResponse is the most of one response that the proxy keeps in memory.
+const maxResponse = 16 << 20
+
+var errLongResponse = fmt.Errorf("the response is longer than %d MiB", maxResponse>>20)
+
 // ReadBody returns a response's body, which must not be a watch's or a stream's.
 // It fails beyond 16 MiB. Either way resp can still be read from its start.
-func ReadBody(resp *http.Response) ([]byte, error) { return transport.ReadBody(resp) }
+func ReadBody(resp *http.Response) ([]byte, error) {
+	data, err := io.ReadAll(io.LimitReader(resp.Body, maxResponse+1))
+	if err == nil && len(data) <= maxResponse {
+		_ = resp.Body.Close()
+		wire.SetResponse(resp, resp.Header.Get("Content-Type"), data)
+		return data, nil
+	}
+	resp.Body = struct {
+		io.Reader
+		io.Closer
+	}{io.MultiReader(bytes.NewReader(data), resp.Body), resp.Body}
+	return nil, cmp.Or(err, errLongResponse)
+}

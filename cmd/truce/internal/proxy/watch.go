@@ -13,8 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/truce-k8s/truce/internal/overlay"
-	"github.com/truce-k8s/truce/internal/transport"
 	"github.com/truce-k8s/truce/internal/wire"
+	"github.com/truce-k8s/truce/internal/wire/events"
 )
 
 // watches are a grant's open watches, and the writes that wait for them.
@@ -48,7 +48,7 @@ type tap struct {
 	neverAwaited bool
 
 	// Only Read touches these. inTransit are the events of the bytes that it last returned.
-	splitter  *wire.Splitter
+	splitter  *events.Splitter
 	inTransit []passedEvent
 	// nextPause is the earliest time for another pause.
 	nextPause time.Time
@@ -78,7 +78,7 @@ type passedEvent struct {
 func (g *Grant) tap(req *Request, contentType string, body io.ReadCloser) io.ReadCloser {
 	query := req.HTTP.URL.Query()
 	scope, err := wire.ParseScope(req.Target, query)
-	splitter := wire.NewSplitter(contentType)
+	splitter := events.NewSplitter(contentType)
 	if err != nil || splitter == nil {
 		g.given.add(Key{Resource: req.Resource.GroupResource()}, "")
 		return body
@@ -132,7 +132,7 @@ func (t *tap) found(e wire.Event) {
 	// A DELETED event has the object's last content under a later version, also
 	// when it has only left the watch's selector. So it cannot serve as the base of a merge.
 	if e.Type == watch.Added || e.Type == watch.Modified {
-		t.grant.proxy.versions.Add(t.resource, e.Object)
+		t.grant.proxy.versions.keep(t.resource, e.Object)
 		t.grant.proxy.learn(t.resource, e.Object)
 	} else if e.Type == watch.Deleted && !t.scope.Filtered() {
 		t.grant.proxy.noteGone(key, e.Object.Version)
@@ -158,7 +158,7 @@ func (w *watches) pass(t *tap, events []passedEvent) {
 			t.passed = e.version
 		}
 	}
-	if t.missed != nil && !transport.Later(*t.missed, t.passed) {
+	if t.missed != nil && !overlay.Later(*t.missed, t.passed) {
 		t.missed = nil
 	}
 	for _, h := range w.holds[t.resource.GroupResource()] {

@@ -13,7 +13,6 @@ import (
 	"golang.org/x/net/websocket"
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"github.com/truce-k8s/truce/internal/transport"
 	"github.com/truce-k8s/truce/internal/wire"
 )
 
@@ -80,7 +79,7 @@ func sendProtobuf(conn *websocket.Conn, events io.Reader) error {
 		if err := binary.Read(events, binary.BigEndian, &length); err != nil {
 			return err
 		}
-		if length > transport.MaxResponse {
+		if length > maxResponse {
 			return errors.New("the event is too long")
 		}
 		event := make([]byte, length)

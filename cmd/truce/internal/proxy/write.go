@@ -22,7 +22,14 @@ func (g *Grant) write(req *Request) (*http.Response, error) {
 		g.watches.noteWrite(req)
 		base = g.guard(req)
 	}
+	if req.Mergeable || req.IsUpdate() {
+		asUpdate(req)
+	}
+	req.Conflict = nil // Middleware may send a request again.
 	resp, answer, err := g.writer.Write(req)
+	if req.Conflict != nil {
+		p.reportConflict(req, resp, answer)
+	}
 	if err != nil || resp.StatusCode >= http.StatusMultipleChoices {
 		if wire.MayHaveCommitted(req.Outcome.Err) {
 			g.given.setDoubt(req.Key(), true)

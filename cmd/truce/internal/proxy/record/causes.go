@@ -30,10 +30,10 @@ var causes = map[string]cause{
 	string(merge.Recreated):     {Cure: "Start again from a fresh read, and key any state that you keep by UID."},
 	string(merge.Unreadable):    {Cure: "Allow get or list on the resource, so that the conflict can be explained."},
 
-	string(transport.Merged):         {"another writer changed other fields first, and both writes were stored", "None."},
-	string(transport.AlreadyExists):  {"a create found the name taken", "Read the object and carry on, or use server-side apply."},
-	string(transport.FieldOwnership): {"an apply set fields that another manager owns", "Leave the fields out, or force the apply. A retry does not help."},
-	string(transport.OtherConflict):  {"the conflict was not about the version, or a merged write failed", "See the server's message in the program's log."},
+	string(transport.Merged):        {"another writer changed other fields first, and both writes were stored", "None."},
+	string(proxy.AlreadyExists):     {"a create found the name taken", "Read the object and carry on, or use server-side apply."},
+	string(proxy.FieldOwnership):    {"an apply set fields that another manager owns", "Leave the fields out, or force the apply. A retry does not help."},
+	string(transport.OtherConflict): {"the conflict was not about the version, or a merged write failed", "See the server's message in the program's log."},
 
 	lossLabel(proxy.Prevented): {"a patch replaced a list from an old copy, and the other writer's items were put back", lockList},
 	lossLabel(proxy.Lost):      {"a patch erased items that the program had never been given", lockList},

@@ -71,7 +71,7 @@ func TestTextStaysText(t *testing.T) {
 		return []proxy.Step{{Version: "2", Writer: text, Changes: changes}}
 	})
 	r.Conflict(proxy.Conflict{Conflict: transport.Conflict{
-		Key: proxy.Key{Namespace: text, Name: text}, Subresource: text, Manager: text, Base: text, Newest: "2", Winner: "2",
+		Key: proxy.Key{Namespace: text, Name: text}, Subresource: text, Manager: text, Base: text, Newest: "2",
 		Outcome: transport.Refused, Rule: merge.ObserveOnly, Others: []string{text}, Detail: text,
 	}, Changes: changes})
 	r.Loss(proxy.Loss{Key: proxy.Key{Name: text}, Manager: text, Subresource: text, Outcome: proxy.Lost, Theirs: merge.Refuse("", nil, changes)})

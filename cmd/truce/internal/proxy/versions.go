@@ -1,4 +1,4 @@
-package transport
+package proxy
 
 import (
 	"container/list"
@@ -17,20 +17,20 @@ const (
 	versionOverhead = 512
 )
 
-// Versions keeps the objects that passed through, still encoded, in bounded
+// versionStore keeps the objects that passed through, still encoded, in bounded
 // memory. Losing one costs a request to the server, and never correctness.
-type Versions struct {
+type versionStore struct {
 	mu sync.Mutex
 	// byKey is in the order of resourceVersions, and has no empty slice.
 	byKey              map[Key][]*version
 	newest, superseded queue
 }
 
-// A Version is an object as it passed.
-type Version struct {
+// A seenVersion is an object as it passed.
+type seenVersion struct {
 	wire.Body
 	Seen time.Time
-	// Manager is set if this was the answer to a write by a [Writer].
+	// Manager is set if this was the answer to a write through the proxy.
 	Manager string
 }
 
@@ -50,11 +50,11 @@ type queue struct {
 	bytes, limit int
 }
 
-// NewVersions returns an empty store. The newest version of each object has the given
+// newVersionStore returns an empty store. The newest version of each object has the given
 // budget, and older ones half as much again, so that a few busy objects cannot push out the
 // base of every quiet one.
-func NewVersions(newestBytes int) *Versions {
-	return &Versions{byKey: map[Key][]*version{}, newest: queue{limit: newestBytes}, superseded: queue{limit: newestBytes / 2}}
+func newVersionStore(newestBytes int) *versionStore {
+	return &versionStore{byKey: map[Key][]*version{}, newest: queue{limit: newestBytes}, superseded: queue{limit: newestBytes / 2}}
 }
 
 func (s *queue) put(v *version) {
@@ -67,13 +67,13 @@ func (v *version) dequeue() {
 	v.queue.bytes -= v.Size() + versionOverhead
 }
 
-// Add keeps a copy of object if it is a whole one of resource.
-func (s *Versions) Add(resource schema.GroupVersionResource, object wire.Body) {
+// keep keeps a copy of object if it is a whole one of resource.
+func (s *versionStore) keep(resource schema.GroupVersionResource, object wire.Body) {
 	s.add(resource, object, "")
 }
 
 // add is also given the field manager, if object is the answer to a write.
-func (s *Versions) add(resource schema.GroupVersionResource, object wire.Body, manager string) {
+func (s *versionStore) add(resource schema.GroupVersionResource, object wire.Body, manager string) {
 	if !object.Is(resource) || !overlay.Ordered(object.Version) {
 		return
 	}
@@ -112,7 +112,7 @@ func (s *Versions) add(resource schema.GroupVersionResource, object wire.Body, m
 	}
 }
 
-func (s *Versions) drop(v *version) {
+func (s *versionStore) drop(v *version) {
 	v.dequeue()
 	s.byKey[v.key] = slices.DeleteFunc(s.byKey[v.key], func(other *version) bool { return other == v })
 	if len(s.byKey[v.key]) == 0 {
@@ -120,19 +120,19 @@ func (s *Versions) drop(v *version) {
 	}
 }
 
-// Of returns the known versions of an object, oldest first.
-func (s *Versions) Of(key Key) []Version {
+// of returns the known versions of an object, oldest first.
+func (s *versionStore) of(key Key) []seenVersion {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	all := make([]Version, len(s.byKey[key]))
+	all := make([]seenVersion, len(s.byKey[key]))
 	for i, v := range s.byKey[key] {
-		all[i] = Version{v.Body, v.seen, v.manager}
+		all[i] = seenVersion{v.Body, v.seen, v.manager}
 	}
 	return all
 }
 
-// Find returns the newest known version of an object that is wanted.
-func (s *Versions) Find(key Key, wanted func(wire.Body) bool) (wire.Body, bool) {
+// find returns the newest known version of an object that is wanted.
+func (s *versionStore) find(key Key, wanted func(wire.Body) bool) (wire.Body, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, v := range slices.Backward(s.byKey[key]) {
@@ -144,16 +144,13 @@ func (s *Versions) Find(key Key, wanted func(wire.Body) bool) (wire.Body, bool) 
 }
 
 // after returns the first known version of an object that is later than base, or "".
-func (s *Versions) after(key Key, base string) string {
+func (s *versionStore) after(key Key, base string) string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, v := range s.byKey[key] {
-		if Later(v.Version, base) {
+		if overlay.Later(v.Version, base) {
 			return v.Version
 		}
 	}
 	return ""
 }
-
-// Later reports whether version is known to come after other.
-func Later(version, other string) bool { return version != other && overlay.Reached(version, other) }

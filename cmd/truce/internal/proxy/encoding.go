@@ -1,4 +1,4 @@
-package transport
+package proxy
 
 import (
 	"errors"
@@ -7,13 +7,27 @@ import (
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/truce-k8s/truce/internal/object"
 	"github.com/truce-k8s/truce/internal/resolve"
 	"github.com/truce-k8s/truce/internal/wire"
 )
+
+// asUpdate tells the writer how to judge a PUT, or a merge patch that middleware has made mergeable.
+// A patch stays a patch when it is merged, as its author may not be allowed to update.
+func asUpdate(req *Request) {
+	ours := func(object.Map) (object.Map, error) { return req.Sent().Content() }
+	if req.Verb == wire.Patch {
+		ours = func(base object.Map) (object.Map, error) { return patched(base, req.Body) }
+		req.Encode = func(r *resolve.Replacement) ([]byte, error) { return lockedPatch(r.Stored, r.Merged) }
+	}
+	req.Ours = func(base object.Map) (object.Map, error) {
+		content, err := ours(base)
+		respellTimes(content, base)
+		return content, err
+	}
+}
 
 // respellTimes gives the times in ours' metadata the spelling that base has for
 // the same instant. Python's typed client writes +00:00 where it read Z, and
@@ -50,29 +64,6 @@ func patched(content object.Map, patch []byte) (object.Map, error) {
 		return nil, err
 	}
 	return object.Decode(data)
-}
-
-// rewrite returns req with the replacement in place of what it sent. A patch stays a
-// patch, as its author may not be allowed to update.
-func rewrite(req *Request, replacement *resolve.Replacement) (*Request, error) {
-	again := *req
-	again.HTTP = req.HTTP.Clone(req.HTTP.Context())
-	var err error
-	switch sent := req.Sent(); {
-	case replacement.UID != "":
-		again.HTTP.Header.Set("Content-Type", runtime.ContentTypeJSON)
-		again.Body = sent.WithUID(replacement.UID)
-	case replacement.Merged == nil:
-		again.Body = replacement.Patch
-	case sent.Protobuf:
-		again.Body, err = wire.EncodeProtobuf(sent.Kind, replacement.Merged)
-	case req.Verb == wire.Update:
-		again.HTTP.Header.Set("Content-Type", runtime.ContentTypeJSON)
-		again.Body, err = json.Marshal(replacement.Merged)
-	default:
-		again.Body, err = lockedPatch(replacement.Stored, replacement.Merged)
-	}
-	return &again, err
 }
 
 // lockedPatch returns a merge patch from stored to merged that carries merged's version.

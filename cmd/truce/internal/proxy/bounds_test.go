@@ -1,4 +1,4 @@
-package transport
+package proxy
 
 import (
 	"fmt"
@@ -19,7 +19,7 @@ const newestBytes, supersededBytes = 32 << 20, 16 << 20
 func keyNamed(name string) Key { return Key{Resource: configMaps.GroupResource(), Name: name} }
 
 func TestBusyObjectsDoNotEvictAQuietOne(t *testing.T) {
-	s, filler := NewVersions(newestBytes), strings.Repeat("x", 512<<10)
+	s, filler := newVersionStore(newestBytes), strings.Repeat("x", 512<<10)
 	add := func(name string, version int) {
 		s.add(configMaps, wire.ParseBody("", fmt.Appendf(nil,
 			`{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": %q, "resourceVersion": "%d"}, "data": {"a": "%s"}}`, name, version, filler)), "")
@@ -28,13 +28,13 @@ func TestBusyObjectsDoNotEvictAQuietOne(t *testing.T) {
 	for version := 2; version < 100; version++ {
 		add(fmt.Sprint("busy", version%3), version)
 	}
-	if len(s.Of(keyNamed("quiet"))) != 1 || s.superseded.bytes > supersededBytes {
+	if len(s.of(keyNamed("quiet"))) != 1 || s.superseded.bytes > supersededBytes {
 		t.Errorf("the quiet object is gone, or %d bytes of old versions are kept", s.superseded.bytes)
 	}
 	for version := 100; version < 200; version++ {
 		add(fmt.Sprint("many", version), version)
 	}
-	if len(s.Of(keyNamed("quiet"))) != 0 || s.newest.bytes > newestBytes {
+	if len(s.of(keyNamed("quiet"))) != 0 || s.newest.bytes > newestBytes {
 		t.Errorf("%d bytes of newest versions are kept", s.newest.bytes)
 	}
 }

@@ -1,4 +1,5 @@
-package wire
+// Package events splits the bytes of a watch into its events.
+package events
 
 import (
 	"bytes"
@@ -6,18 +7,12 @@ import (
 	"mime"
 
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/truce-k8s/truce/internal/wire"
 )
 
 // maxEvent is well above what etcd stores, in any encoding.
 const maxEvent = 16 << 20
-
-// Event is one message of a watch.
-type Event struct {
-	Type   watch.EventType
-	Object Body
-}
 
 // A Splitter finds the events in a copy of a watch's bytes. It is never in
 // their way, so a stream that it misreads still reaches the client whole.
@@ -39,7 +34,7 @@ func NewSplitter(contentType string) *Splitter {
 // Feed takes the next bytes and calls found for each event that they complete.
 // The event's object may share memory with data. Once Feed has returned false,
 // the stream is not understood and it must not be called again.
-func (s *Splitter) Feed(data []byte, found func(Event)) bool {
+func (s *Splitter) Feed(data []byte, found func(wire.Event)) bool {
 	searched := len(s.partial)
 	if searched > 0 {
 		s.partial = append(s.partial, data...)
@@ -51,7 +46,7 @@ func (s *Splitter) Feed(data []byte, found func(Event)) bool {
 		if !ok {
 			break
 		}
-		found(s.parse(frame))
+		found(wire.ParseEvent(frame, s.protobuf))
 		rest, searched = after, 0
 	}
 	if len(rest) != len(s.partial) || len(rest) != len(data) {
@@ -72,16 +67,4 @@ func (s *Splitter) cut(data []byte, searched int) (frame, rest []byte, ok bool) 
 	}
 	end := header + int(binary.BigEndian.Uint32(data))
 	return data[header:end], data[end:], true
-}
-
-func (s *Splitter) parse(frame []byte) Event {
-	if s.protobuf {
-		return Event{watch.EventType(protoField(frame, eventType)), parseEnvelope(protoField(protoField(frame, eventObject), extensionRaw))}
-	}
-	var event struct {
-		Type   watch.EventType `json:"type"`
-		Object rawJSON         `json:"object"`
-	}
-	_ = decodeJSON(frame, &event) // An event that does not decode is about nothing.
-	return Event{event.Type, parseJSON(event.Object, schema.GroupVersionKind{})}
 }

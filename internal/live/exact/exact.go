@@ -1,4 +1,5 @@
-package live
+// Package exact reads an object as it was at one version, with a dynamic client.
+package exact
 
 import (
 	"context"

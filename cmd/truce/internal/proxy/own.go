@@ -1,4 +1,4 @@
-package transport
+package proxy
 
 import (
 	"context"
@@ -50,7 +50,7 @@ func (m mark) join(other mark) mark {
 }
 
 func highest(a, b string) string {
-	if a == "" || Later(b, a) {
+	if a == "" || overlay.Later(b, a) {
 		return b
 	}
 	return a
@@ -84,7 +84,7 @@ func (o *ownVersions) markOf(key Key) mark {
 }
 
 // between returns the rule that forbids a merge if a write of the program's may lie
-// after base, or "". newest is the object's version by a read that began at asked.
+// after base, or "". newest is the object's version by a read that began after asked.
 func (o *ownVersions) between(ctx context.Context, key Key, base, newest string, asked time.Time) merge.Rule {
 	answered := o.Wait(ctx, key)
 	o.mu.Lock()
@@ -95,17 +95,18 @@ func (o *ownVersions) between(ctx context.Context, key Key, base, newest string,
 	}
 	floor := o.floors[key.Resource]
 	switch {
-	case Later(m.version, base):
+	case overlay.Later(m.version, base):
 		return merge.OwnWrite
-	case !answered || Later(m.suspect, base) || !floor.unknownAt.IsZero():
+	case !answered || overlay.Later(m.suspect, base) || !floor.unknownAt.IsZero():
 		return merge.UnknownOutcome
-	case Later(floor.suspect, base) || !overlay.Ordered(base) || !overlay.Ordered(newest):
+	case overlay.Later(floor.suspect, base) || !overlay.Ordered(base) || !overlay.Ordered(newest):
 		return merge.NoBase
 	}
 	return ""
 }
 
-// settled takes the version that was read to be that of the write of unknown outcome, if it was stored.
+// settled accounts for a write that got no answer, and so may have been stored. Until it can no
+// longer arrive, each newest version is treated as possibly its work.
 func (m mark) settled(newest string, asked time.Time) mark {
 	if !m.unknownAt.IsZero() {
 		m.suspect = highest(m.suspect, newest)
