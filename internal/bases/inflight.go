@@ -1,6 +1,7 @@
 package bases
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -14,33 +15,41 @@ const siblingWait = 2 * time.Second
 // InFlight knows the writes that have been sent and not yet recorded. The zero value is ready for use.
 type InFlight[K comparable] struct {
 	mu     sync.Mutex
-	writes map[K][]chan struct{}
+	writes []*flight[K]
+}
+
+type flight[K comparable] struct {
+	key K
+	// done is made by the first that waits for it.
+	done chan struct{}
 }
 
 // Begin notes a write that is about to be sent. Call end once it is recorded.
 func (f *InFlight[K]) Begin(key K) (end func()) {
-	done := make(chan struct{})
+	write := &flight[K]{key: key}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.writes == nil {
-		f.writes = map[K][]chan struct{}{}
-	}
-	f.writes[key] = append(f.writes[key], done)
+	f.writes = append(f.writes, write)
 	return func() {
 		f.mu.Lock()
 		defer f.mu.Unlock()
-		close(done)
-		f.writes[key] = slices.DeleteFunc(f.writes[key], func(other chan struct{}) bool { return other == done })
-		if len(f.writes[key]) == 0 {
-			delete(f.writes, key)
+		f.writes = slices.DeleteFunc(f.writes, func(other *flight[K]) bool { return other == write })
+		if write.done != nil {
+			close(write.done)
 		}
 	}
 }
 
 // Wait reports whether the writes to key that are on their way now ended in time.
 func (f *InFlight[K]) Wait(ctx context.Context, key K) bool {
+	var writes []chan struct{}
 	f.mu.Lock()
-	writes := slices.Clone(f.writes[key])
+	for _, write := range f.writes {
+		if write.key == key {
+			write.done = cmp.Or(write.done, make(chan struct{}))
+			writes = append(writes, write.done)
+		}
+	}
 	f.mu.Unlock()
 	if len(writes) == 0 {
 		return true

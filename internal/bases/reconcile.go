@@ -54,6 +54,8 @@ type Reconcile struct {
 	ended bool
 	// log has the reads that are not in objects yet. One that has been moved there is left zero.
 	log []Held
+	// buffer passes the memory of log on to a later reconcile.
+	buffer *[]Held
 	// searches counts those of the log since it was last empty.
 	searches int
 	objects  map[ID]*history
@@ -81,6 +83,10 @@ type heldVersion struct {
 // Begin returns the record of a new reconcile. Call End on it.
 func (s *Store) Begin() *Reconcile {
 	r := &Reconcile{store: s}
+	if r.buffer, _ = s.logs.Get().(*[]Held); r.buffer == nil {
+		r.buffer = new([]Held)
+	}
+	r.log = *r.buffer
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.reconciles = append(s.reconciles, r)
@@ -94,7 +100,10 @@ func (r *Reconcile) End() {
 	r.store.mu.Unlock()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.ended, r.log, r.objects = true, nil, nil
+	clear(r.log)
+	*r.buffer = r.log[:0]
+	r.store.logs.Put(r.buffer)
+	r.ended, r.log, r.buffer, r.objects = true, nil, nil, nil
 }
 
 func (r *Reconcile) clear() {
@@ -103,24 +112,20 @@ func (r *Reconcile) clear() {
 	r.log, r.objects, r.bytes = nil, nil, 0
 }
 
-// Note records versions that the reconcile has just been given. It may keep and change held.
-func (r *Reconcile) Note(held ...Held) {
-	if r == nil || len(held) == 0 {
+// Note records a version that the reconcile has just been given.
+func (r *Reconcile) Note(held Held) {
+	if r == nil {
 		return
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.ended || len(held) == 1 && len(r.log) > 0 && r.log[len(r.log)-1] == held[0] {
+	if r.ended || len(r.log) > 0 && r.log[len(r.log)-1] == held {
 		return
 	}
 	if len(r.log) > longLog {
 		r.index()
 	}
-	if len(r.log) == 0 && len(held) > 1 {
-		r.log = held // A List is not copied.
-		return
-	}
-	r.log = append(r.log, held...)
+	r.log = append(r.log, held)
 }
 
 // index moves the log into the histories.
@@ -130,6 +135,7 @@ func (r *Reconcile) index() {
 			r.add(held)
 		}
 	}
+	clear(r.log)
 	r.log, r.searches = r.log[:0], 0
 }
 
@@ -176,7 +182,7 @@ func (r *Reconcile) historyOf(id ID) *history {
 		r.index()
 	}
 	for i := range r.log {
-		if r.log[i].ID == id {
+		if r.log[i].ID.Key.Name == id.Key.Name && r.log[i].ID == id {
 			r.add(r.log[i])
 			r.log[i] = Held{}
 		}

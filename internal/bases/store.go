@@ -41,6 +41,7 @@ type Store struct {
 	// The two are apart so that a busy cache cannot push out the answers to writes.
 	fetched, replaced fifo[ID, Copy]
 	reconciles        []*Reconcile
+	logs              sync.Pool // of *[]Held
 }
 
 // NewStore returns a store that holds at most about so many bytes of what was fetched, and of what caches have let go of.

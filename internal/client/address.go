@@ -27,7 +27,8 @@ type Address struct {
 	client *Client
 	kind   unique.Handle[schema.GroupKind]
 	// protobuf means that the caller's Go type travels in that encoding.
-	protobuf bool
+	protobuf      bool
+	clusterScoped bool
 }
 
 func (c *Client) locate(obj client.Object, key client.ObjectKey) (Address, error) {
@@ -35,30 +36,33 @@ func (c *Client) locate(obj client.Object, key client.ObjectKey) (Address, error
 	if err != nil {
 		return Address{}, err
 	}
-	mapping, err := c.mappingOf(form.Kind)
+	kind, err := c.kindAddress(form, obj)
 	if err != nil {
 		return Address{}, err
 	}
-	if mapping.Scope.Name() == meta.RESTScopeNameRoot {
-		key.Namespace = ""
+	at := *kind
+	if at.Key = key; at.clusterScoped {
+		at.Key.Namespace = ""
 	}
-	return Address{
-		Form: form, Resource: mapping.Resource, Key: key,
-		client: c, kind: unique.Make(form.Kind.GroupKind()), protobuf: object.TravelsAsProtobuf(obj, c.contentType),
-	}, nil
+	return at, nil
 }
 
-// mappingOf asks the mapper once for each kind, as controller-runtime's client does.
-func (c *Client) mappingOf(kind schema.GroupVersionKind) (*meta.RESTMapping, error) {
-	known, _ := c.mappings.Load(kind)
-	if mapping, ok := known.(*meta.RESTMapping); ok {
-		return mapping, nil
+// kindAddress returns the address of form with no key. It asks the mapper once, as controller-runtime's client does.
+func (c *Client) kindAddress(form views.Form, like client.Object) (*Address, error) {
+	known, _ := c.kinds.Load(form)
+	if at, ok := known.(*Address); ok {
+		return at, nil
 	}
-	mapping, err := c.mapper.RESTMapping(kind.GroupKind(), kind.Version)
-	if err == nil {
-		c.mappings.Store(kind, mapping)
+	mapping, err := c.mapper.RESTMapping(form.Kind.GroupKind(), form.Kind.Version)
+	if err != nil {
+		return nil, err
 	}
-	return mapping, err
+	at := &Address{
+		Form: form, Resource: mapping.Resource, client: c, kind: unique.Make(form.Kind.GroupKind()),
+		protobuf: object.TravelsAsProtobuf(like, c.contentType), clusterScoped: mapping.Scope.Name() == meta.RESTScopeNameRoot,
+	}
+	c.kinds.Store(form, at)
+	return at, nil
 }
 
 func (at Address) id() bases.ID { return bases.ID{Kind: at.kind, Key: at.Key} }

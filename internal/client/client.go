@@ -48,8 +48,8 @@ type Client struct {
 	direct sync.Map
 	// updatesOnly has each mutated part of a resource that this client may not patch.
 	updatesOnly sync.Map
-	// mappings maps a schema.GroupVersionKind to its *meta.RESTMapping.
-	mappings sync.Map
+	// kinds maps a views.Form to its *Address.
+	kinds sync.Map
 }
 
 // Get implements [client.Reader].

@@ -147,11 +147,11 @@ func reconcileOf(ctx context.Context) *session {
 // noteSubject records the result of a Get as the subject, if it is the first by the request's name.
 // If that has replaced another object, it returns once the informer has dropped the other.
 func (c *Client) noteSubject(ctx context.Context, s *session, key client.ObjectKey, obj client.Object, err error) {
-	if s == nil || client.IgnoreNotFound(err) != nil || !c.takeAsSubject(&s.subject, key, obj, err) || err != nil {
+	if s == nil || client.IgnoreNotFound(err) != nil || !c.takeAsSubject(&s.subject, key, obj, err) {
 		return
 	}
 	at, read := s.reconciled()
-	if view := at.view(); view != nil {
+	if view := at.view(); view != nil && read.exists {
 		view.AwaitPredecessor(ctx, at.Key, read.uid)
 	}
 }

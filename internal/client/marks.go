@@ -118,8 +118,8 @@ func (m *marks) reconcile(ctx context.Context, s *session, create bool) *session
 	return s
 }
 
-// noteRead forgets the unseen changes in the versions that a reconcile has now read.
-func (m *marks) noteRead(ctx context.Context, c *Client, s *session, read ...bases.Held) {
+// noteRead forgets the unseen changes in a version that a reconcile has now read.
+func (m *marks) noteRead(ctx context.Context, c *Client, s *session, read bases.Held) {
 	if m.used() {
 		m.reconcile(ctx, s, false).forgetUnseen(c, read)
 	}

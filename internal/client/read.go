@@ -2,16 +2,18 @@ package client
 
 import (
 	"context"
+	"iter"
 	"reflect"
+	"slices"
 	"unique"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/truce-k8s/truce/internal/bases"
 	"github.com/truce-k8s/truce/internal/object"
-	"github.com/truce-k8s/truce/internal/overlay"
 	"github.com/truce-k8s/truce/internal/views"
 )
 
@@ -30,7 +32,7 @@ func (r reader) Get(ctx context.Context, key client.ObjectKey, obj client.Object
 		r.noteFailedGet(ctx, record.session, key, obj, err)
 		return err
 	}
-	form, view := r.note(record, obj, []client.Object{obj})
+	form, view := r.note(record, obj, slices.Values([]client.Object{obj}))
 	if view != nil && r.client.stock && len(opts) == 0 && form.Shape == views.Typed && !view.Shared() {
 		if kinds, _, _ := r.client.Scheme().ObjectKinds(obj); len(kinds) == 1 {
 			r.client.direct.Store(reflect.TypeOf(obj), form)
@@ -50,59 +52,55 @@ func (r reader) List(ctx context.Context, list client.ObjectList, opts ...client
 		return nil //nolint:nilerr // A list that has no items has no bases either.
 	}
 	items := reflect.ValueOf(pointer).Elem()
-	count := items.Len()
-	if record.session == nil && len(record.served().Views) > 0 && !r.client.marks.used() {
-		count = min(count, 1) // Outside a reconcile, only whether the cache made copies is of interest.
-	}
-	objects := make([]client.Object, 0, count)
-	for i := range count {
-		if obj, ok := reflect.TypeAssert[client.Object](reflect.Indirect(items.Index(i)).Addr()); ok {
-			objects = append(objects, obj)
+	r.note(record, list, func(yield func(client.Object) bool) {
+		for i := range items.Len() {
+			if obj, ok := reflect.TypeAssert[client.Object](reflect.Indirect(items.Index(i)).Addr()); ok && !yield(obj) {
+				return
+			}
 		}
-	}
-	r.note(record, list, objects)
+	})
 	return nil
 }
 
 // note records objects, which a read has just put into result. It returns the view of the last.
-func (r reader) note(record *call, result runtime.Object, objects []client.Object) (form views.Form, view *views.View) {
-	c := r.client
+func (r reader) note(record *call, result runtime.Object, objects iter.Seq[client.Object]) (form views.Form, view *views.View) {
+	c, source := r.client, record.served()
 	form, err := c.registry.FormOf(result, c.Scheme())
-	if err != nil || len(objects) == 0 {
+	if err != nil {
 		return form, nil
 	}
-	source, kind := record.served(), unique.Make(form.Kind.GroupKind())
-	if source.Form != form {
-		source.Views = nil
-	}
-	held := make([]bases.Held, len(objects), len(objects)+len(objects)/16) // The reconcile appends its next reads and writes.
-	var watermark string
-	var behind bool
-	for i, obj := range objects {
-		held[i] = bases.Held{ID: bases.ID{Kind: kind, Key: client.ObjectKeyFromObject(obj)}, Version: obj.GetResourceVersion(), UID: obj.GetUID()}
-		if i == 0 || len(source.Views) > 1 {
-			if holder := views.Holder(source.Views, held[i].ID.Key); holder != nil && holder != view {
-				view = holder
-				watermark, behind = view.Watermark()
-				if sharesMemory(view, form, obj) {
+	// A cache that is no view may have transformed the objects, so they are not kept.
+	cached := source.Form == form
+	keep := !cached && form.Shape != views.Metadata && (r.live || source.Live)
+	in, kind := record.session.held(c), unique.Make(form.Kind.GroupKind())
+	ahead := func(string) bool { return false }
+	for obj := range objects {
+		key := client.ObjectKeyFromObject(obj)
+		if cached && (view == nil || !view.MayHold(key)) {
+			if view = c.registry.View(form, key); view != nil {
+				if ahead = view.Ahead(); sharesMemory(view, form, obj) {
 					view.MarkShared()
 				}
 			}
 		}
-		if behind && !overlay.Reached(watermark, held[i].Version) {
-			held[i].Origin = bases.ReadAhead
+		if in == nil && !keep && !c.marks.used() {
+			break // Outside a reconcile, only whether the cache made copies is of interest.
 		}
-	}
-	c.marks.noteRead(record, c, record.session, held...)
-	in := record.session.held(c)
-	in.Note(held...)
-	// A cache that is no view may have transformed the objects, so they are not kept.
-	if form.Shape != views.Metadata && len(source.Views) == 0 && (r.live || source.Live) {
-		for _, obj := range objects {
-			c.bases.Keep(in, bases.ID{Kind: kind, Key: client.ObjectKeyFromObject(obj)}, object.Clone(obj))
+		c.noteRead(record, record.session, in, kind, obj, ahead)
+		if keep {
+			c.bases.Keep(in, bases.ID{Kind: kind, Key: key}, object.Clone(obj))
 		}
 	}
 	return form, view
+}
+
+func (c *Client) noteRead(ctx context.Context, s *session, in *bases.Reconcile, kind unique.Handle[schema.GroupKind], obj client.Object, ahead func(string) bool) {
+	held := bases.Held{ID: bases.ID{Kind: kind, Key: client.ObjectKeyFromObject(obj)}, Version: obj.GetResourceVersion(), UID: obj.GetUID()}
+	if ahead(held.Version) {
+		held.Origin = bases.ReadAhead
+	}
+	c.marks.noteRead(ctx, c, s, held)
+	in.Note(held)
 }
 
 // sharesMemory reports whether the cache has filled obj without a deep copy, as it
@@ -137,13 +135,6 @@ func (c *Client) getDirect(ctx context.Context, s *session, key client.ObjectKey
 	reflect.ValueOf(obj).Elem().Set(reflect.ValueOf(original.DeepCopyObject()).Elem())
 	obj.GetObjectKind().SetGroupVersionKind(form.Kind)
 
-	held := bases.Held{ID: bases.ID{Kind: view.Kind(), Key: key}, Version: obj.GetResourceVersion(), UID: obj.GetUID()}
-	c.marks.noteRead(ctx, c, s, held)
-	if s != nil {
-		if watermark, behind := view.Watermark(); behind && !overlay.Reached(watermark, held.Version) {
-			held.Origin = bases.ReadAhead
-		}
-		s.held(c).Note(held)
-	}
+	c.noteRead(ctx, s, s.held(c), view.Kind(), obj, view.Ahead())
 	return true
 }

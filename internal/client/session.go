@@ -85,13 +85,11 @@ func (s *session) setUnseen(id objectID, version string, unseen *resolve.Unseen)
 	s.with(func() { set(&s.merged, id, mergedVersion{version, unseen}) })
 }
 
-// forgetUnseen takes versions that have been read through c.
-func (s *session) forgetUnseen(c *Client, read []bases.Held) {
+// forgetUnseen takes a version that has been read through c.
+func (s *session) forgetUnseen(c *Client, read bases.Held) {
 	s.with(func() {
-		for i := 0; i < len(read) && len(s.merged) > 0; i++ {
-			if id := (objectID{c, read[i].ID}); s.merged[id].version == read[i].Version {
-				delete(s.merged, id)
-			}
+		if id := (objectID{c, read.ID}); s.merged[id].version == read.Version {
+			delete(s.merged, id)
 		}
 	})
 }

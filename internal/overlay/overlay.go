@@ -8,6 +8,8 @@
 package overlay
 
 import (
+	"cmp"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -214,7 +216,10 @@ func Reached(version, want string) bool {
 }
 
 // Later reports whether version is known to come after other.
-func Later(version, other string) bool { return version != other && Reached(version, other) }
+func Later(version, other string) bool {
+	// A List asks this of every item, and for nearly all the text alone says no.
+	return cmp.Or(len(version)-len(other), strings.Compare(version, other)) > 0 && Reached(version, other)
+}
 
 // Ordered reports whether version can be compared with others.
 func Ordered(version string) bool { return Reached(version, version) }

@@ -115,8 +115,13 @@ func (o *Overlay) overlaid(items []any, mark string, wanted map[Key]*entry, matc
 			o.OnCorrect()
 		}
 	}()
+	untouched := o.untouched(len(items))
 	for _, item := range items {
 		stored, _ := item.(metav1.Object)
+		if untouched(stored) {
+			result, unchanged = append(result, item), unchanged+1
+			continue
+		}
 		key := keyOf(stored)
 		e := o.entries[key]
 		isWanted := e != nil && wanted[key] != nil
@@ -143,6 +148,21 @@ func (o *Overlay) overlaid(items []any, mark string, wanted map[Key]*entry, matc
 		}
 	}
 	return result
+}
+
+// untouched returns a quick test for objects that the overlay says nothing about, for a list of the given length.
+func (o *Overlay) untouched(length int) func(metav1.Object) bool {
+	if len(o.listings) > 0 || len(o.entries)+len(o.invalidations) > length/8 {
+		return func(metav1.Object) bool { return false }
+	}
+	names := sets.Set[string]{}
+	for key := range o.entries {
+		names.Insert(key.Name)
+	}
+	for key := range o.invalidations {
+		names.Insert(key.Name)
+	}
+	return func(object metav1.Object) bool { return !names.Has(object.GetName()) }
 }
 
 // newest chooses between key's entry, if any, and stored, which was read after mark.

@@ -148,7 +148,7 @@ func (w *write) invalidate(v *View, d overlay.Invalidation) {
 // by a request sent at started. An empty body means that there was none.
 func (r *Registry) Learn(resource schema.GroupVersionResource, key overlay.Key, body wire.Body, started overlay.Seq) {
 	w := &write{Target: wire.Target{Verb: wire.Get, Resource: resource, Namespace: key.Namespace, Name: key.Name}, started: started, ended: r.Now()}
-	if views := r.writing(resource.GroupResource()); body.Size() == 0 {
+	if views := r.writing(resource.GroupResource(), key.Namespace); body.Size() == 0 {
 		w.notFound(views)
 	} else if len(views) > 0 {
 		w.answered(views, newAnswer(body, nil))
@@ -159,5 +159,5 @@ func (r *Registry) Learn(resource schema.GroupVersionResource, key overlay.Key, 
 func (r *Registry) Invalidate(resource schema.GroupVersionResource, scope overlay.Key) {
 	now := r.Now()
 	w := &write{Target: wire.Target{Namespace: scope.Namespace, Name: scope.Name}, started: now, ended: now}
-	w.invalidateAll(r.writing(resource.GroupResource()))
+	w.invalidateAll(r.writing(resource.GroupResource(), scope.Namespace))
 }

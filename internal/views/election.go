@@ -23,8 +23,8 @@ var errManyChanged = errors.New("too many objects have changed to list them one 
 func (r *Registry) Elected() {
 	r.mu.RLock()
 	var all []*View
-	for _, views := range r.byResource {
-		all = append(all, views...)
+	for _, g := range r.byResource {
+		all = append(all, g.all...)
 	}
 	r.mu.RUnlock()
 	now := r.Now()

@@ -37,12 +37,13 @@ type View struct {
 	progress *progress
 	synced   atomic.Bool
 	shared   atomic.Bool
-	elected  atomic.Bool // a catch-up is due
+	// elected is set while the catch-up after an election is due, and fetchedAhead counts
+	// the objects that have been fetched by themselves in that time.
+	elected      atomic.Bool
+	fetchedAhead atomic.Int32
 	// stalledAt is the watermark at which a wait for the informer last timed out.
 	stalledAt atomic.Pointer[string]
-	// fetchedAhead counts the objects that were fetched by themselves while it was.
-	fetchedAhead atomic.Int32
-	kind         unique.Handle[schema.GroupKind]
+	kind      unique.Handle[schema.GroupKind]
 	// transform is set before the informer runs. It holds a lock while it runs.
 	transform toolscache.TransformFunc
 
@@ -84,6 +85,9 @@ func (v *View) Current(key overlay.Key) metav1.Object { return v.overlay.Current
 // Serve is Current for a user's read, which counts if the overlay has corrected it.
 func (v *View) Serve(key overlay.Key) metav1.Object { return v.overlay.Serve(key) }
 
+// MayHold reports whether key is within the informer's namespace and its selectors on names.
+func (v *View) MayHold(key overlay.Key) bool { return v.scope.MayHold(key) }
+
 // Selectors returns the informer's selectors, for people to read.
 func (v *View) Selectors() string { return v.scope.Selectors() }
 
@@ -101,12 +105,13 @@ func (v *View) Stored(key overlay.Key) metav1.Object {
 	return v.overlay.FromStore(key)
 }
 
-// Watermark returns the version that the informer has reached, if the view shows anything newer.
-func (v *View) Watermark() (version string, behind bool) {
-	if !v.overlay.Busy() {
-		return "", false
+// Ahead returns a test of whether a version that the view shows now is one that its informer lacks.
+func (v *View) Ahead() func(version string) bool {
+	if !v.busy() {
+		return func(string) bool { return false }
 	}
-	return v.progress.watermark(), true
+	watermark := v.progress.watermark()
+	return func(version string) bool { return watermark == "" || overlay.Later(version, watermark) }
 }
 
 // MarkShared notes that a caller has been given the view's own objects, and so may have changed them.

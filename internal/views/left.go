@@ -12,7 +12,7 @@ import (
 
 // Left reports whether an informer of resource selects an object as it was before, and not as it is after.
 func (r *Registry) Left(resource schema.GroupResource, key overlay.Key, before, after object.Map) bool {
-	return slices.ContainsFunc(r.writing(resource), func(v *View) bool {
+	return slices.ContainsFunc(r.writing(resource, key.Namespace), func(v *View) bool {
 		selects := func(content object.Map) bool {
 			return v.scope.Selects(&unstructured.Unstructured{Object: content}, func() object.Map { return content })
 		}

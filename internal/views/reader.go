@@ -78,7 +78,7 @@ func (r *reader) Get(ctx context.Context, key client.ObjectKey, obj client.Objec
 	if err != nil {
 		return err
 	}
-	views := r.registry.viewsOf(form)
+	views := r.registry.viewsOf(form, key.Namespace)
 	if key.Name != "" && slices.ContainsFunc(views, (*View).busy) {
 		defer pin(views, key)()
 		if err := r.refresh(ctx, views, key, false); err != nil {
@@ -87,7 +87,7 @@ func (r *reader) Get(ctx context.Context, key client.ObjectKey, obj client.Objec
 	}
 	err = r.inner.Get(ctx, key, obj, opts...)
 	if err == nil || apierrors.IsNotFound(err) {
-		r.served(ctx, form, views)
+		r.served(ctx, form)
 	}
 	return err
 }
@@ -97,29 +97,22 @@ func (r *reader) List(ctx context.Context, list client.ObjectList, opts ...clien
 	if err != nil {
 		return err
 	}
-	views := r.registry.viewsOf(form)
-	if len(views) == 0 {
-		if err = r.inner.List(ctx, list, opts...); err == nil {
-			r.served(ctx, form, nil)
-		}
-		return err
-	}
-	r.served(ctx, form, views)
-	if !slices.ContainsFunc(views, (*View).busy) && !slices.ContainsFunc(opts, isWait) {
-		return r.inner.List(ctx, list, opts...)
-	}
 	options := (&client.ListOptions{}).ApplyOptions(opts)
-	scope := overlay.Key{Namespace: options.Namespace}
+	scope, wait := overlay.Key{Namespace: options.Namespace}, slices.IndexFunc(opts, isWait)
+	views := r.registry.viewsOf(form, scope.Namespace)
 	defer pin(views, scope)()
-	if err := r.refresh(ctx, views, scope, slices.ContainsFunc(opts, isWait)); err != nil {
-		return err
+	switch err = r.refresh(ctx, views, scope, wait >= 0); {
+	case err != nil:
+	case wait >= 0 && len(views) > 0:
+		limit, _ := opts[wait].(Wait)
+		err = r.listPrefix(ctx, views, list, options, time.Duration(limit))
+	default:
+		err = r.inner.List(ctx, list, opts...)
 	}
-	for _, opt := range opts {
-		if limit, ok := opt.(Wait); ok {
-			return r.listPrefix(ctx, views, list, options, time.Duration(limit))
-		}
+	if err == nil {
+		r.served(ctx, form)
 	}
-	return r.inner.List(ctx, list, opts...)
+	return err
 }
 
 func (v *View) busy() bool { return v.overlay.Busy() }
@@ -193,14 +186,12 @@ func (r *reader) listPrefix(ctx context.Context, views []*View, list client.Obje
 }
 
 // served notes that the cache has answered a read, and warns, once, if it did so without a view.
-func (r *reader) served(ctx context.Context, form Form, views []*View) {
-	if len(views) == 0 {
-		views = r.registry.viewsOf(form) // The read may have started the informer.
-	}
-	r.registry.observer.Served(ctx, Source{Form: form, Views: views})
-	if len(views) > 0 {
+func (r *reader) served(ctx context.Context, form Form) {
+	if len(r.registry.viewsOf(form, "")) > 0 {
+		r.registry.observer.Served(ctx, Source{Form: form})
 		return
 	}
+	r.registry.observer.Served(ctx, Source{})
 	if _, warned := r.warned.LoadOrStore(form, nil); !warned {
 		log.FromContext(ctx).Info("Reads of this kind may not show this process's writes: "+
 			"the cache was not built from the options that NewCache was given (NewInformer, HTTPClient and Scheme)", "kind", form.Kind.GroupKind().String())

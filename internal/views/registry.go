@@ -46,7 +46,7 @@ type Registry struct {
 	// separate is set for all but the manager's cache, from which alone bases come.
 	separate bool
 	// byForm is guarded by mu.
-	byForm map[Form][]*View
+	byForm map[Form]group
 }
 
 // process is what the caches of one process share: a write reaches the views of all.
@@ -55,9 +55,8 @@ type process struct {
 	clock    atomic.Uint64
 	forms    sync.Map // reflect.Type to Form, for typed objects and lists
 
-	// The slices are replaced, never changed, so they can be used unlocked.
 	mu         sync.RWMutex
-	byResource map[schema.GroupResource][]*View
+	byResource map[schema.GroupResource]group
 }
 
 // An Observer is told what passes through the views. ctx is that of the caller's request.
@@ -81,25 +80,26 @@ type Observer interface {
 	Restored()
 }
 
-// Source is the views of one form, or else the server.
+// Source is where a read was answered: by a view of one form, or by the server. It is zero for any other cache.
 type Source struct {
-	Form  Form
-	Views []*View
-	Live  bool
+	Form Form
+	Live bool
 }
 
 // NewRegistry returns a registry without views.
 func NewRegistry(observer Observer) *Registry {
-	return &Registry{process: &process{observer: observer, byResource: map[schema.GroupResource][]*View{}}, byForm: map[Form][]*View{}}
+	return &Registry{process: &process{observer: observer, byResource: map[schema.GroupResource]group{}}, byForm: map[Form]group{}}
 }
 
 // Separate returns a registry for another cache, whose views get the same writes.
 func (r *Registry) Separate() *Registry {
-	return &Registry{process: r.process, separate: true, byForm: map[Form][]*View{}}
+	return &Registry{process: r.process, separate: true, byForm: map[Form]group{}}
 }
 
 // Watches reports whether any view shows resource.
-func (r *Registry) Watches(resource schema.GroupResource) bool { return len(r.writing(resource)) > 0 }
+func (r *Registry) Watches(resource schema.GroupResource) bool {
+	return len(r.writing(resource, "")) > 0
+}
 
 // Now returns a sequence number that is greater than all before it.
 func (r *Registry) Now() overlay.Seq { return overlay.Seq(r.clock.Add(1)) }
@@ -135,22 +135,17 @@ func shapeOf(obj runtime.Object) Shape {
 	return Typed
 }
 
-// viewsOf returns the running views of form. The slice must not be changed.
-func (r *Registry) viewsOf(form Form) []*View {
+// viewsOf returns the running views of form in namespace, or in all for "". The slice must not be changed.
+func (r *Registry) viewsOf(form Form, namespace string) []*View {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	return r.byForm[form]
+	return r.byForm[form].in(namespace)
 }
 
 // View returns the view of form that would hold key, or nil.
 func (r *Registry) View(form Form, key overlay.Key) *View {
-	return Holder(r.viewsOf(form), key)
-}
-
-// Holder returns the one among views that would hold key, or nil.
-func Holder(views []*View, key overlay.Key) *View {
 	// A removed informer's view lingers for a moment beside its successor's.
-	for _, v := range slices.Backward(views) {
+	for _, v := range slices.Backward(r.viewsOf(form, key.Namespace)) {
 		if v.scope.MayHold(key) {
 			return v
 		}
@@ -158,32 +153,29 @@ func Holder(views []*View, key overlay.Key) *View {
 	return nil
 }
 
-// writing returns the views that a write to resource concerns. An informer that
+// writing returns the views that a write to resource in namespace concerns. An informer that
 // this call misses has yet to send its first list, which is consistent.
-func (r *Registry) writing(resource schema.GroupResource) []*View {
+func (r *Registry) writing(resource schema.GroupResource, namespace string) []*View {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	return r.byResource[storageOf(resource)]
+	return r.byResource[storageOf(resource)].in(namespace)
 }
 
 func (r *Registry) add(v *View) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	resource := storageOf(v.resource.GroupResource())
-	r.byForm[v.form] = append(slices.Clip(r.byForm[v.form]), v)
-	r.byResource[resource] = append(slices.Clip(r.byResource[resource]), v)
+	r.regroup(v, group.with)
 	running.Store(v, nil)
 }
 
 func (r *Registry) remove(v *View) {
+	r.regroup(v, group.without)
+	running.Delete(v)
+}
+
+func (r *Registry) regroup(v *View, change func(group, *View) group) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	without := func(views []*View) []*View {
-		return slices.DeleteFunc(slices.Clone(views), func(other *View) bool { return other == v })
-	}
 	resource := storageOf(v.resource.GroupResource())
-	r.byForm[v.form], r.byResource[resource] = without(r.byForm[v.form]), without(r.byResource[resource])
-	running.Delete(v)
+	r.byForm[v.form], r.byResource[resource] = change(r.byForm[v.form], v), change(r.byResource[resource], v)
 }
 
 // storageOf folds the one resource that two groups serve.

@@ -21,8 +21,8 @@ func (v *View) AwaitPredecessor(ctx context.Context, key overlay.Key, uid types.
 		stored, shown := v.Stored(key), v.Lookup(key)
 		return stored == nil || stored.GetUID() == uid || shown == nil || shown.GetUID() != uid, nil
 	}
-	watermark, behind := v.Watermark()
-	if stalled := v.stalledAt.Load(); !behind || stalled != nil && *stalled == watermark {
+	watermark := v.progress.watermark()
+	if stalled := v.stalledAt.Load(); !v.busy() || stalled != nil && *stalled == watermark {
 		return
 	}
 	if done, _ := gone(ctx); !done && wait.PollUntilContextTimeout(ctx, 2*time.Millisecond, replacementPatience, false, gone) != nil && ctx.Err() == nil {

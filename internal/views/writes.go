@@ -86,7 +86,7 @@ func (t writeTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	sent := func() wire.Body { return wire.RequestBody(req) }
 	target.DryRun = target.IsDryRun(sent)
 	w := &write{Target: target, started: t.registry.Now()}
-	exchange, views := Exchange{Target: target, Sent: sent}, t.registry.writing(target.Resource.GroupResource())
+	exchange, views := Exchange{Target: target, Sent: sent}, t.registry.writing(target.Resource.GroupResource(), target.Namespace)
 	if w.notePrior(views); target.Verb == wire.Update || target.Verb == wire.Patch {
 		exchange.noteBefore(views, w.key())
 	}
@@ -124,7 +124,7 @@ func (t writeTransport) finish(ctx context.Context, w *write, exchange Exchange,
 	exchange.Uncertain = !exchange.Succeeded && w.MayHaveCommitted(code, exchange.Answer, err)
 	t.registry.observer.Wrote(ctx, exchange)
 	// Informers that started meanwhile may have listed before the commit.
-	views := t.registry.writing(w.Resource.GroupResource())
+	views := t.registry.writing(w.Resource.GroupResource(), w.Namespace)
 	if len(views) == 0 || w.DryRun || w.Subresource == "token" {
 		return
 	}

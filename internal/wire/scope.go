@@ -51,8 +51,11 @@ func ParseScope(target Target, query url.Values) (Scope, error) {
 	return s, nil
 }
 
+// Namespace returns the one that the request names, or "".
+func (s *Scope) Namespace() string { return s.namespace }
+
 // MayHold reports whether key, or an object within it, could ever be in the scope.
-func (s Scope) MayHold(key types.NamespacedName) bool {
+func (s *Scope) MayHold(key types.NamespacedName) bool {
 	if s.namespace != "" && key.Namespace != "" && s.namespace != key.Namespace {
 		return false
 	}
@@ -69,22 +72,22 @@ func (s Scope) MayHold(key types.NamespacedName) bool {
 }
 
 // Selectors returns the label, field and shard selectors, for people to read.
-func (s Scope) Selectors() string {
+func (s *Scope) Selectors() string {
 	return strings.Join(slices.DeleteFunc([]string{s.labels.String(), s.fields.String(), s.shard}, func(text string) bool { return text == "" }), ",")
 }
 
 // Filtered reports whether an object can leave the scope without being deleted.
-func (s Scope) Filtered() bool { return !s.labels.Empty() || len(s.byContent) > 0 }
+func (s *Scope) Filtered() bool { return !s.labels.Empty() || len(s.byContent) > 0 }
 
 // Selects reports whether an object that the scope may hold is known to be in
 // it. content returns the whole object, or nil.
-func (s Scope) Selects(object metav1.Object, content func() map[string]any) bool {
+func (s *Scope) Selects(object metav1.Object, content func() map[string]any) bool {
 	holds, known := s.Holds(object, content)
 	return holds && known
 }
 
 // Holds is Selects, and tells "no" from "not known".
-func (s Scope) Holds(object metav1.Object, content func() map[string]any) (holds, known bool) {
+func (s *Scope) Holds(object metav1.Object, content func() map[string]any) (holds, known bool) {
 	if !s.labels.Matches(labels.Set(object.GetLabels())) {
 		return false, true
 	}
@@ -114,7 +117,7 @@ var builtInFields = map[string]struct{ path, absent string }{
 	"source":             {},
 }
 
-func (s Scope) fieldValue(object map[string]any, field string) (value string, known bool) {
+func (s *Scope) fieldValue(object map[string]any, field string) (value string, known bool) {
 	absent := ""
 	if special, ok := builtInFields[field]; ok && s.builtIn {
 		field, absent = special.path, special.absent
@@ -137,7 +140,7 @@ func satisfies(term fields.Requirement, value string) bool {
 }
 
 // FieldsWithName returns the scope's field selector, narrowed to one name.
-func (s Scope) FieldsWithName(name string) fields.Selector {
+func (s *Scope) FieldsWithName(name string) fields.Selector {
 	named := fields.OneTermEqualSelector("metadata.name", name)
 	if s.fields.Empty() {
 		return named
