@@ -68,11 +68,11 @@ func (o *OwnWrites) Record(key wire.Key, w OwnWrite) {
 	if len(w.Patch) > o.writes.limit/16 {
 		w.Patch = nil
 	}
-	for _, gone := range o.writes.push(key, w, size+len(w.Patch)) {
+	o.writes.push(key, w, size+len(w.Patch), func(gone OwnWrite) {
 		if o.forgotten.Ended = gone.Ended; o.forgotten.Version == "" || overlay.Reached(gone.Version, o.forgotten.Version) {
 			o.forgotten.Version = gone.Version
 		}
-	}
+	})
 }
 
 // Keep takes a whole object as the server has sent it, which must not change afterwards.
@@ -81,7 +81,7 @@ func (o *OwnWrites) Keep(key wire.Key, answer wire.Body) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if earlier := o.answers.of(key); len(earlier) == 0 || earlier[len(earlier)-1].Version != answer.Version || earlier[len(earlier)-1].Kind != answer.Kind {
-		o.answers.push(key, answer, size+answer.Size()*3/2)
+		o.answers.push(key, answer, size+answer.Size()*3/2, nil)
 	}
 }
 

@@ -58,7 +58,7 @@ func (s *Store) Keep(in *Reconcile, id ID, obj object.Object) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.fetched.push(id, c, size)
+	s.fetched.push(id, c, size, nil)
 }
 
 // Replaced takes a version that a cache has let go of. Each reconcile that has read it keeps it too.
@@ -66,7 +66,7 @@ func (s *Store) Replaced(id ID, c Copy) {
 	size := object.HeapSize(c.Object)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.replaced.push(id, c, size)
+	s.replaced.push(id, c, size, nil)
 	for _, r := range s.reconciles {
 		r.keep(id, c, size)
 	}

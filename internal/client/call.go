@@ -35,17 +35,17 @@ type call struct {
 	next     http.RoundTripper
 	// lock is the version that the attempt is conditional on, and read the one that its author holds. Either can be "".
 	lock, read string
-	// decodes means that the caller of the inner client will call put, if that gets set.
-	decodes bool
-	finish  func(object.Object, schema.GroupVersionKind)
+	// decodes means that the caller of the inner client will finish the exchange that is left in unfinished.
+	decodes    bool
+	unfinished *views.Exchange
 
 	// These are set below the client, by the cache and the transport.
 
 	mu     sync.Mutex
 	source views.Source
-	// exchange is that of the last attempt, if seen is set. It is uncertain if any attempt was.
-	exchange views.Exchange
-	seen     bool
+	// exchange is that of the last attempt, or nil. uncertain means that an attempt failed, and may have been stored.
+	exchange  *views.Exchange
+	uncertain bool
 }
 
 type callKey struct{}
@@ -98,11 +98,11 @@ func (c *call) served() views.Source {
 	return c.source
 }
 
-// wrote returns what the transport saw, and false if no request passed it.
-func (c *call) wrote() (views.Exchange, bool) {
+// wrote returns the last attempt that the transport saw, or nil, and whether any was uncertain.
+func (c *call) wrote() (last *views.Exchange, uncertain bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.exchange, c.seen
+	return c.exchange, c.uncertain
 }
 
 // observer passes on what the views see.
@@ -116,23 +116,22 @@ func (observer) Served(ctx context.Context, from views.Source) {
 	}
 }
 
-func (o observer) Wrote(ctx context.Context, exchange views.Exchange) {
+func (o observer) Wrote(ctx context.Context, exchange *views.Exchange) {
 	o.client.recordWrite(ctx, exchange)
 	o.client.examine(ctx, exchange)
 	if c := callOf(ctx); c != nil {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		exchange.Uncertain = exchange.Uncertain || c.exchange.Uncertain
-		c.exchange, c.seen = exchange, true
+		c.exchange, c.uncertain = exchange, c.uncertain || exchange.Uncertain
 	}
 }
 
-func (observer) WhenDecoded(ctx context.Context, finish func(object.Object, schema.GroupVersionKind)) {
-	if c := callOf(ctx); c != nil && c.decodes {
-		c.finish = finish
-	} else {
-		finish(nil, schema.GroupVersionKind{})
+func (observer) Finishes(ctx context.Context, exchange *views.Exchange) bool {
+	c := callOf(ctx)
+	if c != nil && c.decodes {
+		c.unfinished = exchange
 	}
+	return c != nil && c.decodes
 }
 
 func (o observer) Replaced(v *views.View, old object.Object) {

@@ -132,7 +132,7 @@ func (c *Client) DeleteAllOf(ctx context.Context, obj client.Object, opts ...cli
 	}
 	record := newCall(ctx)
 	err := c.Client.DeleteAllOf(record, obj, opts...)
-	if _, seen := record.wrote(); err == nil && !seen {
+	if exchange, _ := record.wrote(); err == nil && exchange == nil {
 		// A custom NewClient has sent it by a way of its own.
 		if at, err := c.locate(obj, client.ObjectKey{Namespace: (&client.DeleteAllOfOptions{}).ApplyOptions(opts).Namespace}); err == nil {
 			c.registry.Invalidate(at.Resource, at.Key)

@@ -10,7 +10,6 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/truce-k8s/truce/internal/apply/ownership"
@@ -23,7 +22,7 @@ import (
 )
 
 // examine shows a write, by any tracked client, to all that follows a reconcile's writes.
-func (c *Client) examine(ctx context.Context, e views.Exchange) {
+func (c *Client) examine(ctx context.Context, e *views.Exchange) {
 	if !e.Succeeded {
 		status, _ := e.Answer.Status()
 		err := &apierrors.StatusError{ErrStatus: status}
@@ -48,7 +47,7 @@ func (c *Client) examine(ctx context.Context, e views.Exchange) {
 		}
 	}
 	if (e.Verb == wire.Update || e.Verb == wire.Patch) && !inApply(ctx) {
-		add(c.fights.Sample(w, now))
+		add(c.fights.Sample(w, e.MayHaveTaken, now))
 	}
 	if s == nil {
 		return
@@ -84,11 +83,11 @@ func inApply(ctx context.Context) bool {
 	return false
 }
 
-func (c *Client) loopWrite(ctx context.Context, e views.Exchange) loop.Write {
+func (c *Client) loopWrite(ctx context.Context, e *views.Exchange) loop.Write {
 	w := loop.Write{
 		Target:  loop.Target{Resource: e.Resource.GroupResource(), Key: client.ObjectKey{Namespace: e.Namespace, Name: cmp.Or(e.Name, e.Answer.Name)}, Subresource: e.Subresource},
 		Manager: e.Manager, Version: e.Answer.Version, Change: e.Change,
-		UID: func() types.UID { return e.Answer.UID },
+		UID: e.Answer.UID,
 		Content: func() object.Map {
 			content, _ := e.Answer.Content()
 			return content
@@ -96,8 +95,8 @@ func (c *Client) loopWrite(ctx context.Context, e views.Exchange) loop.Write {
 	}
 	switch {
 	case e.Verb == wire.Delete:
-		if status, ok := e.Answer.Status(); ok && status.Details != nil {
-			w.Version, w.Content = string(status.Details.UID), func() object.Map { return object.Map{} }
+		if uid := e.Answer.DeletedUID(); uid != "" {
+			w.Version, w.Content = string(uid), func() object.Map { return object.Map{} }
 		}
 	case e.Answer.Version == "" || e.Verb == wire.DeleteCollection:
 		w.Content = func() object.Map { return nil }
@@ -108,7 +107,7 @@ func (c *Client) loopWrite(ctx context.Context, e views.Exchange) loop.Write {
 }
 
 // changeOfLiveRead is [views.Exchange.Change] for an update of an object that no informer has.
-func (c *Client) changeOfLiveRead(ctx context.Context, e views.Exchange) (before, after object.Map) {
+func (c *Client) changeOfLiveRead(ctx context.Context, e *views.Exchange) (before, after object.Map) {
 	if c.Client == nil {
 		return nil, nil
 	}
@@ -120,7 +119,7 @@ func (c *Client) changeOfLiveRead(ctx context.Context, e views.Exchange) (before
 	return nil, nil
 }
 
-func (c *Client) addressOf(e views.Exchange) Address {
+func (c *Client) addressOf(e *views.Exchange) Address {
 	return Address{client: c, Form: views.Form{Kind: e.Answer.Kind}, Resource: e.Resource, kind: unique.Make(e.Answer.Kind.GroupKind()), Key: client.ObjectKey{Namespace: e.Namespace, Name: e.Name}}
 }
 
@@ -141,7 +140,7 @@ func (s *session) loopSubject() loop.Subject {
 }
 
 // reportApplyConflict names the call of a plain apply that has met another manager's field.
-func (c *Client) reportApplyConflict(ctx context.Context, e views.Exchange, conflicts []ownership.Conflict) {
+func (c *Client) reportApplyConflict(ctx context.Context, e *views.Exchange, conflicts []ownership.Conflict) {
 	if len(conflicts) == 0 || e.DryRun || inApply(ctx) {
 		return
 	}

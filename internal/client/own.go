@@ -18,7 +18,7 @@ import (
 )
 
 // recordWrite notes a request of any tracked client that was or may have been stored.
-func (c *Client) recordWrite(ctx context.Context, exchange views.Exchange) {
+func (c *Client) recordWrite(ctx context.Context, exchange *views.Exchange) {
 	answer := exchange.Answer
 	if !exchange.Succeeded && !exchange.Uncertain || exchange.DryRun || exchange.Subresource == "token" {
 		return

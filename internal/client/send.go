@@ -37,25 +37,26 @@ func (w *write) Send(ctx context.Context, replacement *resolve.Replacement) reso
 	exact := w.verb == wire.Create || from != "" && from == w.obj.GetResourceVersion()
 
 	defer c.own.Begin(w.at.key())()
-	record := cmp.Or(w.asIs, &call{Context: ctx, session: w.session})
-	if record != w.asIs {
+	record := w.asIs
+	if record == nil {
+		record = &call{Context: ctx, session: w.session}
 		ctx = record
 	}
 	record.resolved, record.lock, record.read = true, from, w.read
-	record.decodes = c.stock && w.isWhole() && !w.transient && w.at.Shape != views.Metadata && record != w.asIs
+	record.decodes = c.stock && w.isWhole() && !w.transient && record != w.asIs
 	err := w.send(ctx, obj, patch)
-	if record.finish != nil && err == nil {
-		record.finish(obj, w.at.Kind)
-	} else if record.finish != nil {
-		record.finish(nil, w.at.Kind)
+	if record.unfinished != nil && err == nil {
+		record.unfinished.Finish(obj, w.at.Kind)
+	} else if record.unfinished != nil {
+		record.unfinished.Finish(nil, w.at.Kind)
 	}
-	exchange, seen := record.wrote()
+
+	exchange, uncertain := record.wrote()
+	answer, seen := resolve.Answer{Err: err, Uncertain: uncertain}, exchange != nil
 	if seen {
 		// A wrapper below this client may have chosen the namespace.
-		w.at.Key.Namespace = exchange.Namespace
-		w.manager = exchange.Manager
+		w.at.Key.Namespace, w.manager, answer.Manager = exchange.Namespace, exchange.Manager, exchange.Manager
 	}
-	answer := resolve.Answer{Err: err, Manager: exchange.Manager, Uncertain: exchange.Uncertain}
 	if err != nil {
 		return answer
 	}

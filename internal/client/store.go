@@ -26,12 +26,14 @@ func writeOnce(ctx context.Context, send func(context.Context) error) (stored bo
 	var sent atomic.Int32
 	record := &call{asIs: true, Context: httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{WroteHeaders: func() { sent.Add(1) }})}
 	err = send(record)
-	exchange, seen := record.wrote()
+	exchange, uncertain := record.wrote()
+	seen := exchange != nil
 	if err == nil {
 		return seen && !exchange.DryRun, nil
 	}
-	uncertain := exchange.Uncertain && !exchange.DryRun
-	if !seen {
+	if seen {
+		uncertain = uncertain && !exchange.DryRun
+	} else {
 		// client-go retries some 5xx by itself, and then meets its own write.
 		uncertain = wire.MayHaveCommitted(err) || sent.Load() > 1 && !apierrors.IsTooManyRequests(err)
 	}

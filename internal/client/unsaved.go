@@ -2,8 +2,11 @@ package client
 
 import (
 	"context"
+	"maps"
 	"reflect"
 	"slices"
+
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/truce-k8s/truce/internal/commit"
 	"github.com/truce-k8s/truce/internal/merge"
@@ -60,16 +63,38 @@ func (w *write) changedOtherHalf() object.Object {
 		}
 		return read
 	}
-	rest := object.EmptyLike(read)
-	object.Overwrite(rest, w.obj)
-	commit.SetStatus(rest, read)
-	if w.at.Shape == views.Typed {
-		rest.SetManagedFields(read.GetManagedFields()) // A transform often drops them, and they are slow to compare.
-	}
-	if reflect.DeepEqual(rest, read) {
+	if sameOutsideStatus(w.obj, read) {
 		return nil
 	}
 	return read
+}
+
+// sameOutsideStatus compares what an author can set of two objects of one Go type. It runs before
+// every write of status, and so leaves out managedFields and converts nothing.
+func sameOutsideStatus(a, b object.Object) bool {
+	if !maps.Equal(a.GetLabels(), b.GetLabels()) || !maps.Equal(a.GetAnnotations(), b.GetAnnotations()) ||
+		!slices.Equal(a.GetFinalizers(), b.GetFinalizers()) || !reflect.DeepEqual(a.GetOwnerReferences(), b.GetOwnerReferences()) {
+		return false
+	}
+	if untyped, ok := a.(runtime.Unstructured); ok {
+		other, _ := b.(runtime.Unstructured)
+		ours, theirs := maps.Clone(untyped.UnstructuredContent()), other.UnstructuredContent()
+		for _, key := range [...]string{"metadata", "status"} {
+			if delete(ours, key); theirs[key] != nil {
+				ours[key] = theirs[key]
+			}
+		}
+		return reflect.DeepEqual(ours, theirs)
+	}
+	ours, theirs := reflect.ValueOf(a).Elem(), reflect.ValueOf(b).Elem()
+	for i := range ours.NumField() {
+		field := ours.Type().Field(i)
+		if field.IsExported() && field.Name != "TypeMeta" && field.Name != "ObjectMeta" && field.Name != "Status" &&
+			!reflect.DeepEqual(ours.Field(i).Addr().Interface(), theirs.Field(i).Addr().Interface()) {
+			return false
+		}
+	}
+	return true
 }
 
 // readCopy returns the version that the caller read, in its Go type, or nil.
@@ -92,7 +117,7 @@ func (w *write) readCopy() object.Object {
 }
 
 // noteSaved strikes off the fields that the answer to a write shows changed.
-func (s *session) noteSaved(c *Client, e views.Exchange) {
+func (s *session) noteSaved(c *Client, e *views.Exchange) {
 	s.with(func() {
 		for _, change := range s.unsaved {
 			if len(change.fields) == 0 || change.at.client != c || change.at.id() != c.addressOf(e).id() {

@@ -71,8 +71,8 @@ func (f *Fights) Took(target Target, takes []Take, now time.Time) (fought []Take
 	return fought
 }
 
-// Sample is Took for a write whose takes only a comparison can tell.
-func (f *Fights) Sample(w Write, now time.Time) (finding report.Finding, found bool) {
+// Sample is Took for a write whose takes only a comparison can tell. mayHaveTaken is a cheaper test that can rule them out.
+func (f *Fights) Sample(w Write, mayHaveTaken func() bool, now time.Time) (finding report.Finding, found bool) {
 	f.mu.Lock()
 	writes := &f.writes[maphash.Comparable(f.seed, w.Target)%uint64(len(f.writes))]
 	*writes++
@@ -84,8 +84,11 @@ func (f *Fights) Sample(w Write, now time.Time) (finding report.Finding, found b
 	if !due {
 		return finding, false
 	}
-	before, after := w.Change()
-	changes := merge.Overruled(before, after, w.Manager)
+	var changes []merge.Change
+	if mayHaveTaken() {
+		before, after := w.Change()
+		changes = merge.Overruled(before, after, w.Manager)
+	}
 	takes := make([]Take, len(changes))
 	for i, c := range changes {
 		takes[i] = Take{c.Path.String(), c.Managers[0], digestOf(c.After, now)}

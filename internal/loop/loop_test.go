@@ -43,7 +43,7 @@ func (w *world) write(name string, status object.Map) {
 	w.stored[name], w.version, w.writes = after, w.version+1, w.writes+1
 	if finding, found := w.run.Wrote(loop.Write{
 		Target: loop.Target{Key: types.NamespacedName{Name: name}, Subresource: "status"}, Version: strconv.Itoa(w.version),
-		UID:     func() types.UID { return types.UID(name) },
+		UID:     types.UID(name),
 		Content: func() object.Map { w.examined++; return after },
 		Change:  func() (object.Map, object.Map) { return before, after },
 	}, w.now); found {
@@ -194,7 +194,7 @@ func TestWritersThatTakeTurnsDoNotFight(t *testing.T) {
 		for theirs := range int64(20) {
 			_, found := fights.Sample(loop.Write{Manager: "us", Change: func() (object.Map, object.Map) {
 				return object.Map{"metadata": object.Map{"managedFields": owner}, "spec": object.Map{"size": theirs + 1}}, object.Map{"spec": object.Map{"size": ours(theirs + 1)}}
-			}}, epoch)
+			}}, func() bool { return true }, epoch)
 			fought = fought || found
 		}
 		if fought != want {

@@ -160,7 +160,7 @@ func (r *Run) Wrote(w Write, now time.Time) (finding report.Finding, found bool)
 	}
 	s.fresh, r.repeats = 0, r.repeats+1
 	if w.Subresource == "" {
-		r.written = append(r.written, w.UID())
+		r.written = append(r.written, w.UID)
 	}
 	if !s.looping() || s.named {
 		return finding, false

@@ -27,7 +27,7 @@ type Write struct {
 	Manager string
 	// Version tells this state of the object from every other.
 	Version string
-	UID     func() types.UID
+	UID     types.UID
 	// Content returns what is stored, which is empty after a delete, or nil if that is not known.
 	Content func() object.Map
 	// Change returns the object before and after, in one form, or nil.

@@ -26,6 +26,13 @@ func indirectSize(v reflect.Value, depth int) int {
 			size = int(v.Elem().Type().Size()) + indirectSize(v.Elem(), depth+1)
 		}
 	case reflect.Struct:
+		// This runs for every watch event, and generated code is far quicker than reflection. That of a
+		// whole object cannot be used: it writes to each Quantity, which readers of the cache share.
+		if v.Type() == reflect.TypeFor[metav1.ObjectMeta]() && v.CanAddr() && v.CanInterface() {
+			const heapPerByte = 2
+			metadata, _ := reflect.TypeAssert[*metav1.ObjectMeta](v.Addr())
+			return heapPerByte * metadata.Size()
+		}
 		for i := range v.NumField() {
 			// Unexported pointers lead to shared things, such as a time zone.
 			if field := v.Field(i); field.CanInterface() || field.Kind() != reflect.Pointer {

@@ -10,51 +10,29 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/truce-k8s/truce/internal/object"
-	"github.com/truce-k8s/truce/internal/wire"
 )
 
 var metadataKind = metav1.SchemeGroupVersion.WithKind("PartialObjectMetadata")
 
-// answer is the body of a response, with the parts that every view needs.
-type answer struct {
-	wire.Body
-	meta   metav1.Object
-	status metav1.Status
-	// decoded is the body as the writer's own client has decoded it, or nil.
-	decoded object.Object
-}
-
-func newAnswer(body wire.Body, decoded object.Object) *answer {
-	if decoded != nil {
-		return &answer{Body: body, meta: decoded, decoded: decoded}
-	}
-	a := &answer{Body: body, meta: &metav1.ObjectMeta{}}
-	var isStatus bool
-	if a.status, isStatus = body.Status(); !isStatus {
-		a.meta = body.Metadata()
-	}
-	return a
-}
-
 // item returns the answer exactly as v's informer will receive it, or nil if that
 // cannot be known: from a Scale, from metadata alone, from another version of the
 // kind, or from an encoding that holds less than the informer's.
-func (a *answer) item(v *View, resource schema.GroupVersionResource) object.Object {
-	if !a.isWhole(v, resource) && (a.Kind != metadataKind || v.form.Shape != Metadata || resource != v.resource) {
+func (e *Exchange) item(v *View) object.Object {
+	if !e.isWhole(v) && (e.Answer.Kind != metadataKind || v.form.Shape != Metadata || e.Resource != v.resource) {
 		return nil
 	}
-	if v.protobuf && a.MayHaveLostBytes() || !v.protobuf && a.Protobuf && a.embedsKinds() {
+	if v.protobuf && e.Answer.MayHaveLostBytes() || !v.protobuf && e.Answer.Protobuf && e.embedsKinds() {
 		return nil
 	}
 	var obj object.Object
 	var err error
-	if reflect.TypeOf(a.decoded) == reflect.PointerTo(v.itemType) {
-		obj = object.Clone(a.decoded)
+	if reflect.TypeOf(e.decoded) == reflect.PointerTo(v.itemType) {
+		obj = object.Clone(e.decoded)
 	} else {
 		obj, _ = reflect.TypeAssert[object.Object](reflect.New(v.itemType))
-		err = a.Into(obj)
+		err = e.Answer.Into(obj)
 	}
-	if err == nil && v.protobuf && !a.Protobuf && object.IsBuiltIn(obj) {
+	if err == nil && v.protobuf && !e.Answer.Protobuf && object.IsBuiltIn(obj) {
 		obj, err = object.ThroughProtobuf(obj)
 	}
 	if err != nil {
@@ -70,19 +48,19 @@ func (a *answer) item(v *View, resource schema.GroupVersionResource) object.Obje
 	return obj
 }
 
-// isWhole reports whether the answer, which came from resource, is an object of v's kind and version.
-func (a *answer) isWhole(v *View, resource schema.GroupVersionResource) bool {
+// isWhole reports whether the answer is an object of v's kind and version.
+func (e *Exchange) isWhole(v *View) bool {
 	if v.form.Kind.Empty() {
-		return resource == v.resource && a.Is(resource) && a.Kind.Kind != "Scale"
+		return e.Resource == v.resource && e.Answer.Is(e.Resource) && e.Answer.Kind.Kind != "Scale"
 	}
-	return a.Kind == v.form.Kind
+	return e.Answer.Kind == v.form.Kind
 }
 
 // embedsKinds reports whether the answer holds other objects, such as a
 // StatefulSet's claims. JSON has their kinds, and protobuf does not.
-func (a *answer) embedsKinds() bool {
-	obj, ok := object.NewBuiltIn(a.Kind)
-	return ok && a.Into(obj) == nil && holdsObject(reflect.ValueOf(obj).Elem())
+func (e *Exchange) embedsKinds() bool {
+	obj, ok := object.NewBuiltIn(e.Answer.Kind)
+	return ok && e.Answer.Into(obj) == nil && holdsObject(reflect.ValueOf(obj).Elem())
 }
 
 func holdsObject(v reflect.Value) bool {
@@ -105,11 +83,11 @@ func holdsObject(v reflect.Value) bool {
 }
 
 // content returns the whole object, or nil if it is not known.
-func (a *answer) content(v *View, item object.Object) object.Map {
-	if !a.isWhole(v, v.resource) {
+func (e *Exchange) content(v *View, item object.Object) object.Map {
+	if !e.isWhole(v) {
 		return nil
 	}
-	content, err := a.Content()
+	content, err := e.Answer.Content()
 	if err != nil && v.form.Shape == Typed {
 		content, _ = object.ToMap(item) // A field that the Go type lacks counts as unset.
 	}

@@ -67,10 +67,10 @@ type Observer interface {
 	// InReconcile reports whether a controller would try again after an error.
 	InReconcile(ctx context.Context) bool
 	// Wrote is called for each attempt of a write.
-	Wrote(ctx context.Context, exchange Exchange)
-	// WhenDecoded must call finish before the successful write of ctx returns to its author. Giving it
-	// the answer as the author's client has decoded it, and its kind, saves decoding that twice.
-	WhenDecoded(ctx context.Context, finish func(decoded object.Object, kind schema.GroupVersionKind))
+	Wrote(ctx context.Context, exchange *Exchange)
+	// Finishes reports whether the observer will itself call [Exchange.Finish] for a successful
+	// write, before that returns to its author.
+	Finishes(ctx context.Context, exchange *Exchange) bool
 	// Replaced hands over a version that v no longer holds. It must not be changed.
 	Replaced(v *View, old object.Object)
 	// Listed is called for each request that a view sends on its own account.

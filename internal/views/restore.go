@@ -49,24 +49,14 @@ type knownVersions struct {
 	object string
 }
 
-func (v *View) knownVersions(key overlay.Key) knownVersions {
-	known := knownVersions{view: v, highest: v.progress.highestSeen(), watermark: v.progress.watermark()}
-	if key.Name != "" && known.watermark != "" && !v.Shared() {
-		if obj := v.Lookup(key); obj != nil {
-			known.object = obj.GetResourceVersion()
-		}
-	}
-	return known
-}
-
 // contradicts reports whether a server that only moves forward could not have answered with version.
-func (w *write) contradicts(v *View, version string) bool {
-	for _, known := range w.known {
+func (e *Exchange) contradicts(v *View, version string) bool {
+	for _, known := range e.known {
 		switch {
 		case known.view != v:
-		case w.Verb == wire.Create && w.Subresource == "":
+		case e.Verb == wire.Create && e.Subresource == "":
 			return overlay.Reached(known.highest, version)
-		case w.Verb == wire.Update || w.Verb == wire.Patch:
+		case e.Verb == wire.Update || e.Verb == wire.Patch:
 			// A write that changes nothing answers with an old version, which the store would have had.
 			return overlay.Later(known.object, version) || overlay.Later(version, known.object) && overlay.Reached(known.watermark, version)
 		}

@@ -210,15 +210,13 @@ func newRig(tb testing.TB, s setup) *rig {
 	return r
 }
 
-func (*rig) Served(context.Context, Source)   {}
-func (*rig) InReconcile(context.Context) bool { return true }
-func (*rig) Wrote(context.Context, Exchange)  {}
-func (*rig) WhenDecoded(_ context.Context, finish func(object.Object, schema.GroupVersionKind)) {
-	finish(nil, schema.GroupVersionKind{})
-}
-func (*rig) Replaced(*View, object.Object)   {}
-func (r *rig) Listed(schema.GroupKind, bool) { r.lists.Add(1) }
-func (r *rig) Restored()                     { r.restore.Add(1) }
+func (*rig) Served(context.Context, Source)           {}
+func (*rig) InReconcile(context.Context) bool         { return true }
+func (*rig) Wrote(context.Context, *Exchange)         {}
+func (*rig) Finishes(context.Context, *Exchange) bool { return false }
+func (*rig) Replaced(*View, object.Object)            {}
+func (r *rig) Listed(schema.GroupKind, bool)          { r.lists.Add(1) }
+func (r *rig) Restored()                              { r.restore.Add(1) }
 
 func (r *rig) must(err error) {
 	r.tb.Helper()
@@ -260,7 +258,9 @@ func (r *rig) write(name, value string) {
 func (r *rig) read(name string) string {
 	key := overlay.Key{Namespace: namespace, Name: name}
 	defer pin([]*View{r.view}, key)()
-	r.must(r.view.refresh(log.IntoContext(r.tb.Context(), r.logger), key))
+	ctx, cancel := context.WithTimeout(r.tb.Context(), time.Hour) // The clock is synctest's.
+	defer cancel()
+	r.must(r.view.refresh(log.IntoContext(ctx, r.logger), key))
 	if cm, ok := r.view.Lookup(key).(*corev1.ConfigMap); ok {
 		return cm.Data["value"]
 	}

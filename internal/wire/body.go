@@ -15,6 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/json"
 	"sigs.k8s.io/yaml"
+
+	"github.com/truce-k8s/truce/internal/object"
 )
 
 // Body is an encoded object, list, patch or Status, and what identifies it.
@@ -23,7 +25,9 @@ type Body struct {
 	Kind                     schema.GroupVersionKind
 	Namespace, Name, Version string
 	UID                      types.UID
-	Protobuf                 bool
+	// Deleting means that the object has a deletionTimestamp.
+	Deleting bool
+	Protobuf bool
 	// data is JSON, or a protobuf message without its envelope.
 	data []byte
 }
@@ -55,12 +59,15 @@ func MediaType(contentType string) string {
 	return strings.ToLower(strings.TrimSpace(mediaType))
 }
 
-// DecodedBody is [ParseBody] for data that has been decoded into obj, which is of the given kind.
-func DecodedBody(contentType string, data []byte, kind schema.GroupVersionKind, obj metav1.Object) Body {
-	if contentType != runtime.ContentTypeJSON {
+// DecodedBody is [ParseBody] for data that has been decoded into obj, of the given kind, unless obj is nil.
+func DecodedBody(contentType string, data []byte, kind schema.GroupVersionKind, obj object.Object) Body {
+	if obj == nil || contentType != runtime.ContentTypeJSON {
 		return ParseBody(contentType, data)
 	}
-	return Body{Kind: kind, Namespace: obj.GetNamespace(), Name: obj.GetName(), Version: obj.GetResourceVersion(), UID: obj.GetUID(), data: data}
+	return Body{
+		Kind: kind, Namespace: obj.GetNamespace(), Name: obj.GetName(), Version: obj.GetResourceVersion(), UID: obj.GetUID(),
+		Deleting: obj.GetDeletionTimestamp() != nil, data: data,
+	}
 }
 
 // RequestBody returns the body of a client's request, and leaves it unread.
@@ -110,6 +117,8 @@ func (b *Body) readMetadataField(iter *jsoniter.Iterator, key string) bool {
 		b.Name = readString(iter)
 	case "resourceVersion":
 		b.Version = readString(iter)
+	case "deletionTimestamp":
+		b.Deleting = readString(iter) != ""
 	case "uid":
 		b.UID = types.UID(readString(iter))
 	default:
@@ -210,6 +219,9 @@ func Deletes(metadata metav1.Object) bool {
 	grace := metadata.GetDeletionGracePeriodSeconds()
 	return metadata.GetDeletionTimestamp() != nil && len(metadata.GetFinalizers()) == 0 && (grace == nil || *grace == 0)
 }
+
+// Deletes is the function [Deletes] for an encoded object.
+func (b Body) Deletes() bool { return b.Deleting && Deletes(b.Metadata()) }
 
 // FromContent encodes a decoded object.
 func FromContent(content map[string]any) Body {

@@ -17,7 +17,7 @@ const (
 	envelopeType, envelopeRaw            = 1, 2
 	objectMetadata, listItems            = 1, 2
 	metaName, metaNamespace              = 1, 3
-	metaUID, metaVersion                 = 5, 6
+	metaUID, metaVersion, metaDeletion   = 5, 6, 9
 	eventType, eventObject, extensionRaw = 1, 2, 1
 )
 
@@ -41,6 +41,8 @@ func parseMessage(message []byte, kind schema.GroupVersionKind) Body {
 			o.Name = string(value)
 		case metaNamespace:
 			o.Namespace = string(value)
+		case metaDeletion:
+			o.Deleting = true
 		case metaUID:
 			o.UID = types.UID(value)
 		case metaVersion:

@@ -3,24 +3,35 @@ package wire
 import (
 	"net/http"
 
+	jsoniter "github.com/json-iterator/go"
+
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/utils/ptr"
 )
 
 var statusKind = schema.GroupVersionKind{Version: "v1", Kind: "Status"}
 
 // Status decodes b if it is one.
-func (b Body) Status() (status metav1.Status, ok bool) {
-	switch {
-	case b.Kind != statusKind:
-	case b.Protobuf:
-		ok = status.Unmarshal(b.data) == nil
-	default:
-		ok = json.Unmarshal(b.data, &status) == nil
+func (b Body) Status() (metav1.Status, bool) {
+	if b.Kind != statusKind {
+		return metav1.Status{}, false
 	}
-	return status, ok
+	var status metav1.Status
+	err := b.Into(&status)
+	return status, err == nil
+}
+
+// DeletedUID returns the UID that the Status of a successful delete names, or "".
+func (b Body) DeletedUID() types.UID {
+	if b.Kind == statusKind && !b.Protobuf {
+		return types.UID(jsoniter.Get(b.data, "details", "uid").ToString())
+	}
+	status, _ := b.Status()
+	return ptr.Deref(status.Details, metav1.StatusDetails{}).UID
 }
 
 // EncodeStatus returns status as the server would send it.

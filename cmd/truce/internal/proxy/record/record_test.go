@@ -73,7 +73,7 @@ func TestTextStaysText(t *testing.T) {
 	r.Conflict(proxy.Conflict{Conflict: transport.Conflict{
 		Key: proxy.Key{Namespace: text, Name: text}, Subresource: text, Manager: text, Base: text, Newest: "2",
 		Outcome: transport.Refused, Rule: merge.ObserveOnly, Others: []string{text}, Detail: text,
-	}, Changes: changes})
+	}, Winner: "2", Changes: changes})
 	r.Loss(proxy.Loss{Key: proxy.Key{Name: text}, Manager: text, Subresource: text, Outcome: proxy.Lost, Theirs: merge.Refuse("", nil, changes)})
 	if page := render(t, r, text); strings.Contains(page, "<script") || strings.ContainsAny(page, "\x1b\u202e") || strings.Count(page, `class="join`) != 1 {
 		t.Error(page)
