@@ -10,7 +10,7 @@ import (
 	"github.com/truce-k8s/truce/internal/overlay"
 )
 
-// A reconcile that goes on reading for ever must not hold all that it has read.
+// These bound what one reconcile holds, however long it runs.
 const (
 	reconcileBytes = 32 << 20
 	// objectBytes is about what the note on one object costs, without its copies.

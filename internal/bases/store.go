@@ -35,7 +35,9 @@ type Copy struct {
 	Transform cache.TransformFunc
 }
 
-// Store holds what no running reconcile does, and knows those reconciles.
+// Store holds the versions that no cache or running reconcile does: those that were read live outside a
+// reconcile, and those that a cache has replaced. The oldest go when its room is used up. It also knows
+// the running reconciles, so that each can keep a replaced version that it has read.
 type Store struct {
 	mu sync.Mutex
 	// The two are apart so that a busy cache cannot push out the answers to writes.

@@ -23,8 +23,8 @@ type call struct {
 
 	// These are set above the user's wrappers, by Mutate and Apply.
 
-	// asIs means that the write has a lock of Truce's own, so that its conflict is
-	// nothing to merge, explain, count or requeue.
+	// asIs means that Truce itself has set the write's lock, and handles its conflict. That
+	// conflict is not merged, explained, counted or requeued.
 	asIs bool
 	// onApply, if set, is shown an apply before it is sent, and can skip it.
 	onApply func(ApplyRequest) (skip bool)

@@ -189,7 +189,7 @@ func (s *session) noteOwnChange(at Address, result client.Object, status bool) {
 	switch {
 	case sub.at.client != at.client || sub.at.id() != at.id() || result.GetUID() != sub.read.uid:
 	case wire.Deletes(result):
-		// It has removed the last finalizer, and no later reconcile could finish the cleaning up.
+		// The reconcile has removed the last finalizer. It must go on, as no later one could finish its cleanup.
 		sub.done = true
 	case !status && result.GetGeneration() == sub.read.generation+1:
 		sub.read.generation++

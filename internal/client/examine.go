@@ -30,7 +30,7 @@ func (c *Client) examine(ctx context.Context, e *views.Exchange) {
 		c.noteClientsetFailure(ctx, e.Target, err)
 		return
 	}
-	// A review or a token is answered and not stored.
+	// The server stores nothing for a TokenReview, a SubjectAccessReview or a token request.
 	stores := e.Answer.Version != "" || e.Verb != wire.Create || e.Subresource != "" && e.Subresource != "token"
 	if e.DryRun || !stores || e.Resource.Resource == "events" {
 		return

@@ -72,7 +72,8 @@ func Mutate(ctx context.Context, c client.Client, obj client.Object, m Mutation)
 	return outcome.Changed, err
 }
 
-// newStore finds the object that c means by obj's name. Behind a wrapper, only a read can tell.
+// newStore finds the object that c means by obj's name. A wrapper of the client can change the
+// namespace, so behind one this takes a read.
 func newStore(ctx context.Context, c client.Client, obj client.Object) (s *store, err error) {
 	s = &store{caller: c, key: client.ObjectKeyFromObject(obj), like: object.EmptyLike(obj)}
 	if ours, bare := c.(*Client); bare && ours.stock {

@@ -42,8 +42,9 @@ func (c *Client) recordWrite(ctx context.Context, exchange *views.Exchange) {
 	c.own.Record(key, own)
 }
 
-// isAuthors reports whether w is, or may be, an earlier write by the author of a call that began at the given time.
-// Of the writes that had ended by then, only that of another reconcile, while s was running, is certainly not.
+// isAuthors reports whether w may be an earlier write by the author of a call that began at the given time.
+// Two sorts of write are certainly not: one that ended after the call began, and one that another
+// reconcile made while s was running.
 func (at Address) isAuthors(s *session, began time.Time, w bases.OwnWrite) bool {
 	in := s.held(at.client)
 	return !w.Ended.After(began) && (in == nil || w.By == nil || w.By == in || !w.Ended.After(s.started) || in.Wrote(at.id(), w.Version))
@@ -105,7 +106,7 @@ func (at Address) pastWrites(ctx context.Context, s *session, like client.Object
 				return contentOrNil(obj)
 			}
 		} else if known {
-			content, _ = body.Content() // What does not decode explains nothing.
+			content, _ = body.Content() // It is nil if it does not decode.
 		}
 		if like == nil || content == nil {
 			return content

@@ -46,7 +46,7 @@ func (w *write) guardedPatch() *resolve.Patch {
 	p := &resolve.Patch{Data: w.data, Type: w.patch.Type(), Kind: w.at.Kind, Version: w.read}
 	if from := computedFrom(w.patch); from != nil {
 		p.Version = from.GetResourceVersion()
-		p.From = sync.OnceValue(func() object.Map { content, _ := object.Normalize(from); return content }) // The patch was made of it.
+		p.From = sync.OnceValue(func() object.Map { content, _ := object.Normalize(from); return content }) // It encodes, as the patch has been made from it.
 	} else {
 		p.Holds = sync.OnceValue(func() object.Map { return contentOrNil(w.obj) })
 	}
@@ -62,7 +62,7 @@ func (w *write) guardedPatch() *resolve.Patch {
 		if bySiblings && history.racesItself() {
 			by = fewerEachRun
 		} else if bySiblings {
-			by = uncounted // Of this process's competing reconciles one finishes in each round, so the reruns end.
+			by = uncounted // The rival is another reconcile of this process. One of them wins each round, so the reruns end.
 		}
 		return !w.dryRun && w.session.mayRefuse(w.refusedBy(merge.ListChanged), by)
 	}
@@ -137,7 +137,7 @@ func (h *patchHistory) Before(ctx context.Context, version string) object.Map {
 }
 
 func (h *patchHistory) decoded(body wire.Body) object.Map {
-	content, _ := h.content(body) // What does not decode cannot be had.
+	content, _ := h.content(body) // It is nil if it does not decode.
 	return content
 }
 

@@ -62,8 +62,8 @@ func (s *session) noteOutcome(id writeID, rerun bool, err error) {
 	s.with(func() { s.outcomes.Note(id, rerun, err) })
 }
 
-// lostOwnRead reports whether the write is locked on a version that its reconcile was given. A rerun
-// would read a newer one, and would only repeat a version that comes from a record or from memory.
+// lostOwnRead reports whether the write is locked on a version that its reconcile has read. Only then
+// can a rerun help: a version that the program has stored somewhere would be sent again.
 func (w *write) lostOwnRead() bool {
 	return w.lock != "" && w.session.held(w.at.client).Has(w.at.id(), w.lock)
 }
@@ -101,7 +101,7 @@ func (at Address) noteFailure(ctx context.Context, s *session, subresource strin
 			s.with(func() { set(&s.gone, at.object(), gone) })
 		}
 		if gone {
-			s.outcomes.Lost(err) // This yields to Finished.
+			s.outcomes.Lost(err) // It stays harmless if the reconcile has itself finalized the object.
 		}
 	}
 	s.noteOutcome(writeID{at.object(), subresource}, rerun, err)
@@ -142,7 +142,7 @@ func (w *write) lostToDeletion(ctx context.Context) bool {
 	return apierrors.IsNotFound(err) || err == nil && body.Metadata().DeletionTimestamp != nil
 }
 
-// lostToCreate reports whether the reconcile had looked for the object in vain, and would now find it.
+// lostToCreate reports whether the reconcile had looked for the object and not found it, and would now find it.
 func (w *write) lostToCreate(ctx context.Context) bool {
 	at, s := w.at, w.session
 	var repeat lookup

@@ -58,7 +58,7 @@ func (r *reconciler[Request]) Reconcile(ctx context.Context, request Request) (r
 	if at.client != nil {
 		key = at.Key
 	}
-	// A Namespace has none, and is its own.
+	// If the reconciled object is a Namespace, its name is the namespace that may be terminating.
 	result, err = r.backoff.Result(ctx, request, s.outcomes.End(cmp.Or(key.Namespace, key.Name), result, err))
 	failed = err != nil
 	return result, err

@@ -32,7 +32,7 @@ type refusedWrite struct {
 	rule        merge.Rule
 }
 
-// A tally says what counts as a refusal in a row.
+// A tally says how refusals count towards refusalsInARow.
 type tally int
 
 const (
@@ -41,8 +41,8 @@ const (
 	eachRun
 	// uncounted is for a refusal that a rerun is sure to get past.
 	uncounted
-	// fewerEachRun is for the patches of one reconcile that race each other. If each adds an item, every
-	// rerun has one loser less. If they want different values, as many would lose for ever.
+	// fewerEachRun is for the patches of one reconcile that race each other. Each run may refuse fewer
+	// than the last. That suits patches that each add an item, and ends those that can never agree.
 	fewerEachRun
 )
 

@@ -31,7 +31,7 @@ func (w *write) Send(ctx context.Context, replacement *resolve.Replacement) reso
 	case replacement != nil:
 		w.onlyUID = replacement.UID
 	case w.data != nil && c.stock && !w.transient:
-		patch = &replacedPatch{w, w.data} // Making it again would double its cost.
+		patch = &replacedPatch{w, w.data} // The patch has been computed already.
 	}
 	// exact means that the answer differs from what the caller held only by this write.
 	exact := w.verb == wire.Create || from != "" && from == w.obj.GetResourceVersion()
@@ -73,8 +73,8 @@ func (w *write) Send(ctx context.Context, replacement *resolve.Replacement) reso
 	return answer
 }
 
-// handOver leaves the answer, which is in sent, with the caller. It reports false if that
-// does not fit the caller's Go type: the caller then keeps a version that can store nothing.
+// handOver leaves the answer, which is in sent, with the caller. It reports false if that does not
+// fit the caller's Go type. The caller then keeps its old version, so its next update is a conflict.
 func (w *write) handOver(ctx context.Context, sent client.Object, unseen *resolve.Unseen) bool {
 	if untyped, ok := sent.(*unstructured.Unstructured); ok && sent != w.obj {
 		var err error

@@ -15,6 +15,10 @@ import (
 const maxRemembered = 32
 
 // session is what is remembered for the length of one reconcile. The methods of nil do nothing.
+//
+// The wrapper of a reconciler makes it, and puts it in the context. Each read and write with that context
+// adds to it, from any goroutine. When the reconciler returns, the wrapper reads it to decide on a requeue,
+// and ends it. Later calls with the same context are then treated as outside any reconcile.
 type session struct {
 	started time.Time
 	run

@@ -102,7 +102,7 @@ func (w *write) readCopy() object.Object {
 	fits := func(obj object.Object) bool {
 		return reflect.TypeOf(obj) == reflect.TypeOf(w.obj) && obj.GetResourceVersion() == w.read
 	}
-	// Nearly always the view still shows it, which spares the search.
+	// The view nearly always still has that version, so try it before the slower search.
 	if view := w.at.view(); view != nil {
 		if newest, _ := view.Lookup(w.at.Key).(object.Object); fits(newest) {
 			return newest
@@ -116,7 +116,7 @@ func (w *write) readCopy() object.Object {
 	return nil
 }
 
-// noteSaved strikes off the fields that the answer to a write shows changed.
+// noteSaved forgets the unsaved fields that the answer to a write shows changed.
 func (s *session) noteSaved(c *Client, e *views.Exchange) {
 	s.with(func() {
 		for _, change := range s.unsaved {

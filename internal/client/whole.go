@@ -44,7 +44,7 @@ type wholeReadKey struct{}
 
 // get reads key through c, which can be any client. An object that r has had from the server is not asked for again.
 func (r *wholeRead) get(ctx context.Context, c client.Client, key client.ObjectKey, obj client.Object) (servedObject, error) {
-	kind, _ := c.GroupVersionKindFor(obj) // Get fails alike.
+	kind, _ := c.GroupVersionKindFor(obj) // If this fails, Get returns the same error.
 	r.kind = kind.GroupKind()
 	err := c.Get(context.WithValue(ctx, wholeReadKey{}, r), key, obj)
 	r.mu.Lock()
@@ -108,7 +108,7 @@ func (at Address) newestWhole(like client.Object) client.Object {
 	if !known || cached != nil && !overlay.Reached(body.Version, cached.GetResourceVersion()) || body.Protobuf && at.Shape != views.Typed {
 		return nil
 	}
-	obj, _ := decodeLike(like, body) // What does not fit is read again, and fails then.
+	obj, _ := decodeLike(like, body) // If it does not fit, the read from the server reports that.
 	return obj
 }
 

@@ -35,7 +35,7 @@ type write struct {
 	answers bool
 	// body is what a write of a subresource sends, if that is not obj.
 	body client.Object
-	// transient means that obj stands in for an apply configuration.
+	// transient means that obj is a copy of an apply configuration, which the caller never sees.
 	transient bool
 	// lock is the resourceVersion that the write is conditional on, or "".
 	lock string
@@ -59,7 +59,7 @@ type write struct {
 	stored bool
 }
 
-// The options are looked at one by one, as a later one can replace Raw.
+// noteUpdateOptions takes one option at a time, as a later option can replace Raw.
 
 func (w *write) noteUpdateOptions(options *client.UpdateOptions) {
 	raw := ptr.Deref(options.Raw, metav1.UpdateOptions{})
@@ -99,7 +99,7 @@ func (c *Client) do(ctx context.Context, w *write) error {
 		w.at, _ = c.locate(w.obj, client.ObjectKeyFromObject(w.obj))
 	}
 	if w.at.client == nil || w.verb == wire.Patch && w.patch == nil {
-		return w.send(ctx, w.obj, w.patch) // It fails alike, in the words that callers know.
+		return w.send(ctx, w.obj, w.patch) // controller-runtime's client then returns its usual error.
 	}
 	outer := callOf(ctx)
 	w.session, w.read = c.sessionOf(ctx), w.obj.GetResourceVersion()
@@ -148,8 +148,8 @@ func (w *write) findLock() {
 	}
 }
 
-// setLock takes a version that was decoded from a body. A mark is found by the address of the
-// object's own string, so that is used if it is the same version: a merge could otherwise defeat this lock.
+// setLock takes a version that was decoded from a body. If the object has the same version, its string is
+// used instead: [marks] finds an earlier merge by that string's address, and would miss a decoded copy.
 func (w *write) setLock(version string) {
 	if w.lock = version; !object.IsNil(w.obj) && version == w.obj.GetResourceVersion() {
 		w.lock = w.obj.GetResourceVersion()

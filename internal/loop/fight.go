@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// Once is a takeover, and twice may be a person's mistake.
+	// fightRounds is how often a field must be taken back. Once or twice can be a handover or a manual edit.
 	fightRounds = 3
 	// fightPause ends a fight. It outlasts the sync period of common deployment tools.
 	fightPause = 15 * time.Minute

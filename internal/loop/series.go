@@ -76,13 +76,16 @@ func (b *Brake[Request]) keep(request Request, s *series, now time.Time) {
 	}
 }
 
-// series is the reconciles of one request that wrote, each soon after the one before.
+// series is the reconciles of one request that wrote, each soon after the one before. The first
+// such reconcile starts it, and each later one adds the states that it stored. It ends with a pause
+// of wokenWithin, or when the reconciler's own timer fires.
 type series struct {
 	mu           sync.Mutex
 	writes, runs int
 	// states has the version at which each state was last stored.
 	states map[state]string
-	// These count since the last new state, and fresh since the last repeated one.
+	// repeatedWrites and repeatedRuns count since the last new state, and fresh counts the new
+	// states since the last repeated one. named means that the loop has been reported.
 	repeatedWrites, repeatedRuns, fresh int
 	named                               bool
 

@@ -47,7 +47,7 @@ func (o *Overlay) invalidate(scope Key, d Invalidation) {
 	mark := o.watermark()
 	old := o.invalidations[scope]
 	if old != nil && old.Ended > d.Started && !o.ended(scope, old, mark) {
-		// The two writes raced, so the end of one says nothing about the other.
+		// The two writes overlapped, so their order is unknown, and neither's version can end both.
 		d = Invalidation{Started: d.Started, Ended: max(d.Ended, old.Ended)}
 	}
 	if o.invalidations == nil {

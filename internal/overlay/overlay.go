@@ -29,6 +29,9 @@ type Seq uint64
 
 // Overlay is an informer's indexer with newer knowledge laid over GetByKey, List
 // and ByIndex, which are the methods that controller-runtime reads through.
+//
+// Writers add to it with Put, PutList and Invalidate. What it holds stops counting once the store's
+// watermark has passed it, and Evict then frees it. Trim bounds it while the watermark stands still.
 type Overlay struct {
 	cache.Indexer
 	// OnReplace, if set, is given each object that is pushed out before

@@ -180,7 +180,8 @@ func (o *Overlay) choose(key Key, e *entry, stored metav1.Object, mark string) m
 		case stored != nil && Reached(stored.GetResourceVersion(), e.version) && !o.outdated(mark):
 			e.passed.Store(true)
 		case stored == nil && e.passed.Load():
-			// It has gone since, or else it came after this reader looked.
+			// Another reader has seen a newer copy in the store. It has either been deleted, or
+			// arrived after this reader read the store, and only a second read tells which.
 			stored = o.FromStore(key)
 		default:
 			return e.object

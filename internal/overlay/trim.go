@@ -65,7 +65,7 @@ func (o *Overlay) Trim(limit int, sizeOf func(metav1.Object) int, clock func() S
 		for _, key := range keys {
 			o.drop(key)
 		}
-		// One of a filtered cache also hides an object from the reader that has pinned it.
+		// A filtered cache's invalidation also hides a deleted object, so it stays while a reader has pinned it.
 		maps.DeleteFunc(o.invalidations, func(key Key, d *invalidation) bool { return !d.Filtered || !o.pinned(key) })
 		o.invalidate(Key{}, Invalidation{Started: now, Ended: now})
 		return

@@ -37,7 +37,7 @@ type Record[Call comparable] struct {
 	known
 	// confirmed has the errors that were passed to Lost.
 	confirmed []error
-	// standing has the conflicts that no later write has made good.
+	// standing has the conflicts that no later successful write of the same call has followed.
 	standing map[Call]error
 }
 

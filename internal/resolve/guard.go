@@ -168,8 +168,8 @@ func (g *guard) judge(ctx context.Context, stored object.Map) (v verdict, known 
 	return v, true
 }
 
-// undoesRestated reports whether merged lacks an item of a list that the patch sends just as base has it. With
-// nothing but the patch to go by, such a list was computed from no change: its author states what must be there.
+// undoesRestated reports whether a raw patch repeats a list exactly as base has it, and merged lacks one of
+// its items. A computed patch would have left out an unchanged list, so the author means those items to be there.
 func (g *guard) undoesRestated(l merge.PatchedList, base object.Map, merged []any) bool {
 	read, _ := l.In(base)
 	return g.Patch.From == nil && g.Patch.Holds == nil && merge.SameItems(read, l.Items) && slices.ContainsFunc(l.Items, func(item any) bool {

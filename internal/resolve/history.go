@@ -58,7 +58,8 @@ func (g *guard) steps(ctx context.Context, versions Versions, stored object.Map)
 	for i := 0; i < len(writes) && known; i++ {
 		w := writes[i]
 		if i+1 < len(writes) && w.From == atVersion && writes[i+1].From == w.Version && writes[i+1].Own == w.Own {
-			// Locked writes in a row leave no room for a rival. They are one step, so the versions between need not be fetched.
+			// Each of these writes was locked on the answer to the one before, so no rival wrote between them.
+			// They count as one step, and the versions between need not be fetched.
 			atVersion = w.Version
 			continue
 		}

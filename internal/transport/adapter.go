@@ -26,7 +26,7 @@ type write struct {
 	*Writer
 	req  *Request
 	sent wire.Body
-	// unseen is what earlier merges kept from the write's author, or nil.
+	// unseen is the changes that earlier merges passed, and that the write's author has not read. It can be nil.
 	unseen   *unseen
 	conflict Conflict
 

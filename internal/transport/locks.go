@@ -26,8 +26,8 @@ const (
 // succeed, where without the merge its author would have had a conflict. So it
 // is judged against those changes.
 //
-// A copy that the program read afterwards has the same version, and the proxy
-// cannot tell the two apart. So an entry goes when the program gets that object.
+// A copy that the program read afterwards has the same version, and a request does
+// not show which of the two it came from. So an entry goes when the program gets that object.
 // After a list, the same write passes when it comes again, as a correct retry would. A read
 // of the program's own cache cannot be seen, so one is assumed once a watch has been passed the version.
 //

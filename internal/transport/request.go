@@ -35,7 +35,7 @@ type Request struct {
 	// write would make of its base, and Encode the body that stores a merged one.
 	Ours   func(base object.Map) (object.Map, error)
 	Encode func(*resolve.Replacement) ([]byte, error)
-	// Unseen, if set, is what a merge by another of the program's clients has kept from the request's author.
+	// Unseen, if set, is the changes that another client of the program has merged past, and the author has not read.
 	Unseen *resolve.Unseen
 	// Deletion, if set on a delete or an eviction, makes it spare a replacement of the object.
 	Deletion *resolve.Deletion

@@ -53,7 +53,7 @@ func NewWriter(program Program) *Writer { return &Writer{program: program, locks
 // NoteRead tells the writer that the program has read an object, or a collection.
 func (p *Writer) NoteRead(scope wire.Key) { p.locks.read(scope) }
 
-// Unseen returns what merges have kept from the author of the write that was answered with version, or nil.
+// Unseen returns the changes that merges have put into a version and that its writer has not read, or nil.
 func (p *Writer) Unseen(key wire.Key, version string) *resolve.Unseen {
 	if u := p.locks.of(key); u != nil && u.version == version {
 		return u.Unseen

@@ -16,7 +16,7 @@ import (
 const lostAfter = time.Minute
 
 // backlog infers the watermark of a store that reports none. It notes each change on
-// its way into the informer, and strikes it off when the informer's event handler
+// its way into the informer, and marks it done when the informer's event handler
 // shows it. The watermark is the last version before the oldest change that is left.
 //
 // It assumes only that the changes of one key stay in order. So it does not depend on
@@ -129,7 +129,7 @@ func (b *backlog) deleted(item any) {
 	}
 }
 
-// finish strikes off the changes of key up to the first that matches, if any does.
+// finish marks as done the changes of key up to the first that matches, if any does.
 func (b *backlog) finish(key overlay.Key, matches func(*change) bool) {
 	changes := b.byKey[key]
 	n := slices.IndexFunc(changes, matches) + 1
@@ -155,7 +155,7 @@ func (b *backlog) advance() {
 	}
 }
 
-// dropLost strikes off the changes that the informer has evidently dropped, as it does
+// dropLost marks as done the changes that the informer has evidently dropped, as it does
 // when a transform fails or a custom NewInformer filters events. It reports whether
 // there were any. Until then they only keep entries in the overlay for longer.
 func (b *backlog) dropLost() bool {

@@ -171,8 +171,8 @@ func (f *feed) forward(ctx context.Context, in <-chan watch.Event, out chan<- wa
 	send(watch.Event{Type: watch.Error, Object: &apierrors.NewResourceExpired("the server's versions went back").ErrStatus})
 }
 
-// connected is called when a watch begins to deliver changes. A restore breaks every
-// watch, and if it lost only what the informer had not seen yet, nothing else shows it.
+// connected is called when a watch begins to deliver changes. A restore of etcd breaks every watch.
+// If it lost only writes that the informer had not seen yet, this reconnection is its only sign.
 func (f *feed) connected() {
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -27,6 +27,10 @@ import (
 )
 
 // View is an informer with an overlay.
+//
+// It is made with its informer, and joins the registry at that informer's first request, which tells
+// its namespace and selectors. Writers then fill the overlay, readers look there before the store, and
+// runEvictor drops what the store has caught up with. It leaves the registry when the informer stops.
 type View struct {
 	registry *Registry
 	form     Form
@@ -52,10 +56,10 @@ type View struct {
 	warnOfVersions sync.Once
 	// untracked is set if the informer turns out to be one that a view cannot follow.
 	untracked atomic.Bool
-	// listAfter is set while LISTs fail: a read that can do without one sends none before then.
+	// listAfter is set while LISTs fail. Until that time, reads outside a reconcile send none.
 	listAfter atomic.Pointer[time.Time]
-	// unserved means that the informer's last request was answered with a 404, and unservedAt
-	// is when the view's own last was, unless there has been a write since.
+	// unserved means that the informer's last request got a 404, as when its CRD has been deleted.
+	// unservedAt is when one of the view's own LISTs last got a 404. A write resets it.
 	unserved   atomic.Bool
 	unservedAt atomic.Pointer[time.Time]
 	// restoring is held while the view starts afresh.
@@ -66,14 +70,14 @@ type View struct {
 	resource schema.GroupVersionResource
 	scope    wire.Scope
 	protobuf bool
-	// asksFor is the path and the selectors.
+	// asksFor is the path and the selectors of that request. An adopted informer's later ones must match.
 	asksFor [3]string
 
 	suspect chan struct{} // tells runEvictor that the server may have been restored
 	wake    chan struct{} // tells runEvictor that the overlay has content
 	behind  chan struct{} // tells runEvictor to catch up after an election
 	relist  chan struct{} // tells the watch to end
-	listing chan struct{} // a lock that a context can give up on
+	listing chan struct{} // a lock around whole LISTs; a channel, so that a wait can end with its context
 }
 
 // Lookup returns the view's copy of key, or nil. It must not be changed.

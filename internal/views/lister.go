@@ -45,7 +45,7 @@ func (l lister) GetByKey(storeKey string) (any, bool, error) {
 		return v.informer.GetIndexer().GetByKey(storeKey)
 	}
 	if obj := v.Serve(key); obj != nil {
-		return obj, true, nil // This spares most reads the pin.
+		return obj, true, nil // The key is not invalidated, so no pin is needed.
 	}
 	from, done := l.prepare(key)
 	defer done()

@@ -9,7 +9,11 @@ import (
 	"github.com/truce-k8s/truce/internal/overlay"
 )
 
-// progress tells how far the server, an informer and its store have come.
+// progress holds three versions for one view: the highest that the server is known to have, the last
+// that the informer was given, and the watermark, up to which its store has applied every event.
+//
+// The feed and the answers to writes move them forward. A restore of etcd resets them, and there is
+// then no watermark until the store shows a list from after the restore.
 type progress struct {
 	// applied returns the store's watermark. From client-go v0.36 the store reports it,
 	// unless the AtomicFIFO gate is off. Otherwise backlog is set, and infers it.

@@ -169,7 +169,7 @@ func (r *reader) listPrefix(ctx context.Context, views []*View, list client.Obje
 	defer poll.Stop()
 	defer deadline.Stop()
 	for {
-		// Checked twice, as a deleted object may first have to appear.
+		// An object that was created and deleted can enter the store during the List, so this checks again afterwards.
 		if !behind() {
 			if err := r.inner.List(ctx, list, options); err != nil || !behind() {
 				return err

@@ -22,7 +22,7 @@ import (
 const (
 	// objectsPerRequest is about how many listed objects cost as much as one more request.
 	objectsPerRequest = 200
-	// optionalTimeout bounds the LISTs for a read that can do without them.
+	// optionalTimeout bounds the LISTs for a read outside a reconcile, which falls back to the cache.
 	optionalTimeout = 5 * time.Second
 	// failurePause is the least time for which such reads send no LIST, after one was slow to fail.
 	failurePause = time.Second
@@ -45,7 +45,7 @@ func (v *View) refresh(ctx context.Context, scope overlay.Key) error {
 		return nil
 	case apierrors.IsNotFound(err) && v.unserved.Load():
 		v.unservedAt.Store(ptr.To(time.Now()))
-		return nil // Of a resource that is not served, the store has all that anyone knows.
+		return nil // The server no longer has the resource, so nothing is newer than the store.
 	}
 	return wire.OwnFailure(fmt.Sprintf(doing, v.resource.GroupResource()), err)
 }

@@ -40,10 +40,10 @@ type Form struct {
 	Shape Shape
 }
 
-// Registry holds the views of one cache.
+// Registry holds the running views of one cache. Reads look them up by form, and writes by resource.
 type Registry struct {
 	*process
-	// separate is set for all but the manager's cache, from which alone bases come.
+	// separate is set for every cache but the manager's. Its old versions are not kept as bases.
 	separate bool
 	// byForm is guarded by mu.
 	byForm map[Form]group
@@ -178,7 +178,7 @@ func (r *Registry) regroup(v *View, change func(group, *View) group) {
 	r.byForm[v.form], r.byResource[resource] = change(r.byForm[v.form], v), change(r.byResource[resource], v)
 }
 
-// storageOf folds the one resource that two groups serve.
+// storageOf gives Events one name, as the core group and events.k8s.io serve the same objects.
 func storageOf(resource schema.GroupResource) schema.GroupResource {
 	if resource.Group == "events.k8s.io" {
 		resource.Group = ""

@@ -12,6 +12,7 @@ import (
 	"github.com/truce-k8s/truce/cmd/truce/internal/proxy"
 	"github.com/truce-k8s/truce/cmd/truce/internal/redact"
 	"github.com/truce-k8s/truce/internal/wire"
+	"github.com/truce-k8s/truce/internal/wire/events"
 )
 
 var secretsResource = schema.GroupResource{Resource: "secrets"}
@@ -42,7 +43,7 @@ func (a *access) learnSecrets(req *proxy.Request, next proxy.Handler) (*http.Res
 	}
 	contentType := resp.Header.Get("Content-Type")
 	if req.Verb == wire.Watch {
-		resp.Body = &watchedBody{resp.Body, wire.NewSplitter(contentType), func(e wire.Event) { a.learn(req, e.Object) }}
+		resp.Body = &watchedBody{resp.Body, events.NewSplitter(contentType), func(e wire.Event) { a.learn(req, e.Object) }}
 		return resp, nil
 	}
 	// The whole answer is read, however long: a value that is not learned would not be hidden.
@@ -86,7 +87,7 @@ func (a *access) learn(req *proxy.Request, objects ...wire.Body) {
 type watchedBody struct {
 	io.ReadCloser
 	// splitter is nil if the stream is not understood.
-	splitter *wire.Splitter
+	splitter *events.Splitter
 	see      func(wire.Event)
 }
 
