@@ -50,16 +50,16 @@ func Respond(code int, contentType string, body []byte) *http.Response {
 	return resp
 }
 
-// maxResponse is the most of one response that the proxy keeps in memory.
-const maxResponse = 16 << 20
+// MaxResponse is the most of one response that the proxy keeps in memory.
+const MaxResponse = 16 << 20
 
-var errLongResponse = fmt.Errorf("the response is longer than %d MiB", maxResponse>>20)
+var errLongResponse = fmt.Errorf("the response is longer than %d MiB", MaxResponse>>20)
 
 // ReadBody returns a response's body, which must not be a watch's or a stream's.
 // It fails beyond 16 MiB. Either way resp can still be read from its start.
 func ReadBody(resp *http.Response) ([]byte, error) {
-	data, err := io.ReadAll(io.LimitReader(resp.Body, maxResponse+1))
-	if err == nil && len(data) <= maxResponse {
+	data, err := io.ReadAll(io.LimitReader(resp.Body, MaxResponse+1))
+	if err == nil && len(data) <= MaxResponse {
 		_ = resp.Body.Close()
 		wire.SetResponse(resp, resp.Header.Get("Content-Type"), data)
 		return data, nil

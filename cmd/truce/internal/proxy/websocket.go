@@ -79,7 +79,7 @@ func sendProtobuf(conn *websocket.Conn, events io.Reader) error {
 		if err := binary.Read(events, binary.BigEndian, &length); err != nil {
 			return err
 		}
-		if length > maxResponse {
+		if length > MaxResponse {
 			return errors.New("the event is too long")
 		}
 		event := make([]byte, length)

@@ -21,7 +21,6 @@ import (
 	"github.com/truce-k8s/truce/cmd/truce/internal/operator"
 	"github.com/truce-k8s/truce/cmd/truce/internal/proxy"
 	"github.com/truce-k8s/truce/cmd/truce/internal/redact"
-	"github.com/truce-k8s/truce/internal/transport"
 	"github.com/truce-k8s/truce/internal/wire"
 	"github.com/truce-k8s/truce/trucetest"
 )
@@ -399,7 +398,7 @@ func TestSecretsFromAWatchAreHidden(t *testing.T) {
 
 func TestSecretsFromALongListAreHidden(t *testing.T) {
 	list := `{"apiVersion":"v1","kind":"SecretList","items":[{"metadata":{"name":"a"},"stringData":{"key":"in-a-long-list"}}]` +
-		strings.Repeat(" ", transport.MaxResponse) + "}"
+		strings.Repeat(" ", proxy.MaxResponse) + "}"
 	a := &access{secrets: &redact.Secrets{}}
 	req := &proxy.Request{HTTP: &http.Request{}}
 	req.Verb, req.Resource = wire.List, corev1.SchemeGroupVersion.WithResource("secrets")
