@@ -263,6 +263,38 @@ func TestMergingAClientsetsUpdatesIsAnOption(t *testing.T) {
 	}
 }
 
+func TestNothingIsMergedPastAClientsetsOwnWrite(t *testing.T) {
+	t.Parallel()
+	for rule, earlier := range map[string]struct {
+		manager   string
+		forgotten bool
+	}{"own-write": {"other", false}, "own-manager": {"", true}, "unknown-outcome": {"other", true}} {
+		t.Run(rule, func(t *testing.T) {
+			t.Parallel()
+			env, ctx := cluster.Env(t), t.Context()
+			tracker, err := truce.NewTracker(env.Config, truce.MergeClientsetUpdates(), truce.NoBaseMemory())
+			must(t, err)
+			api := kubernetes.NewForConfigOrDie(tracker.Config(env.Config)).CoreV1().ConfigMaps(env.Namespace)
+			for _, name := range []string{"m", "busy"} {
+				env.Create(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}})
+			}
+			annotate := func(name, value, manager string) {
+				_, err := api.Patch(ctx, name, types.MergePatchType, fmt.Appendf(nil, `{"metadata":{"annotations":{"a":%q}}}`, value), metav1.PatchOptions{FieldManager: manager})
+				must(t, err)
+			}
+			stale, err := api.Get(ctx, "m", metav1.GetOptions{})
+			must(t, err)
+			annotate("m", "1", earlier.manager)
+			for i := 0; i < 20 && earlier.forgotten; i++ {
+				annotate("busy", fmt.Sprint(i, strings.Repeat("x", 8000)), "")
+			}
+			stale.Data = map[string]string{"a": "1"}
+			_, err = api.Update(ctx, stale, metav1.UpdateOptions{})
+			equal(t, fmt.Sprint(err), strings.Contains(fmt.Sprint(err), "("+rule+")"), true)
+		})
+	}
+}
+
 func TestStreamsAndOtherServersPassUntouched(t *testing.T) {
 	t.Parallel()
 	config := &rest.Config{Host: "http://127.0.0.1:1"}

@@ -282,3 +282,32 @@ func TestAReaderKeepsTheEntryThatAnotherSawPassed(t *testing.T) {
 		}
 	}
 }
+
+func TestALongListShowsTheFewObjectsThatTheOverlayKnowsBetter(t *testing.T) {
+	at := func(namespace, name, version string) *object {
+		return &object{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name, ResourceVersion: version, UID: types.UID(namespace + name)}}
+	}
+	store, want := cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil), map[string]string{}
+	for i := range 100 {
+		obj := at([]string{"x", "y"}[i%2], strconv.Itoa(i/2), "5")
+		if want[obj.Namespace+obj.Name] = "5"; store.Add(obj) != nil {
+			t.Fatal("the store refused", obj)
+		}
+	}
+	o := overlay.New(store, func() string { return "5" })
+	o.Put(overlay.Key{Namespace: "x", Name: "1"}, at("x", "1", "6"), "6", 1)
+	o.Put(overlay.Key{Namespace: "x", Name: "new"}, at("x", "new", "7"), "7", 2)
+	o.Put(overlay.Key{Namespace: "x", Name: "2"}, nil, "8", 3)
+	o.Invalidate(overlay.Key{Namespace: "x", Name: "3"}, overlay.Invalidation{Started: 4, Ended: 5, Until: "5", Gone: "x3", Filtered: true})
+	want["x1"], want["xnew"] = "6", "7"
+	delete(want, "x2")
+	delete(want, "x3")
+
+	got, items := map[string]string{}, o.List()
+	for _, item := range items {
+		got[string(item.(*object).UID)] = item.(*object).ResourceVersion
+	}
+	if !maps.Equal(got, want) || len(items) != len(want) {
+		t.Errorf("got %d items, %v, want %v", len(items), got, want)
+	}
+}
