@@ -29,7 +29,7 @@ func execute(ctx context.Context, cmd *exec.Cmd, see func(event)) (*tally, error
 	defer writer.Close() //nolint:errcheck // Likewise.
 	isolate(cmd)
 	cmd.ExtraFiles, cmd.Env = []*os.File{writer}, append(cmd.Env, "TRUCE_EVENTS_FD=3")
-	// From ansible-core 2.19 each task has a process group of its own, to which Ansible
+	// In ansible-core 2.20 each task has a process group of its own, to which Ansible
 	// passes on only SIGTERM. Once Ansible has ended, nothing tells which groups were its.
 	var taskGroups []int
 	cmd.Cancel = func() error {

@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-// From ansible-core 2.19, each task runs in a session of its own.
+// In ansible-core 2.20, each task runs in a session of its own.
 func TestEndingARunKillsATaskInAnotherProcessGroup(t *testing.T) {
 	// The task reads its input for as long as the test lasts, and holds its output open until it dies.
 	input, feed, err := os.Pipe()
