@@ -3,7 +3,7 @@
 //
 //   - Relative links lead to a file, and to a heading of it if they name one.
 //   - Blocks of go, and the new side of blocks of diff, pass the type checker.
-//   - Each message, rule and metric that a table names is in a string of the source.
+//   - Quoted messages, rules, metrics and conditions are in a string of the source.
 //   - Each block of output is printed by the command that a test runs for its page.
 //   - The commands in the README's sh blocks succeed.
 //

@@ -15,28 +15,35 @@ import (
 	"github.com/google/go-cmp/cmp"
 )
 
-// quotingSections have tables whose rows begin with something that Truce prints.
-var quotingSections = map[string][]string{
-	"docs/troubleshooting.md": {"Errors and log lines", "Reports", "Rules"},
-	"docs/merging.md":         {"Rules"},
-	"docs/check.md":           {"Faults and harms"},
-	"docs/diagnosing.md":      {"truce explain"},
-	"docs/metrics.md":         {"Metrics"},
-	"docs/helm.md":            {"Status"},
+// quotingSections are the parts of the manual that quote Truce outside a block.
+var quotingSections = []struct {
+	page, heading string
+	quotes        func(prose string) []string
+}{
+	{"docs/troubleshooting.md", "Errors and log lines", rowQuotes},
+	{"docs/troubleshooting.md", "Reports", rowQuotes},
+	{"docs/troubleshooting.md", "Rules", rowQuotes},
+	{"docs/merging.md", "Rules", rowQuotes},
+	{"docs/check.md", "Faults and harms", rowQuotes},
+	{"docs/diagnosing.md", "truce explain", rowQuotes},
+	{"docs/metrics.md", "Metrics", rowQuotes},
+	{"docs/adopting.md", "Add it", codeAfter("says ")},
+	{"docs/proxy.md", "Lost updates", codeAfter(`(?:see|\|) `)},
+	{"docs/proxy.md", "Security and metrics", codeAfter("- ")},
+	{"docs/helm.md", "Status", conditionsAndReasons},
+	{"docs/ansible.md", "Status", conditionsAndReasons},
 }
 
 func TestQuotedMessages(t *testing.T) {
 	literals := productStrings(t)
-	for name, headings := range quotingSections {
-		for _, heading := range headings {
-			quoted := rowQuotes(readPage(t, name).section(heading))
-			if len(quoted) == 0 {
-				t.Errorf("%s quotes nothing under %q", name, heading)
-			}
-			for _, quote := range quoted {
-				if !isPrinted(quote, literals) {
-					t.Errorf("%s: Truce never prints %q", name, quote)
-				}
+	for _, section := range quotingSections {
+		quoted := section.quotes(readPage(t, section.page).section(section.heading))
+		if len(quoted) == 0 {
+			t.Errorf("%s quotes nothing under %q", section.page, section.heading)
+		}
+		for _, quote := range quoted {
+			if !isPrinted(quote, literals) {
+				t.Errorf("%s: Truce never prints %q", section.page, quote)
 			}
 		}
 	}
@@ -55,10 +62,19 @@ func TestQuotedMessagesComeOnlyFromStrings(t *testing.T) {
 	}
 }
 
-// rowQuotes returns the code in the first cell of each row, without a metric's labels.
+// code matches a span of code, and captures it without a metric's labels.
+const code = "`([^`{]+)[^`]*`"
+
+// rowQuotes returns the code in the first cell of each row.
 func rowQuotes(prose string) []string {
-	return captures("`([^`{]+)[^`]*`", strings.Join(captures(`(?m)^\| ([^|]+) \|`, prose), " "))
+	return captures(code, strings.Join(captures(`(?m)^\| ([^|]+) \|`, prose), " "))
 }
+
+func codeAfter(pattern string) func(string) []string {
+	return func(prose string) []string { return captures(pattern+code, prose) }
+}
+
+func conditionsAndReasons(prose string) []string { return captures("`([A-Z]\\w+)`", prose) }
 
 // isPrinted lets several words be part of a message, but one word must be a whole string.
 func isPrinted(quote string, literals []string) bool {
