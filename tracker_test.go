@@ -265,18 +265,22 @@ func TestMergingAClientsetsUpdatesIsAnOption(t *testing.T) {
 
 func TestNothingIsMergedPastAClientsetsOwnWrite(t *testing.T) {
 	t.Parallel()
-	for rule, earlier := range map[string]struct {
-		manager   string
-		forgotten bool
-	}{"own-write": {"other", false}, "own-manager": {"", true}, "unknown-outcome": {"other", true}} {
-		t.Run(rule, func(t *testing.T) {
+	for name, earlier := range map[string]struct {
+		manager, rule string
+		forgotten     bool
+	}{
+		"that is remembered":                          {"other", "own-write", false},
+		"that is forgotten":                           {"", "own-manager", true},
+		"that is forgotten, by another field manager": {"other", "unknown-outcome", true},
+	} {
+		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			env, ctx := cluster.Env(t), t.Context()
 			tracker, err := truce.NewTracker(env.Config, truce.MergeClientsetUpdates(), truce.NoBaseMemory())
 			must(t, err)
 			api := kubernetes.NewForConfigOrDie(tracker.Config(env.Config)).CoreV1().ConfigMaps(env.Namespace)
 			for _, name := range []string{"m", "busy"} {
-				env.Create(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}})
+				env.Create(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"tier": "a"}}})
 			}
 			annotate := func(name, value, manager string) {
 				_, err := api.Patch(ctx, name, types.MergePatchType, fmt.Appendf(nil, `{"metadata":{"annotations":{"a":%q}}}`, value), metav1.PatchOptions{FieldManager: manager})
@@ -290,7 +294,15 @@ func TestNothingIsMergedPastAClientsetsOwnWrite(t *testing.T) {
 			}
 			stale.Data = map[string]string{"a": "1"}
 			_, err = api.Update(ctx, stale, metav1.UpdateOptions{})
-			equal(t, fmt.Sprint(err), strings.Contains(fmt.Sprint(err), "("+rule+")"), true)
+			equal(t, fmt.Sprint(err), strings.Contains(fmt.Sprint(err), "("+earlier.rule+")"), true)
+
+			// Another writer's change is merged all the same.
+			fresh, err := api.Get(ctx, "m", metav1.GetOptions{})
+			must(t, err)
+			must(t, trucetest.Edit(env, fresh.DeepCopy(), func(cm *corev1.ConfigMap) { cm.Labels["rival"] = "yes" }))
+			fresh.Data = stale.Data
+			_, err = api.Update(ctx, fresh, metav1.UpdateOptions{})
+			must(t, err)
 		})
 	}
 }

@@ -75,6 +75,7 @@ func BenchmarkClient(b *testing.B) {
 			for _, s := range subjects[len(ops):] {
 				ops = append(ops, prepare(s))
 			}
+			b.ResetTimer()
 			compareCPU(b, subjects, ops)
 		})
 	}

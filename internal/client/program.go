@@ -87,21 +87,20 @@ func (t clientsets) Kept(resource schema.GroupVersionResource, key wire.Key, ver
 }
 
 // OwnWrites lets nothing be merged past a clientset's write, as requests do not tell which part of the program sent them.
-func (t clientsets) OwnWrites(ctx context.Context, req *transport.Request, conflict transport.Conflict, wait bool) resolve.OwnWrites {
+func (t clientsets) OwnWrites(ctx context.Context, conflict transport.Conflict, wait bool) resolve.OwnWrites {
 	own := t.client.own
 	answered := own.Wait(ctx, conflict.Key)
 	writes := own.Since(conflict.Key, conflict.Base)
-	// A write may have been forgotten, or its answer lost. Under this write's own field manager, the merge table refuses it.
-	doubted := own.MayLack(conflict.Key, conflict.Base, time.Time{}, func(bases.OwnWrite) bool { return true })
 	switch {
 	case slices.ContainsFunc(writes, func(w bases.OwnWrite) bool { return w.ByClientset }):
 		return resolve.OwnWrites{Forbids: merge.OwnWrite}
-	case !answered, req.Mergeable && slices.ContainsFunc(doubted, func(manager string) bool { return manager != conflict.Manager }):
+	case !answered:
 		return resolve.OwnWrites{Forbids: merge.UnknownOutcome}
-	case len(writes) == 0:
-		return resolve.OwnWrites{}
 	}
-	return resolve.OwnWrites{PastWrites: t.address(conflict.Kind, conflict.Key).pastWrites(ctx, sessionOf(ctx), nil, writes, wait)}
+	return resolve.OwnWrites{
+		PastWrites: t.address(conflict.Kind, conflict.Key).pastWrites(ctx, sessionOf(ctx), nil, writes, wait),
+		Doubted:    own.MayLack(conflict.Key, conflict.Base, time.Time{}, func(bases.OwnWrite) bool { return true }),
+	}
 }
 
 // Shown is true for any resource with a view: a read of a lister cannot be seen, and a view shows each write at once.

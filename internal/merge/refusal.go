@@ -77,7 +77,7 @@ var explanations = map[Rule]string{
 	NoBase:          "the version that was read is no longer known",
 	Unreadable:      "the newest version could not be read",
 	Deleted:         "the object was deleted",
-	UnknownOutcome:  "an earlier try of this write failed, and may have been stored all the same",
+	UnknownOutcome:  "the result of an earlier write of this program is not known, so that may be the other write",
 	Strict:          "merging is turned off for this write",
 	Precondition:    "a patch, apply or delete with a precondition is never merged",
 	ObserveOnly:     "it would have merged, but merging is off",

@@ -152,6 +152,8 @@ func (r *resolver) judge(ctx context.Context, write merge.Write, versions Versio
 		switch {
 		case refusal == nil && versions.LeftScope != nil && versions.LeftScope(stored):
 			return nil, merge.Refuse(merge.LeftScope, nil, result.Unseen)
+		case refusal == nil && len(own.Doubted) > 0 && anyMayBeBy(result.Unseen, own.Doubted):
+			return nil, merge.Refuse(merge.UnknownOutcome, nil, result.Unseen)
 		case refusal == nil:
 			return &Replacement{Merged: result.Object, Stored: whole, Unseen: &Unseen{result.Unseen}}, nil
 		case wait || !r.merges() || refusal.Rule != merge.OwnManager && refusal.Rule != merge.UnknownRemover:

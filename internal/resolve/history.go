@@ -115,8 +115,13 @@ func (g *guard) comparable(ctx context.Context, versions Versions, stored object
 // mayBeBy reports whether one of the given field managers may have changed the lists in step.
 func (g *guard) mayBeBy(step merge.Step, managers []string) bool {
 	return slices.ContainsFunc(g.lists, func(l merge.PatchedList) bool {
-		return slices.ContainsFunc(l.Overwrites(g.Patch.Kind.GroupKind(), nil, []merge.Step{step}).Lost, func(c merge.Change) bool {
-			return len(c.Managers) == 0 || slices.ContainsFunc(c.Managers, func(name string) bool { return slices.Contains(managers, name) })
-		})
+		return anyMayBeBy(l.Overwrites(g.Patch.Kind.GroupKind(), nil, []merge.Step{step}).Lost, managers)
+	})
+}
+
+// anyMayBeBy reports whether a change is by one of the field managers, or by one that is not known.
+func anyMayBeBy(changes []merge.Change, managers []string) bool {
+	return slices.ContainsFunc(changes, func(c merge.Change) bool {
+		return len(c.Managers) == 0 || slices.ContainsFunc(c.Managers, func(name string) bool { return slices.Contains(managers, name) })
 	})
 }

@@ -124,6 +124,9 @@ type OwnWrites struct {
 	PastWrites []merge.PastWrite
 	// Forbids, if set, is the rule by which nothing may be merged past them.
 	Forbids merge.Rule
+	// Doubted has the program's field managers, if it may have made writes that are not known.
+	// Nothing is merged past a change by one of those.
+	Doubted []string
 }
 
 // Outcome is what became of a write.

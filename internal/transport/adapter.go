@@ -138,7 +138,7 @@ func (w *write) HasStatus(ctx context.Context) (bool, error) {
 }
 
 func (w *write) OwnWrites(ctx context.Context, wait bool) resolve.OwnWrites {
-	own := w.program.OwnWrites(ctx, w.req, w.conflict, wait)
+	own := w.program.OwnWrites(ctx, w.conflict, wait)
 	if own.Forbids == "" && !w.locks.hasRoom() {
 		own.Forbids = merge.Contended
 	}

@@ -36,7 +36,7 @@ type Program interface {
 	Keep(resource schema.GroupVersionResource, object wire.Body)
 	Kept(resource schema.GroupVersionResource, key wire.Key, version string) (wire.Body, bool)
 	// OwnWrites returns what the program has written since the conflict's base.
-	OwnWrites(ctx context.Context, req *Request, conflict Conflict, wait bool) resolve.OwnWrites
+	OwnWrites(ctx context.Context, conflict Conflict, wait bool) resolve.OwnWrites
 	// Shown reports whether a watch of the program's has been passed that version.
 	Shown(key wire.Key, version string) bool
 }

@@ -75,7 +75,7 @@ func (p program) Kept(resource schema.GroupVersionResource, key Key, version str
 	return p.versions.find(key, func(b wire.Body) bool { return b.Version == version && b.Is(resource) })
 }
 
-func (p program) OwnWrites(ctx context.Context, _ *Request, c transport.Conflict, _ bool) resolve.OwnWrites {
+func (p program) OwnWrites(ctx context.Context, c transport.Conflict, _ bool) resolve.OwnWrites {
 	return resolve.OwnWrites{Forbids: p.own.between(ctx, c.Key, c.Base, c.Newest, c.Time)}
 }
 
