@@ -128,6 +128,18 @@ func BenchmarkClient(b *testing.B) {
 		u := s.untyped(b)
 		return func(ctx context.Context) error { return s.client.Update(ctx, u) }
 	})
+	// These two go to the real server, whose CPU time is not counted.
+	run("UnstructuredGet", func(s *subject) operation {
+		u := s.untyped(b)
+		return func(ctx context.Context) error { return s.client.Get(ctx, s.key, u) }
+	})
+	run("UnstructuredList", func(s *subject) operation {
+		return func(ctx context.Context) error {
+			list := &unstructured.UnstructuredList{}
+			list.SetGroupVersionKind(testapi.GroupVersion.WithKind("WidgetList"))
+			return s.client.List(ctx, list, in)
+		}
+	})
 	run("ClientsetUpdate", func(s *subject) operation {
 		u, widgets := s.untyped(b), dynamic.NewForConfigOrDie(s.GetConfig()).Resource(widgetResource).Namespace(namespace)
 		must(b, errOf(widgets.Get(b.Context(), s.key.Name, metav1.GetOptions{})))

@@ -31,7 +31,7 @@ func computedFrom(patch client.Patch) client.Object {
 	if !field.IsValid() {
 		return nil
 	}
-	from, _ := reflect.TypeAssert[client.Object](reflect.NewAt(field.Type(), field.Addr().UnsafePointer()).Elem())
+	from, _ := reflect.NewAt(field.Type(), field.Addr().UnsafePointer()).Elem().Interface().(client.Object)
 	if object.IsNil(from) {
 		return nil
 	}

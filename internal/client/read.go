@@ -54,7 +54,8 @@ func (r reader) List(ctx context.Context, list client.ObjectList, opts ...client
 	items := reflect.ValueOf(pointer).Elem()
 	r.note(record, list, func(yield func(client.Object) bool) {
 		for i := range items.Len() {
-			if obj, ok := reflect.TypeAssert[client.Object](reflect.Indirect(items.Index(i)).Addr()); ok && !yield(obj) {
+			// reflect.TypeAssert would compare method sets for each item.
+			if obj, ok := reflect.Indirect(items.Index(i)).Addr().Interface().(client.Object); ok && !yield(obj) {
 				return
 			}
 		}

@@ -3,7 +3,7 @@ package merge
 import (
 	"slices"
 
-	"k8s.io/apimachinery/pkg/util/json"
+	"github.com/truce-k8s/truce/internal/object"
 )
 
 // compact returns what is needed of changes to judge later writes against them:
@@ -32,11 +32,10 @@ func compact(changes []Change) []Change {
 
 // Size estimates the memory that the Unseen of a [Result] holds.
 func Size(unseen []Change) int {
-	const overhead, decodedPerByte = 256, 4
+	const overhead = 256
 	size := overhead
 	for _, c := range unseen {
-		data, _ := json.Marshal(c.After) // Decoded JSON always encodes.
-		size += overhead + len(pathID(c.Path)) + decodedPerByte*len(data)
+		size += overhead + len(pathID(c.Path)) + object.ValueSize(c.After)
 	}
 	return size
 }

@@ -3,17 +3,45 @@ package object
 import (
 	"reflect"
 
+	"k8s.io/apimachinery/pkg/runtime"
+
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // HeapSize estimates the bytes of heap that obj holds.
-func HeapSize(obj metav1.Object) int { return indirectSize(reflect.ValueOf(obj), 0) }
+func HeapSize(obj metav1.Object) int {
+	if untyped, ok := obj.(runtime.Unstructured); ok {
+		return ValueSize(untyped.UnstructuredContent())
+	}
+	return indirectSize(reflect.ValueOf(obj), 0)
+}
+
+const mapOverhead, minMapSlots = 48, 8
+
+// ValueSize is [HeapSize] for decoded JSON.
+func ValueSize(value any) int {
+	const word, interfaceSize = 8, 16
+	size := word
+	switch value := value.(type) {
+	case string:
+		size += word + len(value)
+	case []any:
+		for _, item := range value {
+			size += interfaceSize + ValueSize(item)
+		}
+	case Map:
+		size += mapOverhead + max(minMapSlots, len(value)*3/2)*2*interfaceSize
+		for key, field := range value {
+			size += len(key) + ValueSize(field)
+		}
+	}
+	return size
+}
 
 // indirectSize is the size of what v refers to, without v itself.
 func indirectSize(v reflect.Value, depth int) int {
 	// Deeper than any API object goes, and the end of a cycle in a Go type.
 	const maxDepth = 200
-	const mapOverhead, minMapSlots = 48, 8
 	if depth > maxDepth {
 		return 0
 	}

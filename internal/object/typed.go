@@ -83,7 +83,7 @@ func Clone[T Object](obj T) T {
 // EmptyLike returns a new object of like's Go type and kind.
 func EmptyLike[T Object](like T) T {
 	v := reflect.New(reflect.TypeOf(like).Elem())
-	empty, _ := reflect.TypeAssert[T](v)
+	empty, _ := v.Interface().(T)
 	if untyped, ok := Object(empty).(runtime.Unstructured); ok {
 		// A type that embeds Unstructured keeps its other fields.
 		v.Elem().Set(reflect.ValueOf(like).Elem())

@@ -29,7 +29,7 @@ func (e *Exchange) item(v *View) object.Object {
 	if reflect.TypeOf(e.decoded) == reflect.PointerTo(v.itemType) {
 		obj = object.Clone(e.decoded)
 	} else {
-		obj, _ = reflect.TypeAssert[object.Object](reflect.New(v.itemType))
+		obj, _ = reflect.New(v.itemType).Interface().(object.Object)
 		err = e.Answer.Into(obj)
 	}
 	if err == nil && v.protobuf && !e.Answer.Protobuf && object.IsBuiltIn(obj) {
