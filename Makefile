@@ -121,7 +121,7 @@ bench:
 bench-commands: assets
 	$(GO) run ./bench/commands -truce bin/truce
 	$(GO) run ./bench/helm -truce bin/truce -plan '$(HELM)'
-	$(GO) test ./cmd/truce/internal/diagnose/logscan -run '^$$' -bench 'Command/(json|audit|conflicts)' -benchtime 1x
+	$(GO) test ./cmd/truce/internal/diagnose/logscan -run '^$$' -bench 'Command/(json|audit)|Command/conflicts/50MiB' -benchtime 1x
 
 # The packages with property tests are those that ask for a seed.
 soak: export TRUCE_SEED := $(or $(TRUCE_SEED),$(shell date +%s))
