@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -147,4 +148,23 @@ func TestAStalledWatchCostsRequestsAndNotMemory(t *testing.T) {
 	_, err := reconcileOnce(t.Context(), func(ctx context.Context) error { return o.c.List(ctx, &list) })
 	must(t, err)
 	equal(t, "the number of widgets", len(list.Items), written)
+}
+
+// With a timeout, net/http replaces the body of each response on its way to the client.
+func TestAConfigWithATimeoutCostsNoRequests(t *testing.T) {
+	t.Parallel()
+	env, ctx := cluster.Env(t), t.Context()
+	env.Config.Timeout = time.Hour
+	o := startOn(t, env, func(options *manager.Options) { options.Client.Cache = &client.CacheOptions{Unstructured: true} })
+	o.freeze("widgets", &widget{}, untypedWidget())
+	o.freeze("configmaps", &corev1.ConfigMap{})
+	w, cm := o.widget("w"), &corev1.ConfigMap{ObjectMeta: o.meta("m")}
+	must(t, o.c.Create(ctx, w))
+	must(t, o.c.Create(ctx, cm))
+
+	for written, into := range map[client.Object]client.Object{w: untypedWidget(), cm: &corev1.ConfigMap{}} {
+		must(t, o.c.Get(ctx, client.ObjectKeyFromObject(written), into))
+		equal(t, "the version that was read", into.GetResourceVersion(), written.GetResourceVersion())
+	}
+	o.wantRequests(reads, 0)
 }

@@ -36,6 +36,8 @@ type Exchange struct {
 	resp           *http.Response
 	err            error
 	started, ended overlay.Seq
+	// data is the body of resp. By the time of Finish, the writer's client may have replaced and consumed resp.Body.
+	data []byte
 	// decoded is the answer as the writer's own client has decoded it, or nil. It is the writer's again after Finish.
 	decoded object.Object
 	// deleted is a copy of the object from before a delete, if a view had one.
@@ -84,8 +86,7 @@ func (e *Exchange) Finish(decoded object.Object, kind schema.GroupVersionKind) {
 	}
 	code := 0
 	if e.Manager, e.decoded = wire.FieldManager(e.req), decoded; e.err == nil {
-		data, _ := wire.ReadResponse(e.resp) // It is in memory.
-		code, e.Answer = e.resp.StatusCode, wire.DecodedBody(e.resp.Header.Get("Content-Type"), data, kind, decoded)
+		code, e.Answer = e.resp.StatusCode, wire.DecodedBody(e.resp.Header.Get("Content-Type"), e.data, kind, decoded)
 		// The User-Agent may have been set below Truce's transport.
 		e.Manager = wire.FieldManager(cmp.Or(e.resp.Request, e.req))
 	}

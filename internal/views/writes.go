@@ -33,7 +33,7 @@ func (t writeTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	e.DryRun = target.IsDryRun(e.Sent)
 	e.notePrior(t.registry.writing(target.Resource.GroupResource(), target.Namespace))
 	if e.resp, e.err = t.next.RoundTrip(req); e.err == nil { //nolint:bodyclose // ReadResponse closes it.
-		_, e.err = wire.ReadResponse(e.resp)
+		e.data, e.err = wire.ReadResponse(e.resp)
 	}
 	if e.err != nil {
 		e.Finish(nil, schema.GroupVersionKind{})
