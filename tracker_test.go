@@ -307,6 +307,26 @@ func TestNothingIsMergedPastAClientsetsOwnWrite(t *testing.T) {
 	}
 }
 
+func TestAFailedTestOfARecreatedObjectWithoutAManager(t *testing.T) {
+	t.Parallel()
+	env, ctx := cluster.Env(t), t.Context()
+	tracker, err := truce.NewTracker(env.Config, truce.NoBaseMemory())
+	must(t, err)
+	api := kubernetes.NewForConfigOrDie(tracker.Config(env.Config)).CoreV1().ConfigMaps(env.Namespace)
+	create := func() *corev1.ConfigMap {
+		cm, err := api.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "m"}}, metav1.CreateOptions{})
+		must(t, err)
+		return cm
+	}
+	first := create()
+	must(t, api.Delete(ctx, "m", metav1.DeleteOptions{}))
+	create()
+
+	patch := fmt.Appendf(nil, `[{"op":"test","path":"/metadata/resourceVersion","value":%q},{"op":"add","path":"/data","value":{}}]`, first.ResourceVersion)
+	_, err = api.Patch(ctx, "m", types.JSONPatchType, patch, metav1.PatchOptions{})
+	equal(t, fmt.Sprint(err), apierrors.IsInvalid(err) && strings.Contains(err.Error(), "a test in the JSON patch failed"), true)
+}
+
 func TestStreamsAndOtherServersPassUntouched(t *testing.T) {
 	t.Parallel()
 	config := &rest.Config{Host: "http://127.0.0.1:1"}

@@ -97,10 +97,12 @@ func (t clientsets) OwnWrites(ctx context.Context, conflict transport.Conflict, 
 	case !answered:
 		return resolve.OwnWrites{Forbids: merge.UnknownOutcome}
 	}
-	return resolve.OwnWrites{
-		PastWrites: t.address(conflict.Kind, conflict.Key).pastWrites(ctx, sessionOf(ctx), nil, writes, wait),
-		Doubted:    own.MayLack(conflict.Key, conflict.Base, time.Time{}, func(bases.OwnWrite) bool { return true }),
+	found := resolve.OwnWrites{Doubted: own.MayLack(conflict.Key, conflict.Base, time.Time{}, func(bases.OwnWrite) bool { return true })}
+	// Without a manager, the writes that are left are creates, and there is no reader to fetch their versions with.
+	if t.client.Client != nil {
+		found.PastWrites = t.address(conflict.Kind, conflict.Key).pastWrites(ctx, sessionOf(ctx), nil, writes, wait)
 	}
+	return found
 }
 
 // Shown is true for any resource with a view: a read of a lister cannot be seen, and a view shows each write at once.
