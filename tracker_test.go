@@ -28,6 +28,7 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/truce-k8s/truce"
 	"github.com/truce-k8s/truce/trucetest"
@@ -325,6 +326,25 @@ func TestAFailedTestOfARecreatedObjectWithoutAManager(t *testing.T) {
 	patch := fmt.Appendf(nil, `[{"op":"test","path":"/metadata/resourceVersion","value":%q},{"op":"add","path":"/data","value":{}}]`, first.ResourceVersion)
 	_, err = api.Patch(ctx, "m", types.JSONPatchType, patch, metav1.PatchOptions{})
 	equal(t, fmt.Sprint(err), apierrors.IsInvalid(err) && strings.Contains(err.Error(), "a test in the JSON patch failed"), true)
+}
+
+func TestTheBaseOfAClientsetsConflictIsNotTakenForTheNewestVersion(t *testing.T) {
+	t.Parallel()
+	o := startWith(t, func(options *manager.Options) {
+		options.Client.Cache = &client.CacheOptions{DisableFor: []client.Object{&corev1.ConfigMap{}}}
+	}, truce.MergeClientsetUpdates())
+	ctx, stale := t.Context(), &corev1.ConfigMap{ObjectMeta: o.meta("m"), Data: map[string]string{"a": "1"}}
+	o.Create(stale)
+	cm := stale.DeepCopy()
+	cm.Data["a"] = "2"
+	must(t, o.c.Update(ctx, cm))
+	stale.Data["a"] = "3"
+	_, err := kubernetes.NewForConfigOrDie(o.mgr.GetConfig()).CoreV1().ConfigMaps(o.Namespace).Update(ctx, stale, metav1.UpdateOptions{})
+	equal(t, fmt.Sprint(err), apierrors.IsConflict(err), true)
+
+	must(t, truce.Mutate(ctx, o.c, cm, func(cm *corev1.ConfigMap) error { cm.Data["a"] = "1"; return nil }, truce.TrustCache))
+	must(t, o.Client.Get(ctx, o.key("m"), cm))
+	equal(t, "the stored value", cm.Data["a"], "1")
 }
 
 func TestStreamsAndOtherServersPassUntouched(t *testing.T) {

@@ -136,7 +136,7 @@ func (t *Tracker) noteRead(ctx context.Context, target wire.Target, resp *http.R
 // noteGot tells the reconcile of ctx of an object that a clientset has read.
 func (t *Tracker) noteGot(ctx context.Context, at Address, body wire.Body) {
 	s, held := sessionOf(ctx), bases.Held{ID: at.id(), Version: body.Version, UID: body.UID}
-	t.client.own.Keep(at.key(), body)
+	clientsets{t}.Keep(at.Resource, body)
 	t.client.marks.noteRead(ctx, t.client, s, held)
 	s.held(t.client).Note(held)
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/truce-k8s/truce/internal/bases"
 	"github.com/truce-k8s/truce/internal/live"
 	"github.com/truce-k8s/truce/internal/merge"
+	"github.com/truce-k8s/truce/internal/overlay"
 	"github.com/truce-k8s/truce/internal/resolve"
 	"github.com/truce-k8s/truce/internal/transport"
 	"github.com/truce-k8s/truce/internal/wire"
@@ -73,9 +74,11 @@ func (t clientsets) Newest(ctx context.Context, reader *live.Reader, q live.Quer
 	return body, err
 }
 
+// Keep leaves out an old version, such as the base of a conflict: Mutate takes the last that was kept for the newest.
 func (t clientsets) Keep(resource schema.GroupVersionResource, object wire.Body) {
-	if object.Is(resource) {
-		t.client.own.Keep(wire.Key{Resource: resource.GroupResource(), Namespace: object.Namespace, Name: object.Name}, object)
+	key := wire.Key{Resource: resource.GroupResource(), Namespace: object.Namespace, Name: object.Name}
+	if last, _ := t.client.own.Answer(key, resource.GroupVersion(), ""); object.Is(resource) && !overlay.Later(last.Version, object.Version) {
+		t.client.own.Keep(key, object)
 	}
 }
 
