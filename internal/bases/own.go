@@ -85,12 +85,14 @@ func (o *OwnWrites) Keep(key wire.Key, answer wire.Body) {
 	}
 }
 
-// Answer returns one version of an object in the given API version, or the last that was kept if version is "".
-func (o *OwnWrites) Answer(key wire.Key, api schema.GroupVersion, version string) (wire.Body, bool) {
+// Answer returns one version of an object in the given kind, or the last that was kept if version is "".
+// A subresource can answer with another kind of the same API. A kind without a name matches those too.
+func (o *OwnWrites) Answer(key wire.Key, kind schema.GroupVersionKind, version string) (wire.Body, bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for _, answer := range slices.Backward(o.answers.of(key)) {
-		if answer.Kind.GroupVersion() == api && (version == "" || answer.Version == version) {
+		fits := answer.Kind == kind || kind.Kind == "" && answer.Kind.GroupVersion() == kind.GroupVersion()
+		if fits && (version == "" || answer.Version == version) {
 			return answer, true
 		}
 	}

@@ -171,7 +171,7 @@ func (at Address) copies(s *session, version string) []bases.Copy {
 
 // answer returns a version as the server has lately sent it, or the last that it has sent if version is "".
 func (at Address) answer(version string) (wire.Body, bool) {
-	return at.client.own.Answer(at.key(), at.Kind.GroupVersion(), version)
+	return at.client.own.Answer(at.key(), at.Kind, version)
 }
 
 // withAnswer adds the version as the server has lately sent it, unless found has a whole copy.

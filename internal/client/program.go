@@ -77,7 +77,7 @@ func (t clientsets) Newest(ctx context.Context, reader *live.Reader, q live.Quer
 // Keep leaves out an old version, such as the base of a conflict: Mutate takes the last that was kept for the newest.
 func (t clientsets) Keep(resource schema.GroupVersionResource, object wire.Body) {
 	key := wire.Key{Resource: resource.GroupResource(), Namespace: object.Namespace, Name: object.Name}
-	if last, _ := t.client.own.Answer(key, resource.GroupVersion(), ""); object.Is(resource) && !overlay.Later(last.Version, object.Version) {
+	if last, _ := t.client.own.Answer(key, object.Kind, ""); object.Is(resource) && !overlay.Later(last.Version, object.Version) {
 		t.client.own.Keep(key, object)
 	}
 }
@@ -86,7 +86,7 @@ func (t clientsets) Kept(resource schema.GroupVersionResource, key wire.Key, ver
 	if version == "" {
 		return wire.Body{}, false
 	}
-	return t.client.own.Answer(key, resource.GroupVersion(), version)
+	return t.client.own.Answer(key, resource.GroupVersion().WithKind(""), version)
 }
 
 // OwnWrites lets nothing be merged past a clientset's write, as requests do not tell which part of the program sent them.
