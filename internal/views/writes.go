@@ -32,7 +32,7 @@ func (t writeTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	e := &Exchange{Target: target, registry: t.registry, req: req, started: t.registry.Now()}
 	e.DryRun = target.IsDryRun(e.Sent)
 	e.notePrior(t.registry.writing(target.Resource.GroupResource(), target.Namespace))
-	if e.resp, e.err = t.next.RoundTrip(req); e.err == nil { //nolint:bodyclose // ReadResponse closes it.
+	if e.resp, e.err = t.next.RoundTrip(req); e.err == nil {
 		e.data, e.err = wire.ReadResponse(e.resp)
 	}
 	if e.err != nil {
