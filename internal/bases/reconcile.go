@@ -7,6 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/truce-k8s/truce/internal/object"
 	"github.com/truce-k8s/truce/internal/overlay"
 )
 
@@ -231,21 +232,24 @@ func (r *Reconcile) ask(id ID, question func(*history) bool) bool {
 }
 
 // keep holds on to c if the reconcile was given its version, and has room.
-func (r *Reconcile) keep(id ID, c Copy, size int) bool {
+func (r *Reconcile) keep(id ID, c Copy) bool {
 	if r == nil {
 		return false
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	h := r.historyOf(id)
-	if h == nil || r.bytes+size > reconcileBytes {
+	if h == nil {
 		return false
 	}
 	at := h.find(c.Object.GetResourceVersion())
 	if at < 0 {
 		return false
 	}
-	v := &h.versions[at]
+	v, size := &h.versions[at], object.HeapSize(c.Object)
+	if r.bytes+size > reconcileBytes {
+		return false
+	}
 	// A version that is read live again and again is kept once.
 	if !slices.ContainsFunc(v.copies, func(other Copy) bool {
 		return SameForm(other.Object, c.Object) && (other.Transform == nil) == (c.Transform == nil)

@@ -54,23 +54,29 @@ func NewStore(fetched, replaced int) *Store {
 // Keep takes a whole copy that came from the server, and must not change afterwards.
 // in is the caller's reconcile, or nil.
 func (s *Store) Keep(in *Reconcile, id ID, obj object.Object) {
-	c, size := Copy{Object: obj}, object.HeapSize(obj)
-	if in.keep(id, c, size) {
-		return
+	if c := (Copy{Object: obj}); !in.keep(id, c) {
+		size := object.HeapSize(obj)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.fetched.push(id, c, size, nil)
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.fetched.push(id, c, size, nil)
 }
 
 // Replaced takes a version that a cache has let go of. Each reconcile that has read it keeps it too.
 func (s *Store) Replaced(id ID, c Copy) {
+	s.Offer(id, c)
 	size := object.HeapSize(c.Object)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.replaced.push(id, c, size, nil)
+}
+
+// Offer is Replaced for a version that only the running reconciles are to keep.
+func (s *Store) Offer(id ID, c Copy) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	for _, r := range s.reconciles {
-		r.keep(id, c, size)
+		r.keep(id, c)
 	}
 }
 

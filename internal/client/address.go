@@ -32,11 +32,7 @@ type Address struct {
 }
 
 func (c *Client) locate(obj client.Object, key client.ObjectKey) (Address, error) {
-	form, err := c.registry.FormOf(obj, c.Scheme())
-	if err != nil {
-		return Address{}, err
-	}
-	kind, err := c.kindAddress(form, obj)
+	kind, err := c.kindAddress(obj)
 	if err != nil {
 		return Address{}, err
 	}
@@ -47,21 +43,29 @@ func (c *Client) locate(obj client.Object, key client.ObjectKey) (Address, error
 	return at, nil
 }
 
-// kindAddress returns the address of form with no key. It asks the mapper once, as controller-runtime's client does.
-func (c *Client) kindAddress(form views.Form, like client.Object) (*Address, error) {
-	known, _ := c.kinds.Load(form)
-	if at, ok := known.(*Address); ok {
+// kindAddress returns the address of like's form, with no key. It asks the mapper once, as controller-runtime's client does.
+func (c *Client) kindAddress(like client.Object) (*Address, error) {
+	form, err := c.registry.FormOf(like, c.Scheme())
+	if err != nil {
+		return nil, err
+	}
+	c.kindsMu.RLock()
+	at := c.kinds[form]
+	c.kindsMu.RUnlock()
+	if at != nil {
 		return at, nil
 	}
 	mapping, err := c.mapper.RESTMapping(form.Kind.GroupKind(), form.Kind.Version)
 	if err != nil {
 		return nil, err
 	}
-	at := &Address{
+	at = &Address{
 		Form: form, Resource: mapping.Resource, client: c, kind: unique.Make(form.Kind.GroupKind()),
 		protobuf: object.TravelsAsProtobuf(like, c.contentType), clusterScoped: mapping.Scope.Name() == meta.RESTScopeNameRoot,
 	}
-	c.kinds.Store(form, at)
+	c.kindsMu.Lock()
+	defer c.kindsMu.Unlock()
+	set(&c.kinds, form, at)
 	return at, nil
 }
 

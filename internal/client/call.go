@@ -134,8 +134,13 @@ func (observer) Finishes(ctx context.Context, exchange *views.Exchange) bool {
 	return c != nil && c.decodes
 }
 
-func (o observer) Replaced(v *views.View, old object.Object) {
-	o.client.bases.Replaced(bases.ID{Kind: v.Kind(), Key: client.ObjectKeyFromObject(old)}, bases.Copy{Object: old, Transform: v.Transform()})
+func (o observer) Replaced(v *views.View, old object.Object, stored bool) {
+	id, replaced := bases.ID{Kind: v.Kind(), Key: client.ObjectKeyFromObject(old)}, bases.Copy{Object: old, Transform: v.Transform()}
+	if stored || replaced.Transform != nil {
+		o.client.bases.Replaced(id, replaced)
+	} else {
+		o.client.bases.Offer(id, replaced) // The record of own writes has the same version, still encoded.
+	}
 }
 
 // Restored drops all that is remembered by version, since the server will use those

@@ -48,8 +48,9 @@ type Client struct {
 	direct sync.Map
 	// updatesOnly has each mutated part of a resource that this client may not patch.
 	updatesOnly sync.Map
-	// kinds maps a views.Form to its *Address.
-	kinds sync.Map
+	// kinds has the address of each form that has been used, with no key.
+	kindsMu sync.RWMutex
+	kinds   map[views.Form]*Address
 }
 
 // Get implements [client.Reader].

@@ -44,7 +44,8 @@ func (r *reconciler[Request]) Reconcile(ctx context.Context, request Request) (r
 	} else if outer := sessionOf(ctx); outer != nil {
 		s.echo = outer.echo
 	}
-	defer r.refusals.carry(request, s)()
+	s.refusals.counts = r.refusals.take(request)
+	defer r.refusals.leave(request, &s.refusals)
 	defer s.end()
 
 	result, err := r.inner.Reconcile(&call{Context: ctx, session: s}, request)

@@ -86,26 +86,30 @@ type carriedRefusals[Request comparable] struct {
 	byRequest map[Request]map[refusedWrite]int
 }
 
-// carry gives s the counts of its request. Call the result when s has ended.
-func (c *carriedRefusals[Request]) carry(request Request, s *session) (end func()) {
+// take returns the counts that the last run of request has left.
+func (c *carriedRefusals[Request]) take(request Request) map[refusedWrite]int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	s.refusals.counts = c.byRequest[request]
+	counts := c.byRequest[request]
 	delete(c.byRequest, request)
-	return func() {
-		r, refused := &s.refusals, false
-		for w, wasRefused := range r.thisRun {
-			refused = refused || wasRefused
-			delete(r.harmless, w)
-		}
-		if refused {
-			maps.DeleteFunc(r.counts, func(w refusedWrite, _ int) bool { return r.harmless[w] })
-			for w, count := range r.raced {
-				set(&r.counts, w, count)
-			}
-			c.mu.Lock()
-			defer c.mu.Unlock()
-			set(&c.byRequest, request, r.counts)
-		}
+	return counts
+}
+
+// leave keeps the counts of a run that has ended for the next, if it was refused a write.
+func (c *carriedRefusals[Request]) leave(request Request, r *refusals) {
+	refused := false
+	for w, wasRefused := range r.thisRun {
+		refused = refused || wasRefused
+		delete(r.harmless, w)
 	}
+	if !refused {
+		return
+	}
+	maps.DeleteFunc(r.counts, func(w refusedWrite, _ int) bool { return r.harmless[w] })
+	for w, count := range r.raced {
+		set(&r.counts, w, count)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	set(&c.byRequest, request, r.counts)
 }

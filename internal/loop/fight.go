@@ -89,6 +89,10 @@ func (f *Fights) Sample(w Write, mayHaveTaken func() bool, now time.Time) (findi
 		before, after := w.Change()
 		changes = merge.Overruled(before, after, w.Manager)
 	}
+	if len(changes) == 0 {
+		f.counts.Remove(w.Target)
+		return finding, false
+	}
 	takes := make([]Take, len(changes))
 	for i, c := range changes {
 		takes[i] = Take{c.Path.String(), c.Managers[0], digestOf(c.After, now)}
@@ -97,7 +101,7 @@ func (f *Fights) Sample(w Write, mayHaveTaken func() bool, now time.Time) (findi
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	// Writers that take turns, each time with a new value, are no fight.
-	if len(takes) == 0 || len(fought) > 0 || len(f.countOf(w.Target).takes) > fightRounds*len(takes) {
+	if len(fought) > 0 || len(f.countOf(w.Target).takes) > fightRounds*len(takes) {
 		f.counts.Remove(w.Target)
 	}
 	if len(fought) == 0 {

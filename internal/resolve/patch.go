@@ -52,9 +52,12 @@ type guard struct {
 
 // newGuard returns nil if the patch is to be sent as it is.
 func (r *resolver) newGuard() *guard {
-	p, g := r.Patch, &guard{resolver: r}
+	p := r.Patch
+	if p == nil || r.Strict || r.Lock == p.Version || r.Lock != "" && p.From == nil {
+		return nil
+	}
+	g := &guard{resolver: r}
 	switch {
-	case p == nil || r.Strict || r.Lock == p.Version || r.Lock != "" && p.From == nil:
 	case p.Type == types.JSONPatchType:
 		if json.Unmarshal(p.Data, &g.operations) == nil {
 			g.lists = merge.PositionedLists(g.operations, nil)

@@ -125,12 +125,12 @@ func (v *View) MarkShared() { v.shared.Store(true) }
 func (v *View) Shared() bool { return v.shared.Load() }
 
 // replaced hands a version that the view has let go of to the observer.
-func (v *View) replaced(old any) {
+func (v *View) replaced(old any, stored bool) {
 	if gone, ok := old.(toolscache.DeletedFinalStateUnknown); ok {
 		old = gone.Obj
 	}
 	if obj, ok := old.(object.Object); ok && !v.Shared() && !v.progress.predatesRestore(obj.GetResourceVersion()) {
-		v.registry.observer.Replaced(v, obj)
+		v.registry.observer.Replaced(v, obj, stored)
 	}
 }
 
@@ -193,15 +193,15 @@ func (v *View) attach(inner toolscache.SharedIndexInformer) {
 	if v.registry.separate {
 		return
 	}
-	v.overlay.OnReplace = func(old metav1.Object) { v.replaced(old) }
+	v.overlay.OnReplace = func(old metav1.Object) { v.replaced(old, false) }
 	// This fails only on a stopped informer.
 	_, _ = inner.AddEventHandlerWithResyncPeriod(toolscache.ResourceEventHandlerFuncs{
 		UpdateFunc: func(old, current any) {
 			if old != current {
-				v.replaced(old)
+				v.replaced(old, true)
 			}
 		},
-		DeleteFunc: v.replaced,
+		DeleteFunc: func(old any) { v.replaced(old, true) },
 	}, 0)
 }
 

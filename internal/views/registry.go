@@ -71,8 +71,9 @@ type Observer interface {
 	// Finishes reports whether the observer will itself call [Exchange.Finish] for a successful
 	// write, before that returns to its author.
 	Finishes(ctx context.Context, exchange *Exchange) bool
-	// Replaced hands over a version that v no longer holds. It must not be changed.
-	Replaced(v *View, old object.Object)
+	// Replaced hands over a version that v no longer holds. It must not be changed. stored
+	// is false if only the overlay had it.
+	Replaced(v *View, old object.Object, stored bool)
 	// Listed is called for each request that a view sends on its own account.
 	Listed(kind schema.GroupKind, afterElection bool)
 	// Restored says that the server has gone back to an earlier state. A version seen

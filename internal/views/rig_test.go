@@ -214,7 +214,7 @@ func (*rig) Served(context.Context, Source)           {}
 func (*rig) InReconcile(context.Context) bool         { return true }
 func (*rig) Wrote(context.Context, *Exchange)         {}
 func (*rig) Finishes(context.Context, *Exchange) bool { return false }
-func (*rig) Replaced(*View, object.Object)            {}
+func (*rig) Replaced(*View, object.Object, bool)      {}
 func (r *rig) Listed(schema.GroupKind, bool)          { r.lists.Add(1) }
 func (r *rig) Restored()                              { r.restore.Add(1) }
 
