@@ -55,6 +55,8 @@ linters:
         - G404 # Seeded schedules and jitter need no secrecy.
     govet:
       enable: [nilness, unusedwrite]
+    modernize:
+      disable: [reflecttypeassert] # To an interface, it compares method sets at every call.
     nolintlint:
       require-explanation: true
       require-specific: true

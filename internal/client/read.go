@@ -78,7 +78,7 @@ func (r reader) note(record *call, result runtime.Object, objects iter.Seq[clien
 	for obj := range objects {
 		key := client.ObjectKeyFromObject(obj)
 		if cached && (view == nil || !view.MayHold(key)) {
-			if view = c.registry.View(form, key); view != nil {
+			if view = source.Registry.View(form, key); view != nil {
 				if ahead = view.Ahead(); sharesMemory(view, form, obj) {
 					view.MarkShared()
 				}

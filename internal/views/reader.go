@@ -188,7 +188,7 @@ func (r *reader) listPrefix(ctx context.Context, views []*View, list client.Obje
 // served notes that the cache has answered a read, and warns, once, if it did so without a view.
 func (r *reader) served(ctx context.Context, form Form) {
 	if len(r.registry.viewsOf(form, "")) > 0 {
-		r.registry.observer.Served(ctx, Source{Form: form})
+		r.registry.observer.Served(ctx, Source{Registry: r.registry, Form: form})
 		return
 	}
 	r.registry.observer.Served(ctx, Source{})

@@ -83,8 +83,9 @@ type Observer interface {
 
 // Source is where a read was answered: by a view of one form, or by the server. It is zero for any other cache.
 type Source struct {
-	Form Form
-	Live bool
+	Registry *Registry
+	Form     Form
+	Live     bool
 }
 
 // NewRegistry returns a registry without views.
