@@ -153,20 +153,17 @@ func (at Address) holds(obj object.Object) bool {
 
 // copies returns what this process still has of one version, in any form.
 func (at Address) copies(s *session, version string) []bases.Copy {
-	found := slices.DeleteFunc(at.client.bases.Find(s.held(at.client), at.id(), version), func(c bases.Copy) bool { return !at.holds(c.Object) })
+	var cached []bases.Copy
 	for _, shape := range [...]views.Shape{views.Typed, views.Unstructured} {
-		view := at.client.registry.View(views.Form{Kind: at.Kind, Shape: shape}, at.Key)
-		if view == nil || view.Shared() {
-			continue
-		}
-		newest, _ := view.Lookup(at.Key).(object.Object)
-		stored, _ := view.Stored(at.Key).(object.Object)
-		for _, obj := range [...]object.Object{newest, stored} {
-			if obj != nil && obj.GetResourceVersion() == version {
-				found = append(found, bases.Copy{Object: obj, Transform: view.Transform()})
+		if view := at.client.registry.View(views.Form{Kind: at.Kind, Shape: shape}, at.Key); view != nil && !view.Shared() {
+			for _, obj := range view.Version(at.Key, version) {
+				cached = append(cached, bases.Copy{Object: obj, Transform: view.Transform()})
 			}
 		}
 	}
+	// The views are asked first, as they hand over what they no longer have.
+	found := slices.DeleteFunc(at.client.bases.Find(s.held(at.client), at.id(), version), func(c bases.Copy) bool { return !at.holds(c.Object) })
+	found = append(found, cached...)
 	if len(found) == 0 {
 		return at.withAnswer(nil, version)
 	}

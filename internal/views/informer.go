@@ -20,7 +20,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/truce-k8s/truce/internal/object"
 	"github.com/truce-k8s/truce/internal/overlay"
 	"github.com/truce-k8s/truce/internal/report"
 	"github.com/truce-k8s/truce/internal/wire"
@@ -47,7 +46,9 @@ type View struct {
 	fetchedAhead atomic.Int32
 	// stalledAt is the watermark at which a wait for the informer last timed out.
 	stalledAt atomic.Pointer[string]
-	kind      unique.Handle[schema.GroupKind]
+	// handled is the highest version whose event has been handled, so that the observer has the one before.
+	handled atomic.Pointer[string]
+	kind    unique.Handle[schema.GroupKind]
 	// transform is set before the informer runs. It holds a lock while it runs.
 	transform toolscache.TransformFunc
 
@@ -124,16 +125,6 @@ func (v *View) MarkShared() { v.shared.Store(true) }
 // Shared reports whether MarkShared has been called.
 func (v *View) Shared() bool { return v.shared.Load() }
 
-// replaced hands a version that the view has let go of to the observer.
-func (v *View) replaced(old any, stored bool) {
-	if gone, ok := old.(toolscache.DeletedFinalStateUnknown); ok {
-		old = gone.Obj
-	}
-	if obj, ok := old.(object.Object); ok && !v.Shared() && !v.progress.predatesRestore(obj.GetResourceVersion()) {
-		v.registry.observer.Replaced(v, obj, stored)
-	}
-}
-
 // Synced reports whether the informer has had its first list. One that is
 // forbidden to list never does, and its view shows only this process's writes.
 func (v *View) Synced() bool {
@@ -190,19 +181,9 @@ func (v *View) attach(inner toolscache.SharedIndexInformer) {
 	v.overlay = overlay.New(inner.GetIndexer(), v.progress.watermark)
 	corrected := sync.OnceValue(func() prometheus.Counter { return report.CorrectedReads.WithLabelValues(v.label().String()) })
 	v.overlay.OnCorrect = func() { corrected().Inc() }
-	if v.registry.separate {
-		return
+	if !v.registry.separate {
+		v.handOverOldVersions()
 	}
-	v.overlay.OnReplace = func(old metav1.Object) { v.replaced(old, false) }
-	// This fails only on a stopped informer.
-	_, _ = inner.AddEventHandlerWithResyncPeriod(toolscache.ResourceEventHandlerFuncs{
-		UpdateFunc: func(old, current any) {
-			if old != current {
-				v.replaced(old, true)
-			}
-		},
-		DeleteFunc: func(old any) { v.replaced(old, true) },
-	}, 0)
 }
 
 // label names the view's kind in metrics.

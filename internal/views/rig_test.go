@@ -139,6 +139,8 @@ func (s *source) watch(_ context.Context, options metav1.ListOptions) (watch.Int
 
 // rig is one view of a source, with a running informer. It is the view's Observer.
 type rig struct {
+	// replaced, if set, takes each version that is handed over.
+	replaced chan string
 	*source
 	tb             testing.TB
 	view           *View
@@ -214,9 +216,13 @@ func (*rig) Served(context.Context, Source)           {}
 func (*rig) InReconcile(context.Context) bool         { return true }
 func (*rig) Wrote(context.Context, *Exchange)         {}
 func (*rig) Finishes(context.Context, *Exchange) bool { return false }
-func (*rig) Replaced(*View, object.Object, bool)      {}
-func (r *rig) Listed(schema.GroupKind, bool)          { r.lists.Add(1) }
-func (r *rig) Restored()                              { r.restore.Add(1) }
+func (r *rig) Replaced(_ *View, old object.Object, _ bool) {
+	if r.replaced != nil {
+		r.replaced <- old.GetResourceVersion()
+	}
+}
+func (r *rig) Listed(schema.GroupKind, bool) { r.lists.Add(1) }
+func (r *rig) Restored()                     { r.restore.Add(1) }
 
 func (r *rig) must(err error) {
 	r.tb.Helper()
