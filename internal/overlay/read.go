@@ -76,8 +76,8 @@ func (o *Overlay) List() []any {
 	}
 	o.mu.RLock()
 	defer o.mu.RUnlock()
-	mark := o.watermark()
-	return o.overlaid(o.Indexer.List(), mark, o.entries, nil)
+	mark, before := o.watermark(), o.storedCopies()
+	return o.overlaid(o.Indexer.List(), mark, before, o.entries, nil)
 }
 
 // ByIndex implements [cache.Indexer].
@@ -93,20 +93,20 @@ func (o *Overlay) ByIndex(name, value string) ([]any, error) {
 		return nil, err
 	}
 	defer o.mu.RUnlock()
-	mark := o.watermark()
+	mark, before := o.watermark(), o.storedCopies()
 	items, err := o.Indexer.ByIndex(name, value)
 	if err != nil {
 		return nil, err
 	}
-	return o.overlaid(items, mark, x.entries[value], func(object metav1.Object) bool {
+	return o.overlaid(items, mark, before, x.entries[value], func(object metav1.Object) bool {
 		return slices.Contains(x.values(object), value)
 	}), nil
 }
 
 // overlaid corrects items, the store's answer to a query that was made after
-// mark. wanted are the entries that answer the same query, and matches, if not
+// mark and before were taken. wanted are the entries that answer the same query, and matches, if not
 // nil, tells whether another object does.
-func (o *Overlay) overlaid(items []any, mark string, wanted map[Key]*entry, matches func(metav1.Object) bool) []any {
+func (o *Overlay) overlaid(items []any, mark string, before map[Key]metav1.Object, wanted map[Key]*entry, matches func(metav1.Object) bool) []any {
 	result := items[:0]
 	var seen []*entry
 	unchanged := 0
@@ -115,7 +115,7 @@ func (o *Overlay) overlaid(items []any, mark string, wanted map[Key]*entry, matc
 			o.OnCorrect()
 		}
 	}()
-	untouched := o.untouched(len(items))
+	untouched := o.untouched(len(items), before)
 	for _, item := range items {
 		stored, _ := item.(metav1.Object)
 		if untouched(stored) {
@@ -148,21 +148,6 @@ func (o *Overlay) overlaid(items []any, mark string, wanted map[Key]*entry, matc
 		}
 	}
 	return result
-}
-
-// untouched returns a quick test for objects that the overlay says nothing about, for a list of the given length.
-func (o *Overlay) untouched(length int) func(metav1.Object) bool {
-	if len(o.listings) > 0 || len(o.entries)+len(o.invalidations) > length/8 {
-		return func(metav1.Object) bool { return false }
-	}
-	names := sets.Set[string]{}
-	for key := range o.entries {
-		names.Insert(key.Name)
-	}
-	for key := range o.invalidations {
-		names.Insert(key.Name)
-	}
-	return func(object metav1.Object) bool { return !names.Has(object.GetName()) }
 }
 
 // newest chooses between key's entry, if any, and stored, which was read after mark.

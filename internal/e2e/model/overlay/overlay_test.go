@@ -236,13 +236,14 @@ func TestReadsAgreeWithANaiveModel(t *testing.T) {
 // interrupted is a store that lets something happen just after it has been read.
 type interrupted struct {
 	cache.Indexer
-	after func()
+	// after runs at the end of the read that follows skipped others.
+	after   func()
+	skipped int
 }
 
 func (s *interrupted) interrupt() {
-	if after := s.after; after != nil {
-		s.after = nil
-		after()
+	if s.skipped--; s.skipped == -1 {
+		s.after()
 	}
 }
 
@@ -265,8 +266,8 @@ func TestAReaderKeepsTheEntryThatAnotherSawPassed(t *testing.T) {
 		"Get":  func(o *overlay.Overlay) []any { return []any{o.Lookup(keys[0])} },
 	}
 	for name, read := range reads {
-		for _, stored := range [][]any{nil, {at("5")}} {
-			store := &interrupted{Indexer: cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil)}
+		for i, stored := range slices.Repeat([][]any{nil, {at("5")}}, 3) {
+			store := &interrupted{Indexer: cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil), skipped: i / 2}
 			if err := store.Replace(stored, ""); err != nil {
 				t.Fatal(err)
 			}
