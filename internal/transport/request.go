@@ -75,15 +75,15 @@ func (r *Request) Sent() wire.Body {
 	return r.sent
 }
 
-// lock returns the resourceVersion on which the write with that body is conditional, or "".
-func (r *Request) lock(sent wire.Body) string {
+// lock returns the resourceVersion on which the write is conditional, or "".
+func (r *Request) lock() string {
 	switch {
 	case r.Verb == wire.Create && r.Subresource == "":
 		return ""
 	case r.HTTP.Method == http.MethodDelete && len(r.Body) == 0:
 		return r.HTTP.URL.Query().Get("resourceVersion")
 	}
-	return sent.Lock()
+	return r.Sent().Lock()
 }
 
 // rewritten returns the request with the replacement in place of what it sent.

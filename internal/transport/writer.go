@@ -88,7 +88,7 @@ func (p *Writer) newWrite(req *Request) *write {
 	w := &write{Writer: p, req: req, sent: req.Sent()}
 	w.conflict = Conflict{
 		Code: http.StatusConflict, Time: time.Now(), Key: req.KeyOf(w.sent), Verb: req.Verb, Subresource: req.Subresource,
-		Manager: wire.FieldManager(req.HTTP), Base: req.lock(w.sent),
+		Manager: wire.FieldManager(req.HTTP), Base: req.lock(),
 	}
 	w.conflict.Seen = w.conflict.Base
 	if w.sent.Is(req.Resource) {

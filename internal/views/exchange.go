@@ -84,12 +84,12 @@ func (e *Exchange) Finish(decoded object.Object, kind schema.GroupVersionKind) {
 	if shapeOf(decoded) == Metadata {
 		kind = metadataKind
 	}
-	code := 0
-	if e.Manager, e.decoded = wire.FieldManager(e.req), decoded; e.err == nil {
+	code, sent := 0, e.req
+	if e.err == nil {
 		code, e.Answer = e.resp.StatusCode, wire.DecodedBody(e.resp.Header.Get("Content-Type"), e.data, kind, decoded)
-		// The User-Agent may have been set below Truce's transport.
-		e.Manager = wire.FieldManager(cmp.Or(e.resp.Request, e.req))
+		sent = cmp.Or(e.resp.Request, sent) // The User-Agent may have been set below Truce's transport.
 	}
+	e.Manager, e.decoded = wire.FieldManager(sent), decoded
 	e.Uncertain = !e.Succeeded && e.MayHaveCommitted(code, e.Answer, e.err)
 	e.registry.observer.Wrote(e.req.Context(), e)
 

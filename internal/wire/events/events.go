@@ -4,7 +4,6 @@ package events
 import (
 	"bytes"
 	"encoding/binary"
-	"mime"
 
 	"k8s.io/apimachinery/pkg/runtime"
 
@@ -24,7 +23,7 @@ type Splitter struct {
 
 // NewSplitter returns nil unless the watch is in JSON or protobuf.
 func NewSplitter(contentType string) *Splitter {
-	switch mediaType, _, _ := mime.ParseMediaType(contentType); mediaType {
+	switch mediaType := wire.MediaType(contentType); mediaType {
 	case runtime.ContentTypeJSON, runtime.ContentTypeProtobuf:
 		return &Splitter{protobuf: mediaType == runtime.ContentTypeProtobuf}
 	}

@@ -16,7 +16,7 @@ func (g *Grant) guard(req *Request) wire.Body {
 		return wire.Body{}
 	}
 	version := g.given.of(req.Key())
-	base, known := g.proxy.versions.find(req.Key(), func(b wire.Body) bool { return b.Version == version && b.Is(req.Resource) })
+	base, known := g.proxy.versions.at(req.Resource, req.Key(), version)
 	if known {
 		req.Patch = &resolve.Patch{Data: req.Body, Kind: base.Kind, Type: req.PatchType(), Version: version, History: patchHistory{g.proxy.versions, req}}
 		req.Policy.ObserveOnly = g.proxy.opts.Lists == ObserveLists

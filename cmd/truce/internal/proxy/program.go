@@ -72,7 +72,7 @@ func (p program) Keep(resource schema.GroupVersionResource, object wire.Body) {
 }
 
 func (p program) Kept(resource schema.GroupVersionResource, key Key, version string) (wire.Body, bool) {
-	return p.versions.find(key, func(b wire.Body) bool { return b.Version == version && b.Is(resource) })
+	return p.versions.at(resource, key, version)
 }
 
 func (p program) OwnWrites(ctx context.Context, c transport.Conflict, _ bool) resolve.OwnWrites {

@@ -143,6 +143,11 @@ func (s *versionStore) find(key Key, wanted func(wire.Body) bool) (wire.Body, bo
 	return wire.Body{}, false
 }
 
+// at returns one version of an object, in the resource's API version.
+func (s *versionStore) at(resource schema.GroupVersionResource, key Key, version string) (wire.Body, bool) {
+	return s.find(key, func(b wire.Body) bool { return b.Version == version && b.Is(resource) })
+}
+
 // after returns the first known version of an object that is later than base, or "".
 func (s *versionStore) after(key Key, base string) string {
 	s.mu.Lock()
