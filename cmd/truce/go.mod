@@ -14,7 +14,7 @@ require (
 	github.com/spf13/cobra v1.10.2
 	github.com/spf13/pflag v1.0.10
 	github.com/tidwall/gjson v1.21.3
-	github.com/truce-k8s/truce v0.0.0-20270101114800-2510da9ce692
+	github.com/truce-k8s/truce v0.0.0-20270101121353-9238734ddbd9
 	go.yaml.in/yaml/v3 v3.0.5
 	golang.org/x/net v0.63.0
 	golang.org/x/sync v0.25.0
